@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Each worker runs a cluster of its own, and spends most of its time waiting for kubelets.
+WORKERS ?= 3
+
+.PHONY: test lint binary demo release bench clean
+
+test: .venv/ready  ## run every test that this machine can
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
+
+lint: .venv/ready  ## ruff, strict mypy and the import order
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+binary: .venv/ready  ## dist/kubectl-kproxy
+	$(BIN)/python build/freeze.py
+
+demo: binary  ## the main job on a throwaway cluster
+	PYTHONPATH=build $(BIN)/python -m tests.demo
+
+release: binary  ## the archive, checksums and krew manifest, in dist/
+	$(BIN)/python build/release.py $(ARGS)
+
+bench: binary  ## the binary against kubectl by hand
+	PYTHONPATH=build $(BIN)/python -m tests.bench $(ARGS)
+
+clean:
+	rm -rf .venv dist
+
+.venv/ready: pyproject.toml
+	$(PYTHON) build/make_venv.py .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,117 @@
+"""One node: containerd and a kubelet, with a network, mounts and control groups of their own."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from tests.harness import images
+from tests.harness.cgroups import Cgroups
+from tests.harness.sandbox import Sandbox, wait_for
+
+API_ADDRESS = "10.231.0.1"
+# The kubelet insists on writing these. They are machine-wide, so each node sees private copies.
+KERNEL_TUNABLES = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1000000,
+    "kernel/keys/root_maxbytes": 25000000,
+}
+CONTAINERD = """\
+version = 2
+[plugins."io.containerd.internal.v1.opt"]
+path = "/run/opt"
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{pause}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+disable_hugetlb_controller = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+conf_dir = "{home}/cni"
+"""
+
+
+class Node(Sandbox):
+    def __init__(self, cluster, number):
+        self.cluster, self.name, self.address = cluster, f"node{number}", f"10.231.0.{10 + number}"
+        self.cgroups = Cgroups(f"kproxy-{cluster.pid}-{self.name}")
+        super().__init__(cluster.home / self.name, cluster.environment, self.cgroups.joining())
+
+    def boot(self, *kubelet_flags):
+        self._connect()
+        self._mount()
+        self._configure()
+        self.start("containerd", "containerd", f"--config={self.home}/containerd.toml")
+        wait_for(Path(f"/proc/{self.pid}/root/run/containerd/containerd.sock").exists, "containerd")
+        self.load(images.pause())
+        self.load(images.kube_proxy(self.cluster.minor))
+        self.start(
+            "kubelet",
+            "kubelet",
+            f"--config={self.home}/kubelet.json",
+            f"--kubeconfig={self.cluster.kubeconfig}",
+            "--container-runtime-endpoint=unix:///run/containerd/containerd.sock",
+            *kubelet_flags,
+        )
+
+    def load(self, image):
+        self.sh(f"ctr -n k8s.io images import {image}")
+
+    def kube_proxy_pid(self):
+        """The process id, as the node sees it, of the one kube-proxy that runs there."""
+        return int(self.sh("busybox pidof kube-proxy"))
+
+    def kube_proxy_environment(self):
+        text = self.sh(f"cat /proc/{self.kube_proxy_pid()}/environ")
+        return dict(entry.split("=", 1) for entry in text.split("\0") if entry)
+
+    def close(self):
+        super().close()
+        self.cgroups.remove()
+
+    def _connect(self):
+        with self.cluster.network():
+            veth = f"ip link add {self.name} type veth peer name eth0 netns {self.pid}"
+            script = f"{veth}; ip link set {self.name} master br0 up"
+            subprocess.run(["sh", "-ec", script], check=True, env=self.environment)
+        self.sh(f"""hostname {self.name}; ip addr add {self.address}/24 dev eth0; ip link set eth0 up
+                    ip route add default via {API_ADDRESS}""")
+
+    def _mount(self):
+        self.sh(f"""mount -t sysfs sysfs /sys; {self.cgroups.mounting()}
+                    mount -t tmpfs tmpfs /var/lib; mount -t tmpfs tmpfs /var/log
+                    mkdir -p /run/lib/upper/modules /run/lib/work
+                    mount -t overlay -o lowerdir=/usr/lib,upperdir=/run/lib/upper,workdir=/run/lib/work lib /usr/lib""")
+        self.cgroups.delegate()
+        script = []
+        for tunable, value in KERNEL_TUNABLES.items():
+            copy = self.home / tunable.replace("/", ".")
+            script.append(f"echo {value} > {copy}; mount --bind {copy} /proc/sys/{tunable}")
+        self.sh("\n".join([*script, "mount --make-rshared /"]))
+
+    def _configure(self):
+        for folder in ("cni", "manifests"):
+            (self.home / folder).mkdir()
+        loopback = {"cniVersion": "0.3.1", "name": "lo", "plugins": [{"type": "loopback"}]}
+        (self.home / "cni/lo.conflist").write_text(json.dumps(loopback))
+        (self.home / "containerd.toml").write_text(CONTAINERD.format(pause=images.PAUSE, home=self.home))
+        kubelet = {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "authentication": {"x509": {"clientCAFile": f"{self.cluster.pki}/ca.crt"}},
+            "staticPodPath": f"{self.home}/manifests",
+            "volumePluginDir": "/run/volume-plugins",
+            "cgroupsPerQOS": False,
+            "enforceNodeAllocatable": [],
+            "cgroupDriver": "cgroupfs",
+            "oomScoreAdj": 0,
+            "maxOpenFiles": 10000,
+            "failSwapOn": False,
+            "nodeStatusUpdateFrequency": "2s",
+            "resolvConf": "",
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
+            "featureGates": {"KubeletInUserNamespace": True},
+        }
+        (self.home / "kubelet.json").write_text(json.dumps(kubelet))
