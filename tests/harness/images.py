@@ -11,7 +11,6 @@ import tarfile
 from pathlib import Path
 
 import toolchain
-
 from tests.harness import programs
 
 PAUSE = "images.test/pause:1"
@@ -29,7 +28,9 @@ def pause():
 
 def kube_proxy(minor):
     root, environment = programs.debian(), programs.environment(minor)
-    tools = {f"usr/sbin/{name}": root / "usr/sbin" / name for name in ("xtables-nft-multi", "nft", "conntrack", "ipset")}
+    tools = {
+        f"usr/sbin/{name}": root / "usr/sbin" / name for name in ("xtables-nft-multi", "nft", "conntrack", "ipset")
+    }
     tools["usr/local/bin/kube-proxy"] = programs.kubernetes(minor) / "kube-proxy"
     xtables = Path(environment["XTABLES_LIBDIR"])
     files = tools | {

@@ -1,6 +1,7 @@
 """One node: containerd and a kubelet, with a network, mounts and control groups of their own."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tests.harness.cgroups import Cgroups
 from tests.harness.sandbox import Sandbox, wait_for
 
 API_ADDRESS = "10.231.0.1"
+SYNCED = r'sync_proxy_rules_last_timestamp_seconds({ip_family="IPv4"})? [1-9]'
 # The kubelet insists on writing these. They are machine-wide, so each node sees private copies.
 KERNEL_TUNABLES = {
     "vm/overcommit_memory": 1,
@@ -57,6 +59,9 @@ class Node(Sandbox):
 
     def load(self, image):
         self.sh(f"ctr -n k8s.io images import {image}")
+
+    def has_synced(self):
+        return any(re.search(SYNCED, self.fetch("127.0.0.1", port, "/metrics") or "") for port in (10249, 19249))
 
     def kube_proxy_pid(self):
         """The process id, as the node sees it, of the one kube-proxy that runs there."""

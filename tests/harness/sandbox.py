@@ -1,11 +1,12 @@
 """A host made of namespaces. Everything in it ends when it is closed, or when the process that made it dies."""
 
 import ctypes
+import http.client
 import os
 import signal
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 CLONE_NEWNET = 0x40000000
@@ -61,7 +62,12 @@ class Sandbox:
         arguments = self._entering(*command) if command else self.daemons[name].args
         with (self.home / f"{name}.log").open("a") as log:
             self.daemons[name] = subprocess.Popen(
-                arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.environment, start_new_session=True
+                arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self.environment,
+                start_new_session=True,
             )
 
     def stop(self, name):
@@ -81,6 +87,15 @@ class Sandbox:
                 yield
             finally:
                 libc.setns(outside.fileno(), CLONE_NEWNET)
+
+    def fetch(self, host, port, path="/"):
+        """The body of a page as seen from here, or None if nothing answers."""
+        with self.network(), closing(http.client.HTTPConnection(host, port, timeout=1)) as connection:
+            try:
+                connection.request("GET", path)
+                return connection.getresponse().read().decode()
+            except (OSError, http.client.HTTPException):
+                return None
 
     def close(self):
         self.keeper.communicate()

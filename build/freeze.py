@@ -1,0 +1,63 @@
+"""Build dist/kubectl-kproxy, the single binary, unless it is up to date."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+import toolchain
+
+DIST = toolchain.ROOT / "dist"
+BINARY = DIST / "kubectl-kproxy"
+# conda-forge builds for glibc 2.17. With Debian's Python the binary would not start on RHEL 9.
+_PYTHON = ("python=3.12", "pip", *(["binutils"] if sys.platform == "linux" else []))
+# These import the whole client, with requests and OAuth, for every start. We use only kubernetes.client.
+_EAGER_IMPORTS = ("kubernetes/__init__.py", "kubernetes/utils/__init__.py")
+
+
+def build() -> Path:
+    recipes = [toolchain.ROOT / name for name in ("pyproject.toml", "build/kproxy.spec", "build/freeze.py")]
+    sources = [*recipes, *sorted((toolchain.ROOT / "kubectl_kproxy").rglob("*.py"))]
+    digest, stamp = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest(), DIST / ".sources"
+    with toolchain.exclusively("freeze"):
+        if not (BINARY.exists() and stamp.exists() and stamp.read_text() == digest):
+            _run_pyinstaller()
+            stamp.write_text(digest)
+    return BINARY
+
+
+def _run_pyinstaller() -> None:
+    prefix = toolchain.conda(*_PYTHON)
+    # PyInstaller bundles the libraries that the loader finds, and the host's would need the host's glibc.
+    environment = os.environ | {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{prefix}/lib"}
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [f"--workpath={scratch}", f"--distpath={DIST}"]
+        command = [
+            "-m",
+            "PyInstaller",
+            "--noconfirm",
+            "--log-level=ERROR",
+            *folders,
+            f"{toolchain.ROOT}/build/kproxy.spec",
+        ]
+        subprocess.run([_dependencies(prefix) / "bin/python", *command], check=True, env=environment)
+
+
+def _dependencies(prefix: Path) -> Path:
+    project = tomllib.loads((toolchain.ROOT / "pyproject.toml").read_text())["project"]
+    requirements = [*project["dependencies"], *project["optional-dependencies"]["freeze"]]
+
+    def make(folder: Path) -> None:
+        subprocess.run([prefix / "bin/python", "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *requirements], check=True)
+        for name in _EAGER_IMPORTS:
+            next(folder.glob(f"lib/*/site-packages/{name}")).write_text("")
+
+    return toolchain.cached("freezer", (prefix, requirements, _EAGER_IMPORTS), make)
+
+
+if __name__ == "__main__":
+    print(build())

@@ -1,0 +1,22 @@
+# PyInstaller's recipe for the single binary. build/freeze.py runs it.
+import sys
+from pathlib import Path
+
+root = Path(SPECPATH).parent
+sys.path.insert(0, SPECPATH)
+
+# What the plugin never imports. A mistake here shows only in the binary, which is why the tests run that.
+UNUSED = """
+    aiohttp aiohttp_retry asyncio kubernetes.aio rich pygments markdown_it setuptools pkg_resources tkinter unittest
+    pydoc doctest pdb sqlite3 xml xmlrpc curses readline lzma _lzma bz2 _bz2 ctypes _ctypes _uuid tzdata
+    _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp _codecs_kr _codecs_tw _multibytecodec pyexpat
+    requests requests_oauthlib oauthlib charset_normalizer pydantic.v1 pydantic.mypy
+"""
+
+analysis = Analysis(
+    [str(root / "kubectl_kproxy/__main__.py")],
+    pathex=[str(root)],
+    excludes=UNUSED.split(),
+    optimize=0,  # help is made of docstrings
+)
+EXE(PYZ(analysis.pure), analysis.scripts, analysis.binaries, analysis.datas, name="kubectl-kproxy", strip=True, upx=False)

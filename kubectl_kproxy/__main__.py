@@ -1,0 +1,3 @@
+from kubectl_kproxy.cli.main import main
+
+main()

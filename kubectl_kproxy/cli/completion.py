@@ -1,0 +1,72 @@
+"""Answers to `kubectl __complete kproxy ...`: lines of value<TAB>description, and then a directive."""
+
+from collections.abc import Sequence
+
+from kubectl_kproxy.cli import parser, usage
+from kubectl_kproxy.cli.flags import Flag
+from kubectl_kproxy.cli.verbs import VERBS, Verb
+
+_FILES, _NO_FILES, _NO_FILES_NO_SPACE = 0, 4, 6
+Candidates = dict[str, str]
+
+
+def answer(words: Sequence[str]) -> str:
+    *done, partial = words or [""]
+    candidates, directive = _candidates(done, partial)
+    matches = {value: text for value, text in candidates.items() if value.startswith(partial)}
+    # After "--output=", the shell expects the value alone.
+    cut = partial.index("=") + 1 if partial.startswith("-") and "=" in partial else 0
+    if any(value.endswith("=") for value in matches):
+        directive = _NO_FILES_NO_SPACE
+    return "".join(f"{value[cut:]}\t{text}".rstrip() + "\n" for value, text in matches.items()) + f":{directive}\n"
+
+
+def _candidates(done: list[str], partial: str) -> tuple[Candidates, int]:
+    name, rest = parser.split(done)
+    verb = VERBS.get(name)
+    flags = {spelling: flag for flag in (verb or VERBS["history"]).flags for spelling in flag.names}
+    if done and done[-1] in parser.TAKE_VALUES:
+        return _values(flags.get(done[-1]), "")
+    before, equals, _ = partial.partition("=")
+    if before in flags and equals:
+        return (
+            ({f"{before}={v}": "" for v in ("client", "server")}, _NO_FILES)
+            if before == "--dry-run"
+            else _values(flags[before], f"{before}=")
+        )
+    if partial.startswith("-"):
+        return {spelling: flag.help for spelling, flag in flags.items()}, _NO_FILES
+    if verb is None:
+        prefix = f"{name} " if name else ""
+        found = {
+            full.removeprefix(prefix).split()[0]: usage.summary(v)
+            for full, v in VERBS.items()
+            if full.startswith(prefix)
+        }
+        return found | ({} if name else {"no-proxy": "Edit NO_PROXY as a list."}), _NO_FILES
+    if verb.takes_options:
+        return _options(verb, partial), _NO_FILES
+    choices = [choice for flag in verb.own if not flag.names for choice in flag.choices]
+    return {} if set(choices) & set(rest) else dict.fromkeys(choices, ""), _NO_FILES
+
+
+def _values(flag: Flag | None, prefix: str) -> tuple[Candidates, int]:
+    if flag and flag.metavar in ("FILE", "DIR"):
+        return {}, _FILES
+    return {prefix + choice: "" for choice in (flag.choices if flag else ())}, _NO_FILES
+
+
+def _options(verb: Verb, partial: str) -> Candidates:
+    from kubectl_kproxy.options import names, table, types
+
+    name, equals, _ = partial.partition("=")
+    if equals:
+        option = names.find(name)
+        choices = () if option is None else ("true", "false") if option.type is types.BOOLEAN else option.choices
+        return {f"{name}={choice}": "" for choice in choices}
+    suffix = "=" if verb.name in ("set-arg", "verify") else ""
+    usable = [option for option in table.OPTIONS if not (option.forbidden and suffix)]
+    found = {option.name + suffix: option.summary for option in usable}
+    if any(value.startswith(partial) for value in found):
+        return found
+    return {option.field + suffix: option.summary for option in usable if option.field}

@@ -1,0 +1,114 @@
+"""The terminal: results on stdout, and progress on stderr."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, TextIO
+
+from kubectl_kproxy.syntax.credentials import redact
+from kubectl_kproxy.syntax.duration import roughly
+
+if TYPE_CHECKING:
+    from kubectl_kproxy.model import Finding
+
+_COLOURS = {"error": 31, "problem": 31, "warning": 33, "-": 31, "+": 32, "@": 36}
+_BAR_WIDTH = 24
+
+
+def emit(stream: TextIO, text: str) -> None:
+    """A reader that has gone away is no error, and must not stop a rollout."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError as error:
+        if stream is sys.stdout and error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def safe(text: str) -> str:
+    """Text from the cluster may hold credentials and escape sequences."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", redact(text))
+
+
+def labelled(label: str, message: str, hint: str, stream: TextIO) -> str:
+    lines = [
+        f"{_paint(f'{label}:', label, stream)} {safe(message)}",
+        *(f"  {line}" for line in safe(hint).splitlines()),
+    ]
+    return "\n".join(lines)
+
+
+def coloured_diff(text: str) -> str:
+    return "".join(f"{_paint(line, line[:1], sys.stdout)}\n" for line in safe(text).splitlines())
+
+
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _paint(text: str, kind: str, stream: TextIO) -> str:
+    is_wanted = kind in _COLOURS and _is_terminal(stream) and not os.environ.get("NO_COLOR")
+    return f"\x1b[{_COLOURS[kind]}m{text}\x1b[0m" if is_wanted else text
+
+
+class Console:
+    """Implements Progress."""
+
+    def __init__(self) -> None:
+        self.is_structured = False
+        self._lock = threading.RLock()
+        self._bar = ""
+        self._first: tuple[float, int] = (0, 0)
+        self._done = 0
+
+    def say(self, message: str) -> None:
+        self._line(safe(message))
+
+    def finding(self, finding: Finding) -> None:
+        label = "error" if finding.level == "objection" else finding.level
+        self._line(labelled(label, finding.message, finding.hint, sys.stderr))
+
+    def error(self, message: str) -> None:
+        self._line(labelled("error", message, "", sys.stderr))
+
+    def hint(self, text: str) -> None:
+        if text:
+            first, _, rest = text.partition("\n")
+            self._line(labelled("hint", first, rest, sys.stderr))
+
+    def diff(self, text: str) -> None:
+        if not self.is_structured:
+            emit(sys.stdout, coloured_diff(text))
+
+    def nodes(self, done: int, total: int) -> None:
+        if not _is_terminal(sys.stderr) or not total:
+            return
+        if done < self._done or not self._first[0]:
+            self._first = time.monotonic(), done
+        self._done, (began, done_then) = done, self._first
+        filled, left = _BAR_WIDTH * min(done, total) // total, ""
+        if done_then < done < total:
+            left = f", about {roughly((time.monotonic() - began) / (done - done_then) * (total - done))} left"
+        self._draw(f"[{'#' * filled}{'-' * (_BAR_WIDTH - filled)}] {done} of {total} nodes{left}")
+
+    def close(self) -> None:
+        self._draw("")
+
+    def _draw(self, bar: str) -> None:
+        with self._lock:
+            if bar or self._bar:
+                emit(sys.stderr, f"\r{' ' * len(self._bar)}\r{bar}")
+            self._bar = bar
+
+    def _line(self, text: str) -> None:
+        with self._lock:
+            bar = self._bar
+            self._draw("")
+            emit(sys.stderr, f"{text}\n")
+            self._draw(bar)

@@ -1,0 +1,88 @@
+"""The entry point."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from kubectl_kproxy.cli import frozen, parser, usage
+from kubectl_kproxy.cli.console import Console, emit
+from kubectl_kproxy.cli.verbs import VERBS
+from kubectl_kproxy.errors import Exit, KproxyError
+
+
+def main() -> NoReturn:
+    frozen.settle()
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    sys.exit(run(sys.argv[1:]))
+
+
+def complete() -> NoReturn:
+    sys.exit(run(["__complete", *sys.argv[1:]]))
+
+
+def run(words: Sequence[str]) -> int:
+    if words[:1] == ["__complete"]:
+        from kubectl_kproxy.cli import completion
+
+        emit(sys.stdout, completion.answer(words[1:]))
+        return Exit.OK
+    if list(words) == ["--version"]:
+        words = ["version"]
+    elif words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    name, rest = parser.split(words)
+    wants_help = any(word in ("-h", "--help") for word in rest)
+    if not name or (wants_help and any(full == name or full.startswith(f"{name} ") for full in VERBS)):
+        emit(sys.stdout, usage.of(VERBS[name]) if name in VERBS else usage.overview(name))
+        return Exit.OK if wants_help or not rest else Exit.REFUSED
+    return _execute(name, rest)
+
+
+def _execute(name: str, words: list[str]) -> int:
+    import logging
+
+    from kubectl_kproxy.cli import views
+    from kubectl_kproxy.cli.call import Call
+    from kubectl_kproxy.commands.report import Report
+
+    console, output, log = Console(), None, logging.getLogger("kubectl_kproxy")
+    try:
+        verb = parser.find(name)
+        values = parser.parse(verb, words)
+        output = values.get("output")
+        console.is_structured = bool(output)
+        if values.get("debug"):
+            handler = logging.Handler()
+            handler.emit = lambda record: console.say(handler.format(record))  # type: ignore[method-assign]
+            log.addHandler(handler)
+            log.setLevel(logging.DEBUG)
+        report = verb.run(Call(name, values, console))
+    except KproxyError as error:
+        report = Report(exit_code=Exit.REFUSED, error=error.message, hint=error.hint)
+    except KeyboardInterrupt:
+        report = Report(exit_code=Exit.REFUSED, error="interrupted; nothing was written")
+    except Exception as error:
+        # Once a change has begun, its transaction catches these. So nothing was written.
+        log.debug("stopped", exc_info=True)
+        report = Report(exit_code=Exit.REFUSED, error=f"internal error: {error!r}", hint="--debug shows where")
+    console.close()
+    if report.error:
+        console.error(report.error)
+    try:
+        emit(sys.stdout, views.render(report, output))
+    except OSError as error:
+        console.error(f"cannot write the result: {error.strerror}")
+        return report.exit_code or Exit.REFUSED
+    console.hint(report.hint)
+    return int(report.exit_code)
+
+
+def _interrupt(*_: object) -> None:
+    # The signal's echo must not cut the clean-up short.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt

@@ -1,0 +1,68 @@
+"""Help, which leads with examples."""
+
+import textwrap
+
+from kubectl_kproxy.cli.flags import Flag
+from kubectl_kproxy.cli.verbs import VERBS, Verb
+
+_OVERVIEW = """\
+Reconfigure kube-proxy on a running cluster. Each node is verified, and a change that fails is taken back.
+
+Examples:
+  # Let Prometheus scrape every node
+  kubectl kproxy set-arg metrics-bind-address=0.0.0.0:10249
+
+  # See what runs, and what is wrong
+  kubectl kproxy status
+
+  # Take the latest change back
+  kubectl kproxy undo
+
+{commands}
+Exit codes:
+  0  done and verified, or the check holds    3  the change failed and was rolled back
+  1  the check does not hold                  4  unfinished: resume or undo
+  2  refused; nothing was written             5  done, but not proven on every Ready node
+
+Usage:
+  kubectl kproxy COMMAND [flags]
+  kubectl kproxy COMMAND --help
+"""
+
+
+def summary(verb: Verb) -> str:
+    return str(verb.run.__doc__).partition("\n")[0]
+
+
+def overview(prefix: str = "") -> str:
+    verbs = [verb for verb in VERBS.values() if verb.name.startswith(prefix)]
+    sections = [
+        _section(title, [(verb.name, summary(verb)) for verb in verbs if ("Rollout" in verb.shared) == changes])
+        for title, changes in (("Change", True), ("Look", False))
+    ]
+    if prefix:
+        return "\n".join([_section("Examples", [(f"kubectl kproxy {prefix} sync", "")]), *sections])
+    return _OVERVIEW.format(commands="\n".join(sections))
+
+
+def of(verb: Verb) -> str:
+    examples = textwrap.indent(textwrap.dedent(str(verb.run.__doc__).partition("\n")[2]).strip(), "  ")
+    arguments = "".join(f" {_argument(flag)}" for flag in verb.own if not flag.names)
+    groups = {"Flags": tuple(flag for flag in verb.own if flag.names), **verb.shared}
+    sections = [_section(title, list(map(_row, flags))) for title, flags in groups.items() if flags]
+    usage = f"Usage:\n  kubectl kproxy {verb.name}{arguments} [flags]\n"
+    return "\n".join([f"{summary(verb)}\n\nExamples:\n{examples}\n", usage, *sections])
+
+
+def _argument(flag: Flag) -> str:
+    text = ("|".join(flag.choices) or flag.metavar) + ("..." if flag.many else "")
+    return text if flag.required else f"[{text}]"
+
+
+def _row(flag: Flag) -> tuple[str, str]:
+    return f"{', '.join(flag.names)} {flag.metavar}", flag.help
+
+
+def _section(title: str, rows: list[tuple[str, str]]) -> str:
+    width = max(len(left) for left, _ in rows)
+    return f"{title}:\n" + "".join(f"  {left:{width}}  {right}".rstrip() + "\n" for left, right in rows)

@@ -1,0 +1,158 @@
+"""Reports as text, JSON or YAML."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass
+from typing import TYPE_CHECKING, Any
+
+from kubectl_kproxy.cli.console import coloured_diff, labelled, safe
+from kubectl_kproxy.commands.report import Document, Report
+from kubectl_kproxy.model import camel, counted, listed
+from kubectl_kproxy.syntax.credentials import redact_all
+
+if TYPE_CHECKING:
+    from kubectl_kproxy.commands.apply import Difference
+    from kubectl_kproxy.commands.explain import Explanation
+    from kubectl_kproxy.commands.get import Values
+    from kubectl_kproxy.commands.history import History
+    from kubectl_kproxy.commands.status import NodeStatus, Status
+
+_MOST_ROWS = 20
+
+
+def render(report: Report, output: str | None) -> str:
+    if isinstance(report, Document):
+        # A document has had its credentials dealt with already, and its text is YAML where it can be.
+        is_plain = output is None or report.data is None
+        return report.text if is_plain else _encode(report.data, output)
+    if output:
+        return _encode(redact_all(_data(report)), output)
+    text = _VIEWS.get(type(report).__name__, _summary)(report)
+    return text and f"{text.rstrip()}\n"
+
+
+def _encode(data: Any, output: str | None) -> str:
+    text = json.dumps(data, indent=2) + "\n"
+    if output == "json":
+        return text
+    from kubectl_kproxy.syntax import go_yaml
+
+    return go_yaml.dump(json.loads(text))
+
+
+def _data(value: Any) -> Any:
+    if is_dataclass(value):
+        return {camel(member.name): _data(getattr(value, member.name)) for member in fields(value)}
+    return [_data(item) for item in value] if isinstance(value, list) else value
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    cells = [list(header), *([safe(" ".join(str(cell).splitlines())) for cell in row] for row in rows)]
+    widths = [max(len(row[at]) for row in cells) for at in range(len(header))]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells if any(row))
+
+
+def _pairs(rows: dict[str, object]) -> str:
+    return _table(("", ""), [(f"{key}:", value) for key, value in rows.items() if value])
+
+
+def _summary(report: Any) -> str:
+    return safe(getattr(report, "summary", ""))
+
+
+def _explanation(report: Explanation) -> str:
+    if len(report.options) > 1:
+        rows = [
+            (row.name, row.field or "-", row.type, row.default or "-", row.flag_versions or row.field_versions)
+            for row in report.options
+        ]
+        return _table(("NAME", "FIELD", "TYPE", "DEFAULT", "VERSIONS"), rows)
+    (row,) = report.options
+    beside = "also counts next to --config" if row.flag_beats_file else "ignored next to --config"
+    return f"{row.name}: {row.summary}\n\n" + _pairs({
+        "Flag": row.flag and f"--{row.flag} ({row.flag_versions}; {beside})",
+        "Field": row.field and f"{row.field} ({row.field_versions})",
+        "Type": row.type,
+        "Default": row.default or "none",
+        "Values": ", ".join(row.choices),
+        "Accepts": row.accepts,
+        "Read in": row.modes and f"{listed(row.modes)} mode",
+        "Refused": row.forbidden,
+    })  # fmt: skip
+
+
+def _history(report: History) -> str:
+    if not report.changes:
+        return "no change is recorded"
+    rows = [(c.id, c.started, c.user, c.outcome, c.command, c.reason) for c in report.changes]
+    return _table(("ID", "STARTED", "USER", "OUTCOME", "COMMAND", "REASON"), rows)
+
+
+def _difference(report: Difference) -> str:
+    if not report.missing:
+        return (
+            f"no difference: {counted(len(report.settings), 'setting')} in place" if report.settings else "no settings"
+        )
+    return coloured_diff(report.diff) + safe(f"not in place: {listed([text[:60] for text in report.missing], 10)}")
+
+
+def _values(report: Values) -> str:
+    def shown(text: str | None) -> str:
+        return "?" if text is None else text or '""'
+
+    everyone = {name for value in report.values for name in value.nodes}
+    rows = [
+        (
+            v.name,
+            shown(v.configured),
+            v.source or "?",
+            shown(v.running),
+            f"all {len(everyone)}" if len(v.nodes) == len(everyone) > 1 else listed(v.nodes, 3),
+        )
+        for v in report.values
+    ]
+    return _table(("NAME", "CONFIGURED", "FROM", "RUNNING", "NODES"), rows)
+
+
+def _status(report: Status) -> str:
+    parts = [
+        _pairs({
+            "Context": f"{report.context} ({report.server})",
+            "Distribution": report.distribution + (f", with kube-proxy owned by {report.owner}" if report.owner else ""),
+            "Edits": report.overwrites or "nothing is known to overwrite them",
+        })
+    ]  # fmt: skip
+    for each in report.workloads:
+        runs_as = f"{each.runs_as} {each.name or ''}".strip()
+        facts = {"Version": each.version, "Mode": each.mode or "not seen", "Settings": each.settings_in}
+        parts.append(_pairs({"Runs as": f"{runs_as}, on {counted(each.nodes, 'node')}", **facts}))
+    if report.nodes:
+        parts.append(_table(("NODE", "STATE", "VERSION", "MODE", "RUNNING SINCE"), _node_rows(report.nodes)))
+    findings = [labelled(each.level, each.message, each.hint, sys.stdout) for each in report.findings]
+    return "\n\n".join([*parts, "\n".join(findings or ["no problem found"])])
+
+
+def _node_rows(nodes: list[NodeStatus]) -> list[tuple[str, ...]]:
+    groups: dict[tuple[str, ...], list[NodeStatus]] = defaultdict(list)
+    for node in nodes:
+        groups[node.state, node.version or "?", node.mode or "?", node.name * (len(nodes) <= _MOST_ROWS)].append(node)
+    rows = []
+    for (*cells, _), members in groups.items():
+        times = sorted({node.since for node in members if node.since}) or ["?"]
+        since = " to ".join(dict.fromkeys([times[0], times[-1]]))
+        rows.append((listed([node.name for node in members], 3), *cells, since))
+    return rows
+
+
+# By name, so that no command is imported for the sake of another's view.
+_VIEWS: dict[str, Callable[[Any], str]] = {
+    "Explanation": _explanation,
+    "History": _history,
+    "Difference": _difference,
+    "Values": _values,
+    "Status": _status,
+}

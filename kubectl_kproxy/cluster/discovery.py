@@ -1,0 +1,171 @@
+"""Finding kube-proxy, and what the cluster says about itself."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar
+
+from kubectl_kproxy.cluster import objects, paths
+from kubectl_kproxy.cluster.api import Api, Listing
+from kubectl_kproxy.distributions.table import LANDMARKS
+from kubectl_kproxy.errors import ApiError, Refused
+from kubectl_kproxy.model import Json, Node, Pod, Version, dig, listed
+from kubectl_kproxy.plan import mounts
+from kubectl_kproxy.plan.installation import Installation, is_windows, proxy_container
+
+T = TypeVar("T")
+SYSTEM = "kube-system"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where to look. A context's default namespace has no say: kube-proxy is not in it."""
+
+    namespace: str | None = None
+    daemonset: str | None = None
+
+
+@dataclass(frozen=True)
+class Census:
+    daemonsets: list[Json]
+    proxies: list[Json]  # the Linux ones that run kube-proxy, within the scope
+    nodes: Listing[Node]
+    landmarks: dict[str, Json]
+
+    @property
+    def active(self) -> list[Json]:
+        return [item for item in self.proxies if dig(item, "status", "desiredNumberScheduled")]
+
+    @cached_property
+    def _cluster_signs(self) -> set[str]:
+        signs = {f"present:{name}" for name in self.landmarks}
+        if dig(self.landmarks, "cilium-config", "data", "kube-proxy-replacement") in ("true", "strict"):
+            signs.add("present:cilium-kube-proxy-replacement")
+        return signs.union(*{node.signs for node in self.nodes.items.values()})
+
+    def signs(self, *installations: Installation) -> set[str]:
+        signs = set(self._cluster_signs)
+        for installation in installations:
+            signs |= {f"namespace:{installation.namespace}", f"image:{installation.container['image']}"}
+            signs |= {f"selector:{key}" for key in installation.template["spec"].get("nodeSelector", {})}
+            file = None if installation.obstacle else installation.config_file
+            for item in [installation.workload, *([installation.configmaps[file.configmap]] if file else [])]:
+                metadata = item["metadata"]
+                signs |= {f"label:{key}={value}" for key, value in metadata.get("labels", {}).items()}
+                signs |= {f"annotation:{key}" for key in metadata.get("annotations", {})}
+                signs |= {f"manager:{entry.get('manager')}" for entry in metadata.get("managedFields", [])}
+        return signs
+
+
+def if_allowed(call: Callable[[], T]) -> T | None:
+    """For what only adds detail, and so must not need a right of its own."""
+    try:
+        return call()
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return None
+
+
+def census(api: Api, scope: Scope, node_selector: str | None = None) -> Census:
+    with ThreadPoolExecutor() as pool:
+        selector = {"labelSelector": node_selector} if node_selector else {}
+        nodes = pool.submit(lambda: api.listing(paths.of("nodes"), objects.node, **selector))
+        landmarks = {n: pool.submit(if_allowed, partial(api.get, paths.of("configmaps", SYSTEM, n))) for n in LANDMARKS}
+        daemonsets = _daemonsets(api, scope.namespace or SYSTEM)
+        if not scope.namespace and not _proxies(daemonsets, scope):
+            daemonsets = if_allowed(partial(_daemonsets, api, None)) or daemonsets
+        found = {name: item for name, future in landmarks.items() if (item := future.result())}
+        result = Census(daemonsets, _proxies(daemonsets, scope), nodes.result(), found)
+    if scope.daemonset and not result.proxies:
+        others = [item["metadata"]["name"] for item in _proxies(daemonsets, Scope())]
+        hint = f"there is {listed(others)}" if others else "check --namespace"
+        raise Refused(f'no Linux daemonset "{scope.daemonset}" runs kube-proxy', hint)
+    return result
+
+
+def load(api: Api, workload: Json) -> Installation:
+    bare = Installation(workload, {})
+    names = mounts.configmap_names(bare.template["spec"], [bare.container])
+    found = {name: api.find(paths.of("configmaps", bare.namespace, name)) for name in names}
+    return Installation(workload, {name: item for name, item in found.items() if item})
+
+
+def reload(api: Api, installation: Installation) -> Installation:
+    return load(api, api.get(paths.of("daemonsets", installation.namespace, installation.name)))
+
+
+def pods(api: Api, installation: Installation) -> Listing[Pod]:
+    owner, container = installation.workload["metadata"]["uid"], installation.container["name"]
+
+    def parse(item: Json) -> Pod | None:
+        is_ours = any(reference["uid"] == owner for reference in item["metadata"].get("ownerReferences", []))
+        return objects.pod(item, container) if is_ours else None
+
+    return api.listing(paths.of("pods", installation.namespace), parse, labelSelector=selector(installation))
+
+
+def selector(installation: Installation) -> str:
+    return ",".join(
+        f"{k}={v}" for k, v in dig(installation.workload, "spec", "selector", "matchLabels", default={}).items()
+    )
+
+
+def by_node(found: Iterable[Pod]) -> dict[str, Pod]:
+    """Each node's newest pod, and one that is being deleted only if there is no other."""
+    return {pod.node: pod for pod in sorted(found, key=lambda pod: (not pod.deleting, pod.created))}
+
+
+def static_pods(api: Api, namespace: str | None) -> list[tuple[Installation, Pod]]:
+    shared: dict[int, Installation] = {}
+
+    def parse(item: Json) -> tuple[Installation, Pod] | None:
+        is_mirror = "kubernetes.io/config.mirror" in item["metadata"].get("annotations", {})
+        container = proxy_container(item["spec"]) if is_mirror else None
+        if container is None:
+            return None
+        pod = objects.pod(item, container["name"])
+        return shared.setdefault(id(pod.container), Installation(item, {})), pod
+
+    return list(api.listing(paths.of("pods", namespace or SYSTEM), parse).items.values())
+
+
+def host_network_pods(api: Api) -> dict[str, Pod]:
+    """One for each node. A port-forward to it arrives on the node's own loopback."""
+
+    def parse(item: Json) -> Pod | None:
+        return objects.pod(item, item["spec"]["containers"][0]["name"]) if item["spec"].get("hostNetwork") else None
+
+    def running(namespace: str | None) -> Listing[Pod]:
+        return api.listing(paths.of("pods", namespace), parse, fieldSelector="status.phase=Running")
+
+    found = if_allowed(partial(running, None)) or if_allowed(partial(running, SYSTEM))
+    return by_node(found.items.values()) if found else {}
+
+
+def node_port_services(api: Api) -> list[str]:
+    def parse(item: Json) -> str | None:
+        has_one = any(port.get("nodePort") for port in item["spec"].get("ports", []))
+        return f"{item['metadata']['namespace']}/{item['metadata']['name']}" if has_one else None
+
+    found = if_allowed(partial(api.listing, paths.of("services"), parse))
+    return sorted(found.items.values()) if found else ["(any that exist: Services could not be listed)"]
+
+
+def server_version(api: Api) -> Version:
+    return Version.parse(api.get("/version").get("gitVersion", ""))
+
+
+def _daemonsets(api: Api, namespace: str | None) -> list[Json]:
+    return list(api.listing(paths.of("daemonsets", namespace), dict).items.values())
+
+
+def _proxies(daemonsets: list[Json], scope: Scope) -> list[Json]:
+    return [
+        item
+        for item in daemonsets
+        if scope.daemonset in (None, item["metadata"]["name"])
+        and not is_windows(item["spec"]["template"]["spec"])
+        and proxy_container(item["spec"]["template"]["spec"])
+    ]

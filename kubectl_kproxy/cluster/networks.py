@@ -1,0 +1,69 @@
+"""The names and address ranges that are inside the cluster."""
+
+import json
+import re
+from contextlib import suppress
+from functools import partial
+from urllib.parse import urlsplit
+
+from kubectl_kproxy.cluster import discovery, paths
+from kubectl_kproxy.cluster.api import Api
+from kubectl_kproxy.cluster.discovery import Census
+from kubectl_kproxy.errors import KproxyError
+from kubectl_kproxy.model import Finding, Json, dig
+from kubectl_kproxy.options.table import BY_FLAG
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.syntax import go_yaml
+
+
+def internal(api: Api, census: Census, installation: Installation) -> tuple[list[str], list[Finding]]:
+    """NO_PROXY entries for all but the nodes, and a warning for each that could not be found."""
+    try:
+        kubeadm = dig(
+            go_yaml.load(dig(census.landmarks, "kubeadm-config", "data", "ClusterConfiguration", default="")),
+            "networking",
+        )
+    except ValueError:
+        kubeadm = None
+    pod_cidrs = installation.best_guess.value(BY_FLAG["cluster-cidr"]) or dig(kubeadm, "podSubnet", default="")
+    found = {
+        "pod CIDR": str(pod_cidrs),
+        "Service CIDR": _service_cidrs(api) or dig(kubeadm, "serviceSubnet") or _control_plane_flag(api),
+        "API server that kube-proxy dials": urlsplit(installation.server()[1]).hostname or "",
+    }
+    domain = dig(kubeadm, "dnsDomain") or _kubelet_domain(api, census)
+    missing = [Finding("warning", f"cannot find the {what}", _ADD) for what, value in found.items() if not value]
+    if not domain:
+        missing.append(Finding("note", "cannot find the cluster domain, so cluster.local is assumed"))
+    entries = [entry.strip() for value in found.values() for entry in value.split(",") if entry.strip()]
+    return ["localhost", "127.0.0.0/8", ".svc", f".{domain or 'cluster.local'}", *entries], missing
+
+
+_ADD = "add it yourself: kubectl kproxy no-proxy add ENTRY"
+
+
+def _service_cidrs(api: Api) -> str:
+    """The API has them from 1.33."""
+    found = discovery.if_allowed(partial(api.listing, paths.of("servicecidrs"), lambda item: item["spec"]["cidrs"]))
+    return ",".join(cidr for cidrs in found.items.values() for cidr in cidrs) if found else ""
+
+
+def _control_plane_flag(api: Api) -> str:
+    def parse(pod: Json) -> str | None:
+        words = [word for c in pod["spec"]["containers"] for word in (*c.get("command", []), *c.get("args", []))]
+        match = re.search(r"--service-cluster-ip-range[= ]([0-9a-fA-F.:/,]+)", " ".join(words))
+        return match[1] if match else None
+
+    pods = paths.of("pods", discovery.SYSTEM)
+    for selector in ("component=kube-apiserver", "k8s-app=kube-apiserver"):
+        for cidrs in api.listing(pods, parse, labelSelector=selector).items.values():
+            return cidrs
+    return ""
+
+
+def _kubelet_domain(api: Api, census: Census) -> str:
+    for node in [node for node in census.nodes.items.values() if node.ready][:1]:
+        with suppress(KproxyError, ValueError):
+            configz = api.raw(f"{paths.of('nodes', None, node.name)}/proxy/configz", timeout=5, once=True)
+            return str(dig(json.loads(configz), "kubeletconfig", "clusterDomain", default=""))
+    return ""

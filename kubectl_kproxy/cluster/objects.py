@@ -1,0 +1,115 @@
+"""Nodes and pods, cut down to what is needed. Equal parts are shared, which keeps 5,000 of them small."""
+
+import json
+from datetime import datetime
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+from kubectl_kproxy.model import CHANGE_ANNOTATION, Json, Node, Pod, dig
+
+_STARTING = ("ContainerCreating", "PodInitializing")
+
+
+def timestamp(text: str | None) -> float:
+    return datetime.fromisoformat(text).timestamp() if text else 0
+
+
+def last_written(item: Json) -> float:
+    """By the API server's clock."""
+    times = [entry.get("time") or "" for entry in item["metadata"].get("managedFields", [])]
+    return timestamp(max([*times, item["metadata"].get("creationTimestamp") or ""]))
+
+
+def node(item: Json) -> Node:
+    metadata, status = item["metadata"], item.get("status", {})
+    info, labels, annotations = status.get("nodeInfo", {}), metadata.get("labels", {}), metadata.get("annotations", {})
+    addresses = [
+        a["address"] for kind in ("InternalIP", "ExternalIP") for a in status.get("addresses", []) if a["type"] == kind
+    ]
+    provider = dig(item, "spec", "providerID", default="").partition(":")[0]
+    return Node(
+        name=metadata["name"],
+        ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", [])),
+        addresses=tuple(dict.fromkeys(addresses)),
+        kernel=info.get("kernelVersion", ""),
+        kubelet=info.get("kubeletVersion", ""),
+        os=labels.get("kubernetes.io/os") or info.get("operatingSystem") or "linux",
+        pod_cidrs=tuple(dig(item, "spec", "podCIDRs", default=())),
+        signs=_signs((*labels, *annotations), info.get("kubeletVersion"), info.get("osImage"), provider),
+        declared=_declared(annotations.get("k3s.io/node-args") or annotations.get("rke2.io/node-args")),
+    )
+
+
+def pod(item: Json, container_name: str) -> Pod:
+    metadata, spec, status = item["metadata"], item["spec"], item.get("status", {})
+    container: Json = next((c for c in spec["containers"] if c["name"] == container_name), {})
+    own: Json = next((s for s in status.get("containerStatuses", []) if s["name"] == container_name), {})
+    state: Any = next(iter(own.get("state") or ["unseen"]))
+    restarts = own.get("restartCount", 0)
+    reason = _trouble(own) or next(filter(None, map(_init_trouble, status.get("initContainerStatuses", []))), "")
+    if status.get("phase") == "Failed" and state != "terminated":
+        state, reason = "terminated", status.get("message", "the pod failed")
+    elif state == "unseen":
+        reason = next(
+            (c.get("message", "") for c in status.get("conditions", []) if c.get("reason") == "Unschedulable"), ""
+        )
+    return Pod(
+        name=metadata["name"],
+        namespace=metadata["namespace"],
+        uid=metadata["uid"],
+        node=spec.get("nodeName") or _bound_for(spec),
+        token=dig(metadata, "annotations", CHANGE_ANNOTATION),
+        container=_shared(json.dumps({key: container.get(key) for key in ("name", "image", "command", "args", "env")})),
+        container_id=own.get("containerID", ""),
+        state=state,
+        reason=reason,
+        restarts=restarts,
+        deleting="deletionTimestamp" in metadata,
+        grace=spec.get("terminationGracePeriodSeconds", 30),
+        accepted=timestamp(status.get("startTime")),
+        started=timestamp(dig(own, "state", "running", "startedAt")),
+        created=timestamp(metadata.get("creationTimestamp")),
+        touched=last_written(item) if restarts else timestamp(metadata.get("creationTimestamp")),
+    )
+
+
+def _trouble(status: Json) -> str:
+    if ended := dig(status, "state", "terminated"):
+        return f"exited with code {ended['exitCode']}" + (f": {ended['message']}" if ended.get("message") else "")
+    waiting = dig(status, "state", "waiting", default={})
+    if waiting.get("reason") == "CrashLoopBackOff":
+        return "CrashLoopBackOff"
+    if waiting.get("reason") in (None, *_STARTING):
+        return ""
+    return ": ".join(filter(None, [waiting["reason"], waiting.get("message")]))
+
+
+def _init_trouble(status: Json) -> str:
+    trouble = "" if dig(status, "state", "terminated", "exitCode") == 0 else _trouble(status)
+    return trouble and f"init container {status['name']}: {trouble}"
+
+
+def _bound_for(spec: Json) -> str:
+    """Until it is scheduled, a DaemonSet's pod names its node only in its affinity."""
+    required = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    return str(dig(required, "nodeSelectorTerms", 0, "matchFields", 0, "values", 0, default=""))
+
+
+@lru_cache(maxsize=64)
+def _shared(text: str) -> Json:
+    return {key: value for key, value in json.loads(text).items() if value}
+
+
+@lru_cache(maxsize=256)
+def _signs(keys: tuple[str, ...], kubelet: str, system: str, provider: str) -> frozenset[str]:
+    return frozenset([*(f"node:{key}" for key in keys), f"kubelet:{kubelet}", f"os:{system}", f"provider:{provider}"])
+
+
+def _declared(annotation: str | None) -> tuple[str, ...] | None:
+    """Only the kube-proxy items: the others may hold secrets."""
+    try:
+        words = [str(word) for word in json.loads(annotation or "")]
+    except (ValueError, TypeError):
+        return None
+    return tuple(value for flag, value in pairwise(words) if flag == "--kube-proxy-arg")

@@ -1,0 +1,20 @@
+"""Where objects are in the API."""
+
+from urllib.parse import quote
+
+_GROUPS = {
+    "daemonsets": "apis/apps/v1",
+    "controllerrevisions": "apis/apps/v1",
+    "clusterroles": "apis/rbac.authorization.k8s.io/v1",
+    "roles": "apis/rbac.authorization.k8s.io/v1",
+    "rolebindings": "apis/rbac.authorization.k8s.io/v1",
+    "clusterrolebindings": "apis/rbac.authorization.k8s.io/v1",
+    "servicecidrs": "apis/networking.k8s.io/v1",
+    "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1",
+    "selfsubjectreviews": "apis/authentication.k8s.io/v1",
+}
+
+
+def of(resource: str, namespace: str | None = None, name: str | None = None) -> str:
+    scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+    return f"/{_GROUPS.get(resource, 'api/v1')}{scope}/{resource}" + (f"/{quote(name, safe='')}" if name else "")

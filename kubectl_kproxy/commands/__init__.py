@@ -1,0 +1,1 @@
+"""One use case a file, each returning a report."""

@@ -1,0 +1,68 @@
+"""`apply` and `diff`: the recorded settings, or those of a file, against the cluster."""
+
+import sys
+from dataclasses import dataclass, field
+
+from kubectl_kproxy.commands import change
+from kubectl_kproxy.commands.attempt import Attempt
+from kubectl_kproxy.commands.report import ChangeReport, Report
+from kubectl_kproxy.commands.session import Session, Situation
+from kubectl_kproxy.errors import Exit, Refused
+from kubectl_kproxy.model import Finding, Settings
+from kubectl_kproxy.plan import difference, durability, planner, settings_file, wanted
+from kubectl_kproxy.rollout.lock import Store
+from kubectl_kproxy.rollout.policy import Policy
+
+
+@dataclass(kw_only=True)
+class Difference(Report):
+    settings: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    diff: str = ""
+
+
+def read_file(path: str) -> Settings:
+    try:
+        with sys.stdin.buffer if path == "-" else open(path, "rb") as source:
+            return settings_file.parse(source.read(settings_file.LARGEST + 1), "stdin" if path == "-" else path)
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}", "check the path, or pass - for stdin") from None
+
+
+def apply(session: Session, policy: Policy, path: str | None) -> ChangeReport:
+    from_file = None if path is None else read_file(path)
+    situation = Situation.of(session, from_file or (), wait_for_lock=not policy.dry_run)
+    asked = situation.store.record.wanted if from_file is None else from_file
+    sorted_out = wanted.sort_out(situation.installation, asked)
+    attempt = Attempt(situation, policy)
+    # A file is a request to be met in full. The record is the past, of which as much as can be is put back.
+    level = "warning" if from_file is None else "objection"
+    attempt.tell(Finding(level, each.message, each.hint) for each in sorted_out.findings)  # type: ignore[arg-type]
+    if sorted_out.usable:
+        command = "apply" if path is None else f"apply -f {path}"
+        report = change.carry_out(situation, policy, change.proposal(command, sorted_out.usable))
+        report.findings[:0] = attempt.report.findings
+    else:
+        report = attempt.unchanged(
+            "nothing to apply" if asked or path else "nothing to apply: no settings are recorded"
+        )
+    if sorted_out.withheld and report.exit_code == Exit.OK:
+        report.exit_code = Exit.UNPROVEN
+    return report
+
+
+def diff(session: Session, path: str | None) -> Difference:
+    from_file = None if path is None else read_file(path)
+    live = session.installation()
+    asked = Store(session.api, live).record.wanted if from_file is None else from_file
+    sorted_out = wanted.sort_out(live, asked)
+    missing = (*wanted.missing(live, sorted_out.usable), *sorted_out.withheld)
+    for finding in sorted_out.findings:
+        session.progress.finding(finding)
+    return Difference(
+        exit_code=Exit.CHECK_FAILED if missing else Exit.OK,
+        findings=sorted_out.findings,
+        settings=[str(setting) for setting in durability.without_credentials(asked)],
+        missing=[str(setting) for setting in durability.without_credentials(missing)],
+        diff=difference.unified(live, planner.plan(live, sorted_out.usable).target),
+    )

@@ -1,0 +1,167 @@
+"""The one path from Settings to a verified change."""
+
+import secrets
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from kubectl_kproxy.cluster import discovery
+from kubectl_kproxy.commands import resume, summary
+from kubectl_kproxy.commands.attempt import Attempt
+from kubectl_kproxy.commands.report import ChangeReport
+from kubectl_kproxy.commands.session import Session, Situation
+from kubectl_kproxy.errors import Exit
+from kubectl_kproxy.model import Finding, Reading, Setting, Settings
+from kubectl_kproxy.plan import checks, durability, edits, planner, settings
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.plan.planner import Plan
+from kubectl_kproxy.rollout import leftovers, preflight, revisions
+from kubectl_kproxy.rollout.policy import Overridden, Policy
+from kubectl_kproxy.rollout.record import Change, Record
+from kubectl_kproxy.rollout.verdict import Expectation
+from kubectl_kproxy.syntax.image import Image
+
+
+@dataclass(frozen=True)
+class Proposal:
+    command: str
+    plan: Callable[[Installation], Plan]
+    asked: Settings = ()
+    # Roll the pods even if there is nothing to edit.
+    restarts: bool = False
+    # What else the record should say, such as the change that this one undoes.
+    amend: Callable[[Change], Change] = lambda change: change
+
+
+def run(session: Session, policy: Policy, verb: str, asked: Settings) -> ChangeReport:
+    situation = Situation.of(session, asked, wait_for_lock=not policy.dry_run)
+    words = [str(s) if verb in ("set-arg", "set-env") else str(s.value) for s in durability.without_credentials(asked)]
+    words = [f"--repository {word}" if s.kind == "repository" else word for s, word in zip(asked, words, strict=True)]
+    return carry_out(situation, policy, proposal(" ".join([verb, *words]), asked))
+
+
+def proposal(command: str, asked: Settings) -> Proposal:
+    return Proposal(command, lambda live: planner.plan(live, asked), asked)
+
+
+def carry_out(situation: Situation, policy: Policy, proposed: Proposal) -> ChangeReport:
+    live, asked, record = situation.installation, proposed.asked, situation.store.record
+    attempt, plan = Attempt(situation, policy, asked), proposed.plan(live)
+    if not plan.edits and not proposed.restarts:
+        if record.unfinished and _repeats(record.unfinished, asked):
+            return resume.carry_on(attempt, record.unfinished)
+        if not record.unfinished and (report := _if_already_running(attempt, plan, asked)):
+            return report
+    attempt.show(plan.target)
+    record, change = _opened(situation, policy, proposed, plan)
+    before, after = live.best_guess, plan.target.best_guess
+    leaves_iptables = before.mode == "iptables" != after.mode
+    baseline = attempt.prepare(change, plan.target, read_all=leaves_iptables and live.version.minor >= 31)
+    api, fleet = situation.session.api, situation.fleet
+    around = checks.Surroundings(
+        nodes=[node for name in fleet.names() if (node := fleet.node(name))],
+        other_daemonsets=[
+            d for d in situation.session.census.daemonsets if d["metadata"]["uid"] != live.workload["metadata"]["uid"]
+        ],
+        node_port_services=discovery.node_port_services(api) if leaves_iptables else (),
+        readings={name: r for name, r in baseline.readings.items() if isinstance(r, Reading)},
+        api_server=discovery.server_version(api) if live.version != plan.target.version else None,
+    )
+    changing = planner.options_touched(plan.target, change.settings, change.edits)
+    edits_file = any(edit.place.kind == "field" for edit in change.edits)
+    attempt.tell([
+        *checks.review(live, plan, asked, around),
+        *leftovers.sysctls(before, after),
+        *([] if change.nodes else durability.review(situation.signs, plan.target, asked)),
+        *preflight.outlook(baseline, fleet, policy, changing, edits_file),
+    ])  # fmt: skip
+    lasting = list(durability.afterwards(situation.signs, plan.target, asked)) if plan.edits else []
+    if policy.dry_run:
+        attempt.tell(lasting)
+        return attempt.rehearsed()
+
+    def step(now: Installation) -> Installation:
+        """After a conflict the objects differ from those that were planned on."""
+        if (now.template, now.configmaps) == (live.template, live.configmaps):
+            return plan.target
+        again = proposed.plan(now)
+        printed = edits.net(plan.edits)
+        if any(edit not in printed for edit in edits.net(again.edits)):
+            raise Overridden(
+                "someone else changed kube-proxy meanwhile, so this is no longer the change that was shown"
+            )
+        return again.target
+
+    transaction = attempt.transaction(record, change, baseline)
+    transaction.go_forward(step, attempt.user)
+    if transaction.exit in (Exit.OK, Exit.UNPROVEN):
+        attempt.tell(lasting)
+    return attempt.concluded(transaction)
+
+
+def _repeats(unfinished: Change, asked: Settings) -> bool:
+    is_forward = unfinished.outcome != "rolling-back"
+    return is_forward and set(durability.without_credentials(_lasting(asked))) <= set(unfinished.settings)
+
+
+def _if_already_running(attempt: Attempt, plan: Plan, asked: Settings) -> ChangeReport | None:
+    live, situation = plan.target, attempt.situation
+    expected = Expectation(live, planner.options_touched(live, asked, ()), planner.places_touched(live, asked))
+    nodes = preflight.standing(situation.session.reader, situation.fleet, expected)
+    if nodes is None:
+        attempt.tell([Finding("note", "this is configured already, but not every pod has loaded it: replacing them")])
+        return None
+    attempt.tell(plan.findings)
+    verified = sum(result.state == "verified" for result in nodes.values())
+    what = summary.what(attempt.report.settings)
+    return attempt.unchanged(f"nothing to do: {verified} of {len(nodes)} nodes already run {what}", nodes)
+
+
+def _opened(situation: Situation, policy: Policy, proposed: Proposal, plan: Plan) -> tuple[Record, Change]:
+    api, live, record = situation.session.api, situation.installation, situation.store.record
+    change = Change(
+        id=record.next_id,
+        command=textwrap.shorten(proposed.command, 300, placeholder=" ..."),
+        user="",
+        started=api.server_time,
+        reason=policy.reason,
+        edits=revisions.located(api, live, plan.edits),
+        token=f"{record.next_id}-{secrets.token_hex(4)}",
+        previous_token=live.token,
+        strategy=live.strategy,
+        since=api.server_time,
+        settings=_lasting(proposed.asked, live),
+    )
+    change = proposed.amend(change)
+    if not (old := record.unfinished):
+        return record, change
+    record = record.with_change(replace(old, outcome="superseded", failing=()))
+    if old.nodes:
+        return record, change
+    situation.session.progress.finding(
+        Finding("note", f"this takes over the unfinished change {old.id} ({old.command}): a rollback reverses both")
+    )
+    standing = {edit.place for edit in edits.net(old.edits) if edits.holds(live, edit.place, edit.after)}
+    inherited = revisions.revealed(api, live, [edit for edit in old.edits if edit.place in standing])
+    if len(inherited) == len(old.edits):
+        synced = old.synced if change.synced is None else change.synced
+        change = replace(
+            change, settings=settings.merged(old.settings, change.settings), forgets=old.forgets, synced=synced
+        )
+    return record, replace(
+        change,
+        edits=(*inherited, *change.edits),
+        previous_token=old.previous_token,
+        strategy=old.strategy,
+        since=old.since,
+    )
+
+
+def _lasting(asked: Settings, live: Installation | None = None) -> Settings:
+    """What stays wanted. An image's tag does not, or `apply` would undo the next upgrade."""
+    kept = tuple(setting for setting in asked if setting.kind not in ("stray", "image"))
+    for setting in asked:
+        repository = Image.parse(str(setting.value)).repository
+        if setting.kind == "image" and live and repository not in ("", Image.parse(live.container["image"]).repository):
+            kept = settings.merged([Setting("repository", "", repository)], kept)
+    return kept

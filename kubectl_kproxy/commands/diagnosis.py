@@ -1,0 +1,143 @@
+"""For `status`: what is wrong with the settings, each with the command that mends it."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+
+from kubectl_kproxy.commands.get import alike
+from kubectl_kproxy.commands.observation import Instance, Observation
+from kubectl_kproxy.commands.session import Session
+from kubectl_kproxy.distributions import table as distributions
+from kubectl_kproxy.errors import ApiError, Refused
+from kubectl_kproxy.model import Finding, Place, Reading, listed
+from kubectl_kproxy.options import running, table, validation
+from kubectl_kproxy.options.configuration import Configuration
+from kubectl_kproxy.plan import durability, wanted
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.rollout import lock, verdict
+from kubectl_kproxy.rollout.transaction import RESUME_OR_UNDO
+from kubectl_kproxy.rollout.verdict import Expectation
+
+# Keys of old versions that stock config files still carry.
+_RETIRED = ("conntrack.max", "resourceContainer")
+# These are meant to differ from node to node.
+_PER_NODE = ("hostname-override", "bind-address")
+
+
+def of_settings(session: Session, observation: Observation) -> list[Finding]:
+    findings: list[Finding] = []
+    for installation in observation.daemonsets:
+        if not installation.desired:
+            findings.append(
+                Finding("note", f"daemonset {installation.name} wants 0 pods, so editing it changes nothing")
+            )
+            continue
+        members = [each for each in observation.ready if each.installation is installation]
+        found = [*_in_objects(installation), *_not_loaded(members), *_in_record(session, installation, observation)]
+        if len(observation.census.active) > 1:
+            which = f"(with --daemonset {installation.name})"
+            found = [
+                Finding(f.level, f"{installation.name}: {f.message}", f.hint and f"{f.hint} {which}") for f in found
+            ]
+        findings += found
+    others = [each for each in observation.ready if each.kind != "daemonset"]
+    return [*findings, *_not_loaded(others), *_differing(others, distributions.distribution(observation.signs).home)]
+
+
+def _set_arg(word: str) -> str:
+    return f"kubectl kproxy set-arg {shlex.quote(word)}"
+
+
+def _in_objects(installation: Installation) -> Iterator[Finding]:
+    if error := installation.obstacle:
+        yield Finding("problem" if "not valid YAML" in error.message else "warning", error.message, error.hint)
+        return
+    config = installation.configuration
+    for fault in validation.faults(config):
+        yield Finding("problem", f"a kube-proxy that starts now would crash: {fault.message}", fault.fix)
+    for option in validation.dead_flags(config):
+        text, meant = config.flags[option.name][-1], Configuration(config.version, config.flags).value(option)
+        is_harmless = option.same(meant, config.value(option))
+        fix = _set_arg(f"{option.name}-" if option.forbidden else f"{option.name}={text}")
+        message = f"the flag --{option.name}={text} is ignored, because --config is set"
+        yield Finding("warning" if is_harmless else "problem", message, fix)
+    for path, value in validation.ignored_keys(config.file, config.version):
+        key, meant_option = ".".join(map(str, path)), validation.misspelled(path, config.version)
+        if meant_option:
+            message = f"kube-proxy ignores the key {key}: it is spelled {meant_option.field}"
+            yield Finding("problem", message, _set_arg(f"{meant_option.field}={meant_option.text(value)}"))
+        else:
+            is_retired = key in _RETIRED or key in table.BY_FIELD
+            yield Finding("note" if is_retired else "problem", f"kube-proxy ignores the key {key}", _set_arg(f"{key}-"))
+
+
+def _not_loaded(members: list[Instance]) -> Iterator[Finding]:
+    behind: dict[str, list[str]] = defaultdict(list)
+    for group in alike(members):
+        instance, config = group[0], group[0].configuration
+        if not isinstance(instance.reading, Reading) or not instance.is_configuration_known:
+            continue
+        # Of a plain process, and of a static pod that a wrapper starts, only the flags that we see are known.
+        options = [o for o in table.OPTIONS if instance.kind == "daemonset" or config.lookup(o)[1] == "flag"]
+        for option, value, seen in verdict.differences(instance.reading, config, options):
+            if seen is not running.NOT_SHOWN:
+                configured, runs = (option.text(each) or "empty" for each in (value, seen))
+                message = f"{option.name} is configured as {configured}, but runs as {runs}"
+                behind[message] += [each.node.name for each in group]
+        if instance.kind == "daemonset" and instance.installation and instance.pod:
+            container = instance.installation.container
+            places = [Place("image", container["name"])]
+            places += [Place("env", container["name"], (entry["name"],)) for entry in container.get("env", [])]
+            for place in verdict.spec_differences(instance.pod, Expectation(instance.installation, (), places)):
+                behind[f"the pod does not have the template's {place}"] += [each.node.name for each in group]
+    fix = (
+        "kubectl kproxy restart" if members and members[0].kind == "daemonset" else "restart kube-proxy on those nodes"
+    )
+    for message, names in list(behind.items())[:20]:
+        yield Finding("problem", f"{message} on {listed(sorted(names))}", fix)
+
+
+def _differing(members: list[Instance], home: str) -> Iterator[Finding]:
+    """Where each node has settings of its own, there is only the other nodes to compare with."""
+    groups = alike(members)
+    for option in (option for option in table.OPTIONS if option.name not in _PER_NODE):
+        values: dict[str, list[str]] = defaultdict(list)
+        for group in groups:
+            reading, node = group[0].reading, group[0].node
+            seen = running.value(option, reading) if isinstance(reading, Reading) else running.NOT_SHOWN
+            if seen is not running.NOT_SHOWN and not any(address in option.text(seen) for address in node.addresses):
+                values[option.text(seen) or "empty"] += [each.node.name for each in group]
+        if len(values) > 1:
+            spread = "; ".join(f"{value} on {listed(sorted(names))}" for value, names in list(values.items())[:4])
+            yield Finding(
+                "problem",
+                f"nodes differ in {option.name}: {spread}",
+                f"make them equal in {home or 'their own settings'}",
+            )
+
+
+def _in_record(session: Session, installation: Installation, observation: Observation) -> Iterator[Finding]:
+    try:
+        store = lock.Store(session.api, installation)
+        record = store.record
+    except (Refused, ApiError) as error:
+        yield Finding("problem" if isinstance(error, Refused) else "warning", error.message, error.hint)
+        return
+    if change := record.unfinished:
+        who = f", and {lock.describe(store.holder)} holds the lock" if store.holder else ""
+        yield Finding(
+            "problem", f"change {change.id} ({change.command}) is unfinished: {change.outcome}{who}", RESUME_OR_UNDO
+        )
+        return
+    try:
+        sorted_out = wanted.sort_out(installation, record.wanted)
+        lost = wanted.missing(installation, sorted_out.usable)
+    except Refused as error:
+        yield Finding("warning", f"the recorded settings do not fit any more: {error.message}", error.hint)
+        return
+    yield from sorted_out.findings
+    if lost:
+        names = listed([setting.name or setting.kind for setting in lost])
+        yield Finding("warning", f"settings made with this plugin have been lost: {names}", "kubectl kproxy apply")
+    standing = tuple(setting for setting in record.wanted if setting not in (*lost, *sorted_out.withheld))
+    yield from durability.afterwards(observation.signs, installation, standing)

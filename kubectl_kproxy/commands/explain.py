@@ -1,0 +1,51 @@
+"""`explain`: the option table."""
+
+from dataclasses import dataclass
+
+from kubectl_kproxy.commands.report import Report
+from kubectl_kproxy.options import names, table
+from kubectl_kproxy.options.option import Option
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    flag: str | None
+    field: str | None
+    type: str
+    default: str
+    summary: str
+    choices: list[str]
+    flag_versions: str | None
+    field_versions: str | None
+    flag_beats_file: bool
+    modes: list[str]
+    accepts: str
+    forbidden: str
+
+
+@dataclass(kw_only=True)
+class Explanation(Report):
+    options: list[Row]
+
+
+def run(name: str | None) -> Explanation:
+    return Explanation(options=[_row(option) for option in (table.OPTIONS if name is None else [names.resolve(name)])])
+
+
+def _row(option: Option) -> Row:
+    return Row(
+        name=option.name,
+        flag=option.flag,
+        field=option.field,
+        type=option.type.name,
+        default=option.text(option.default),
+        summary=option.summary,
+        choices=list(option.choices),
+        flag_versions=str(option.flag_in) if option.flag else None,
+        field_versions=str(option.field_in) if option.field else None,
+        flag_beats_file=option.beats_file,
+        modes=list(option.modes),
+        accepts=(option.check.__doc__ or "").strip().rstrip("."),
+        forbidden=option.forbidden,
+    )

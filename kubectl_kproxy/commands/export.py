@@ -1,0 +1,147 @@
+"""`export`: the settings, or all of kube-proxy, as files."""
+
+import re
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kubectl_kproxy.cluster import discovery, related
+from kubectl_kproxy.commands.apply import read_file
+from kubectl_kproxy.commands.report import Document
+from kubectl_kproxy.commands.session import Session
+from kubectl_kproxy.distributions import forms
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.export import defaults, helm, manifests
+from kubectl_kproxy.model import Finding, Json, Setting, Settings, Version
+from kubectl_kproxy.options import names
+from kubectl_kproxy.plan import checks, durability, planner, settings, settings_file
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.rollout.lock import Store
+from kubectl_kproxy.rollout.transaction import RESUME_OR_UNDO
+from kubectl_kproxy.syntax import go_yaml, variables
+from kubectl_kproxy.syntax.credentials import HIDDEN, is_redacted, redact_variable
+
+_FORMS = {"talos": forms.talos, "kubeadm": forms.kubeadm, "k3s": forms.k3s, "rke2": forms.rke2}
+_PLACEHOLDERS = Finding("warning", f"credentials are replaced by {HIDDEN}", "fill them in, or pass --show-secrets")
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str | None = None
+    defaults: bool = False
+    kubernetes_version: str | None = None
+    layout: str | None = None
+    show_secrets: bool = False
+
+
+def run(session: Session, form: str, source: Source, folder: str | None) -> Document:
+    whole = form in ("manifests", "helm")
+    if (form == "helm") != (folder is not None):
+        raise Refused(
+            "--dir goes with `export helm`, and that needs it", "kubectl kproxy export helm --dir ./kube-proxy"
+        )
+    if source.defaults and not whole:
+        raise Refused("--defaults goes with `export manifests` and `export helm`", "for the other formats, use -f FILE")
+    if not whole:
+        return _settings(session, form, source)
+    if folder is not None and Path(folder).exists() and not (Path(folder).is_dir() and not any(Path(folder).iterdir())):
+        raise Refused(f"{folder} exists and is not an empty folder", "choose another --dir")
+    objects = _objects(session, source)
+    if folder is None:
+        return Document(text=go_yaml.dump(*objects), data={"apiVersion": "v1", "kind": "List", "items": objects})
+    installation = _installation(objects)
+    files = helm.chart(installation, objects)
+    try:
+        for name, text in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(text.encode())
+    except OSError as error:
+        raise Refused(f"cannot write {error.filename}: {error.strerror}", "choose another --dir") from None
+    steps = helm.ADOPTION.format(folder=shlex.quote(str(Path(folder).absolute())), namespace=installation.namespace)
+    return Document(text=f"wrote the chart to {folder}\n{steps}", data={"dir": folder, "files": sorted(files)})
+
+
+def _settings(session: Session, form: str, source: Source) -> Document:
+    live = None
+    if source.file is None:
+        live = session.installation()
+        asked = tuple(_revealed(setting, live) for setting in Store(session.api, live).record.wanted)
+        if not asked:
+            session.progress.finding(Finding("note", "no settings are recorded: only those made with this plugin are"))
+    else:
+        asked = read_file(source.file)
+    asked = asked if source.show_secrets else durability.without_credentials(asked)
+    if any(is_redacted(setting.value) for setting in asked):
+        session.progress.finding(_PLACEHOLDERS)
+    if form == "settings":
+        document = settings_file.document(asked)
+        return Document(text=go_yaml.dump(document), data=document)
+    version = _version(source.kubernetes_version) if source.kubernetes_version else Version("")
+    request = durability.request(asked, live, version)
+    if live is None:
+        for setting in asked:
+            if setting.kind == "arg" and setting.value and not variables.references(setting.value):
+                settings.check_value(names.resolve(setting.name), setting.value, version)
+        request.image = f"{defaults.IMAGE}:{version if version.readable else 'VERSION'}"
+    if source.layout:
+        request.flags_only = source.layout == "flags"
+    result = _FORMS[form](request)
+    for reason in result.left_out:
+        session.progress.finding(Finding("warning", f"not expressed: {reason}"))
+    return Document(
+        text=str(result), data={"document": result.document, "steps": result.steps, "leftOut": result.left_out}
+    )
+
+
+def _revealed(setting: Setting, live: Installation) -> Setting:
+    """The record has no credentials, but the DaemonSet may still have this one."""
+    value = live.environment().get(setting.name, "")
+    is_same = (
+        setting.kind == "env" and is_redacted(setting.value) and redact_variable(setting.name, value) == setting.value
+    )
+    return replace(setting, value=value) if is_same else setting
+
+
+def _objects(session: Session, source: Source) -> list[Json]:
+    extra: Settings = () if source.file is None else read_file(source.file)
+    if source.defaults:
+        if not (session.flags.server and source.kubernetes_version):
+            raise Refused("--defaults needs --server and --kubernetes-version", "see: kubectl kproxy export --help")
+        settings.from_server(session.flags.server)
+        namespace = session.scope.namespace or discovery.SYSTEM
+        found = defaults.objects(session.flags.server, _version(source.kubernetes_version), namespace)
+    else:
+        live = session.installation()
+        if unfinished := Store(session.api, live).record.unfinished:
+            raise Refused(
+                f"change {unfinished.id} is unfinished, and would be exported half done", f"first {RESUME_OR_UNDO}"
+            )
+        found = related.objects(session.api, live)
+    objects = [manifests.cleaned(kind, item) for kind, item in found]
+    if extra:
+        objects = _with_settings(objects, extra)
+    hidden = objects if source.show_secrets else [manifests.with_placeholders(item) for item in objects]
+    if hidden != objects:
+        session.progress.finding(_PLACEHOLDERS)
+    return hidden
+
+
+def _with_settings(objects: list[Json], extra: Settings) -> list[Json]:
+    before = _installation(objects)
+    plan = planner.plan(before, extra)
+    for finding in checks.review(before, plan, extra, checks.Surroundings()):
+        if finding.level == "objection":
+            raise Refused(finding.message, finding.hint)
+    changed = {"DaemonSet": {before.name: plan.target.workload}, "ConfigMap": plan.target.configmaps}
+    return [changed.get(item["kind"], {}).get(item["metadata"]["name"], item) for item in objects]
+
+
+def _installation(objects: list[Json]) -> Installation:
+    daemonset = next(item for item in objects if item["kind"] == "DaemonSet")
+    return Installation(daemonset, {item["metadata"]["name"]: item for item in objects if item["kind"] == "ConfigMap"})
+
+
+def _version(text: str) -> Version:
+    if not re.fullmatch(r"v?1\.\d+\.\d+(-[\w.]+)?", text):
+        raise Refused(f'"{text}" is not a Kubernetes version', "write it like v1.34.3")
+    return Version.parse(f"v{text.removeprefix('v')}")

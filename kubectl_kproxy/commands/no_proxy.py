@@ -1,0 +1,97 @@
+"""`no-proxy add`, `remove`, `sync` and `list`."""
+
+from dataclasses import replace
+
+from kubectl_kproxy.cluster import networks
+from kubectl_kproxy.commands import change
+from kubectl_kproxy.commands.report import ChangeReport, Document
+from kubectl_kproxy.commands.session import Session, Situation
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.model import Finding
+from kubectl_kproxy.plan import no_proxy_list, planner
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.plan.planner import Plan
+from kubectl_kproxy.rollout.policy import Policy
+from kubectl_kproxy.syntax import no_proxy
+from kubectl_kproxy.syntax.credentials import redact_all
+
+_ONE_CIDR = Finding(
+    "note",
+    "kube-proxy itself dials only the API server, yet each new node's address here costs a restart on every node",
+    "add one CIDR that covers the nodes, or sync with --no-nodes",
+)
+
+
+def add(session: Session, policy: Policy, words: list[str]) -> ChangeReport:
+    entries = _entries(words)
+    for entry in entries:
+        no_proxy.check(entry)
+    situation = Situation.of(session, no_proxy_list.as_settings(entries), wait_for_lock=not policy.dry_run)
+    # What is added by hand is no longer a sync's to remove.
+    synced = no_proxy_list.removed(situation.store.record.synced, entries)
+    result = no_proxy_list.added(no_proxy_list.both(situation.installation), entries)
+    return _write(situation, policy, f"no-proxy add {' '.join(entries)}", result, synced)
+
+
+def remove(session: Session, policy: Policy, words: list[str]) -> ChangeReport:
+    entries = _entries(words)
+    situation = Situation.of(session, (), wait_for_lock=not policy.dry_run)
+    listed = no_proxy_list.both(situation.installation)
+    result, notes = no_proxy_list.removed(listed, entries), []
+    for entry in entries:
+        if no_proxy_list.removed(listed, [entry]) == listed:
+            no_proxy.check(entry)
+            notes.append(Finding("note", f"{entry} is not in the list"))
+        if no_proxy.Matcher(result).covers(entry):
+            notes.append(Finding("warning", f"another entry still covers {entry}"))
+    synced = no_proxy_list.removed(situation.store.record.synced, entries)
+    return _write(situation, policy, f"no-proxy remove {' '.join(entries)}", result, synced, *notes)
+
+
+def sync(session: Session, policy: Policy, *, no_nodes: bool) -> ChangeReport:
+    situation = Situation.of(session, (), wait_for_lock=not policy.dry_run)
+    live, earlier = situation.installation, situation.store.record.synced
+    needed, notes = networks.internal(session.api, session.census, live)
+    nodes = list(session.census.nodes.items.values())
+    result, synced = no_proxy_list.synced(no_proxy_list.both(live), needed, nodes, earlier, add_nodes=not no_nodes)
+    if set(synced) - set(earlier):
+        notes.append(_ONE_CIDR)
+    return _write(situation, policy, f"no-proxy sync{' --no-nodes' * no_nodes}", result, synced, *notes)
+
+
+def show(session: Session, *, one_line: bool) -> Document:
+    live = session.installation()
+    entries, findings = no_proxy_list.current(live), []
+    if entries != no_proxy_list.both(live):
+        findings.append(Finding("warning", "no_proxy has entries that NO_PROXY lacks, and NO_PROXY wins"))
+    for entry in entries:
+        try:
+            no_proxy.check(entry)
+        except Refused as error:
+            findings.append(Finding("warning", error.message, error.hint))
+    for finding in findings:
+        session.progress.finding(finding)
+    safe = redact_all(entries)
+    text = "".join(f"{line}\n" for line in ([",".join(safe)] if one_line else safe))
+    return Document(text=text, data={"entries": safe, "value": ",".join(safe)})
+
+
+def _entries(words: list[str]) -> list[str]:
+    entries = no_proxy.split(",".join(words))
+    if not entries:
+        raise Refused("no entry is given", "write an IP address, a CIDR, a host[:port] or a .domain")
+    return entries
+
+
+def _write(
+    situation: Situation, policy: Policy, command: str, entries: list[str], synced: list[str], *notes: Finding
+) -> ChangeReport:
+    asked = no_proxy_list.as_settings(entries)
+
+    def plan(live: Installation) -> Plan:
+        result = planner.plan(live, asked)
+        result.findings += notes
+        return result
+
+    proposed = change.Proposal(command, plan, asked, amend=lambda opened: replace(opened, synced=tuple(synced)))
+    return change.carry_out(situation, policy, proposed)

@@ -1,0 +1,168 @@
+"""Every node's kube-proxy, however it runs, and what it says about itself."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from kubectl_kproxy.cluster import discovery, probe_pod
+from kubectl_kproxy.cluster.discovery import Census
+from kubectl_kproxy.cluster.reader import each
+from kubectl_kproxy.commands.session import Session
+from kubectl_kproxy.distributions import table
+from kubectl_kproxy.errors import KproxyError, Refused
+from kubectl_kproxy.model import Node, NoReading, Pod, Reading, Version
+from kubectl_kproxy.options.configuration import METRICS, Configuration
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.rollout import verdict
+
+
+@dataclass(frozen=True)
+class Selection:
+    nodes: list[str] | None = None
+    selector: str | None = None
+    probe_image: str | None = None
+
+
+@dataclass(slots=True)
+class Instance:
+    node: Node
+    kind: Literal["daemonset", "static pod", "process"]
+    installation: Installation | None = None
+    # Its own pod, or for a plain process any pod in the node's network.
+    pod: Pod | None = None
+    reading: Reading | NoReading = field(default=NoReading("unreachable", "NotReady"))
+
+    @property
+    def own_pod(self) -> Pod | None:
+        return self.pod if self.installation else None
+
+    @property
+    def is_configuration_known(self) -> bool:
+        return not self.installation.obstacle if self.installation else self.node.declared is not None
+
+    @property
+    def configuration(self) -> Configuration:
+        if self.installation:
+            return self.installation.on(self.node)
+        flags: dict[str, list[str]] = {}
+        for name, equals, value in (item.lstrip("-").partition("=") for item in self.node.declared or ()):
+            flags.setdefault(name, []).append(value if equals else "true")
+        version = self.reading.version if isinstance(self.reading, Reading) else ""
+        return Configuration(Version.parse(version or self.node.kubelet), flags)
+
+    @property
+    def likeness(self) -> object:
+        """Equal for instances that agree in everything but the node's own name and address."""
+        reading = self.reading
+        seen = (id(reading.config), reading.mode) if isinstance(reading, Reading) else reading
+        return id(self.installation), self.own_pod and id(self.own_pod.container), self.node.declared, seen
+
+
+@dataclass
+class Observation:
+    census: Census
+    daemonsets: list[Installation]
+    instances: list[Instance]
+    # Linux nodes that no daemonset wants a pod on.
+    uncovered: list[str]
+    signs: set[str]
+
+    @property
+    def ready(self) -> list[Instance]:
+        return [instance for instance in self.instances if instance.node.ready]
+
+
+def observe(session: Session, selection: Selection, metrics_address: str | None = None) -> Observation:
+    """`metrics_address` is one more place at which to look for the metrics port."""
+    api, scope = session.api, session.scope
+    census = discovery.census(api, scope, selection.selector)
+    nodes = _selected(census, selection)
+    daemonsets = [discovery.load(api, item) for item in census.proxies]
+    found: dict[str, Instance] = {}
+    owed = 0
+    for installation in daemonsets:
+        pods = discovery.by_node(discovery.pods(api, installation).items.values())
+        owed += max(0, installation.desired - len(pods))
+        found |= {
+            name: Instance(nodes[name], "daemonset", installation, pod) for name, pod in pods.items() if name in nodes
+        }
+    signs = census.signs(*daemonsets)
+    if nodes.keys() - found.keys() and not scope.daemonset:
+        for installation, pod in discovery.static_pods(api, scope.namespace):
+            if pod.node in nodes:
+                found.setdefault(pod.node, Instance(nodes[pod.node], "static pod", installation, pod))
+    rest = sorted(nodes.keys() - found.keys())
+    # Nodes that no daemonset wants are left out. Without a daemonset, every node is expected to run kube-proxy.
+    if rest and (owed if census.active else not table.first(table.REPLACEMENTS, signs)):
+        neighbours = {} if census.active else discovery.host_network_pods(api)
+        found |= {name: Instance(nodes[name], "process", None, neighbours.get(name)) for name in rest}
+        rest = []
+    result = Observation(census, daemonsets, [found[name] for name in sorted(found)], rest, signs)
+    _read_all(session, result.ready, selection.probe_image, metrics_address, has_daemonset=bool(census.active))
+    return result
+
+
+def read_again(session: Session, instance: Instance) -> Reading | NoReading:
+    return _read(session, instance, None, None, threading.Event())
+
+
+def _selected(census: Census, selection: Selection) -> dict[str, Node]:
+    nodes = {node.name: node for node in census.nodes.items.values() if node.os == "linux"}
+    for name in selection.nodes or []:
+        if name not in nodes:
+            raise Refused(f'there is no Linux node "{name}"', "see: kubectl get nodes")
+    if selection.selector and not nodes:
+        raise Refused(f'no Linux node matches "{selection.selector}"', "see: kubectl get nodes --show-labels")
+    return {name: nodes[name] for name in selection.nodes} if selection.nodes else nodes
+
+
+def _read_all(
+    session: Session, instances: Sequence[Instance], image: str | None, address: str | None, *, has_daemonset: bool
+) -> None:
+    stop = threading.Event()
+
+    def read(instance: Instance) -> None:
+        if has_daemonset and instance.kind == "process":
+            instance.reading = NoReading("closed", "it has no kube-proxy pod")
+        else:
+            instance.reading = _read(session, instance, image, address, stop)
+
+    each(read, instances, stop)
+
+
+def _read(
+    session: Session, instance: Instance, image: str | None, address: str | None, stop: threading.Event
+) -> Reading | NoReading:
+    name = instance.node.name
+    if pod := instance.own_pod:
+        if pod.state != "running":
+            return NoReading("closed", pod.reason or "its container has not started")
+        reading = _through(session, pod, instance, address)
+        is_foreign = isinstance(reading, Reading) and instance.kind == "daemonset" and not verdict.is_own(reading, pod)
+        return NoReading("foreign", "an older kube-proxy process answers on its port") if is_foreign else reading
+    if reading_ := session.reader.read_kubelet(name):
+        return reading_
+    if instance.pod:
+        return _through(session, instance.pod, instance, address)
+    if not image:
+        return NoReading("unreachable", "no hostNetwork pod runs there; --probe-image starts one")
+    try:
+        with probe_pod.on(session.api, session.scope.namespace or discovery.SYSTEM, name, image, stop) as probe:
+            return _through(session, probe, instance, address)
+    except KproxyError as error:
+        return NoReading("unreachable", error.message)
+
+
+def _through(session: Session, pod: Pod, instance: Instance, address: str | None) -> Reading | NoReading:
+    """A process that has not loaded the present settings may listen elsewhere."""
+    config = instance.configuration
+    first = session.reader.read(pod, config)
+    tried = {config.metrics_endpoint()}
+    for text in filter(None, [address, METRICS.default]) if isinstance(first, NoReading) else ():
+        other = replace(config, flags={METRICS.name: [text]}, file=None)
+        if other.metrics_endpoint() not in tried:
+            tried.add(other.metrics_endpoint())
+            if isinstance(reading := session.reader.read(pod, other), Reading):
+                return reading
+    return first

@@ -1,0 +1,100 @@
+"""A connection to a cluster, and the one DaemonSet that a command is about."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kubectl_kproxy.cluster import discovery, kubeconfig
+from kubectl_kproxy.cluster.api import Api
+from kubectl_kproxy.cluster.discovery import Census, Scope
+from kubectl_kproxy.cluster.reader import Reader
+from kubectl_kproxy.distributions import table
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.model import Json, Progress, Settings, Version, counted, listed
+from kubectl_kproxy.plan import durability
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.rollout.fleet import Fleet
+from kubectl_kproxy.rollout.lock import Store
+
+
+@dataclass
+class Session:
+    """Nothing is dialled until it is needed, so that bad input is refused first."""
+
+    flags: kubeconfig.Flags
+    scope: Scope
+    progress: Progress
+    before_write: Callable[[], None] = lambda: None
+
+    @cached_property
+    def api(self) -> Api:
+        return Api(self.flags, self.progress, self.before_write)
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.api)
+
+    @cached_property
+    def census(self) -> Census:
+        return discovery.census(self.api, self.scope)
+
+    def daemonset(self, asked: Settings = (), *, may_be_idle: bool = False) -> Json:
+        """The one that runs kube-proxy. Where there is none, `asked` is put into the way that works there."""
+        candidates = self.census.active or (self.census.proxies if may_be_idle else [])
+        if len(candidates) > 1:
+            names = [f"{item['metadata']['namespace']}/{item['metadata']['name']}" for item in candidates]
+            hint = f"choose one: --daemonset {candidates[0]['metadata']['name']}"
+            raise Refused(f"{len(names)} daemonsets run kube-proxy: {listed(names)}", hint)
+        if not candidates:
+            raise self.runs_otherwise(asked)
+        return candidates[0]
+
+    def installation(self) -> Installation:
+        return discovery.load(self.api, self.daemonset(may_be_idle=True))
+
+    def runs_otherwise(self, asked: Settings) -> Refused:
+        idle = [Installation(item, {}) for item in self.census.proxies]
+        static = discovery.static_pods(self.api, self.scope.namespace)
+        signs = self.census.signs(*idle)
+        embedded = table.distribution(signs).embedded
+        facts = [f"daemonset {item.name} wants 0 pods" for item in idle]
+        if static:
+            facts.append(f"kube-proxy runs as a static pod on {counted(len(static), 'node')}")
+        elif embedded:
+            facts.append(f"kube-proxy runs {embedded}")
+        version = Version.parse(next((node.kubelet for node in self.census.nodes.items.values()), ""))
+        return durability.no_daemonset(signs, ", and ".join(facts) or "no daemonset runs kube-proxy", asked, version)
+
+
+@dataclass
+class Situation:
+    """Everything that a change starts from."""
+
+    session: Session
+    store: Store
+    installation: Installation
+    fleet: Fleet
+    signs: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, session: Session, asked: Settings, *, wait_for_lock: bool) -> "Situation":
+        api, found = session.api, Installation(session.daemonset(asked), {})
+        store = Store(api, found)
+        _ = store.record  # one that cannot be read is refused at once
+        if wait_for_lock:
+            store.wait_until_free(session.progress)
+        # Read after the record. Taking the lock then proves that no other run has written these since.
+        with ThreadPoolExecutor() as pool:
+            pods = pool.submit(discovery.pods, api, found)
+            installation = discovery.reload(api, found)
+        fleet = Fleet(session.census.nodes, pods.result())
+        if not any(map(fleet.is_ready, fleet.names())):
+            message = f"no Ready node has a pod of daemonset {installation.name}, so no change could be verified"
+            raise Refused(
+                message, f"see: kubectl get nodes; kubectl -n {found.namespace} describe daemonset {found.name}"
+            )
+        where = f"context {api.connection.context} ({api.connection.server})"
+        what = f"daemonset {installation.namespace}/{installation.name} {installation.version}"
+        session.progress.say(f"{where}, {what}, {counted(len(fleet.names()), 'node')}")
+        return cls(session, store, installation, fleet, session.census.signs(installation))

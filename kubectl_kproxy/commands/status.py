@@ -1,0 +1,103 @@
+"""`status`: how kube-proxy is installed, who may overwrite it, and what is wrong on which node."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from kubectl_kproxy.commands import diagnosis, health
+from kubectl_kproxy.commands.observation import Instance, Observation, Selection, observe
+from kubectl_kproxy.commands.report import Report, moment
+from kubectl_kproxy.commands.session import Session
+from kubectl_kproxy.distributions import table
+from kubectl_kproxy.errors import Exit
+from kubectl_kproxy.model import Finding, Reading, listed
+
+
+@dataclass(frozen=True)
+class Workload:
+    runs_as: str
+    name: str | None
+    version: str
+    mode: str | None
+    settings_in: str
+    nodes: int
+
+
+@dataclass(frozen=True, slots=True)
+class NodeStatus:
+    name: str
+    state: str
+    detail: str
+    version: str | None
+    mode: str | None
+    since: str | None
+
+
+@dataclass(kw_only=True)
+class Status(Report):
+    context: str
+    server: str
+    distribution: str
+    owner: str | None
+    overwrites: str | None
+    workloads: list[Workload]
+    nodes: list[NodeStatus]
+
+
+def run(session: Session, selection: Selection, window: float) -> Status:
+    observation = observe(session, selection)
+    signs, connection = observation.signs, session.api.connection
+    distribution, authority = table.distribution(signs), table.authority(signs)
+    states, findings = health.assess(session, observation, window)
+    findings += diagnosis.of_settings(session, observation)
+    if not observation.instances:
+        reason = session.runs_otherwise(())
+        findings.append(
+            Finding("note" if table.first(table.REPLACEMENTS, signs) else "problem", reason.message, reason.hint)
+        )
+    elif observation.uncovered and not session.scope.daemonset:
+        findings.append(Finding("note", f"no daemonset puts kube-proxy on {listed(observation.uncovered)}"))
+    is_wrong = any(finding.level == "problem" for finding in findings)
+    is_unseen = any(state == "unread" for state, _ in states.values()) or (states and not observation.ready)
+    return Status(
+        exit_code=Exit.CHECK_FAILED if is_wrong else Exit.UNPROVEN if is_unseen else Exit.OK,
+        findings=sorted(findings, key=lambda finding: ("problem", "warning", "note").index(finding.level)),
+        context=connection.context,
+        server=connection.server,
+        distribution=distribution.name,
+        owner=None if authority is distribution else authority.name,
+        overwrites=authority.overwrites or None,
+        workloads=_workloads(observation),
+        nodes=[_node(instance, *states[instance.node.name]) for instance in observation.instances],
+    )
+
+
+def _node(instance: Instance, state: str, detail: str) -> NodeStatus:
+    reading, pod = instance.reading, instance.own_pod
+    if isinstance(reading, Reading):
+        return NodeStatus(instance.node.name, state, detail, reading.version, reading.mode, moment(reading.started))
+    return NodeStatus(instance.node.name, state, detail, None, None, moment(pod.started if pod else None))
+
+
+def _workloads(observation: Observation) -> list[Workload]:
+    distribution = table.distribution(observation.signs)
+    groups: dict[object, list[Instance]] = {}
+    for instance in observation.instances:
+        groups.setdefault(id(instance.installation) if instance.kind == "daemonset" else instance.kind, []).append(
+            instance
+        )
+    found = []
+    for group in groups.values():
+        first, installation = group[0], group[0].installation
+        modes = Counter(each.reading.mode for each in group if isinstance(each.reading, Reading))
+        mode = ", ".join(mode for mode, _ in modes.most_common()) or None
+        if installation and first.kind == "daemonset":
+            name, runs_as = f"{installation.namespace}/{installation.name}", "daemonset"
+            home = "unknown" if installation.obstacle else str(installation.config_file or "the DaemonSet's flags")
+        elif installation:
+            name, runs_as, home = None, "static pod", distribution.home or "the static pod's manifest on each node"
+        elif observation.census.active:
+            continue
+        else:
+            name, runs_as, home = None, f"process {distribution.embedded}".strip(), distribution.home or "unknown"
+        found.append(Workload(runs_as, name, str(first.configuration.version), mode, home, len(group)))
+    return found

@@ -1,0 +1,115 @@
+"""Settings sorted into the shapes that distributions take them in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kubectl_kproxy.model import Json, Setting, Settings, Version
+from kubectl_kproxy.options import names, table
+from kubectl_kproxy.options.configuration import MODE, Configuration
+from kubectl_kproxy.options.option import Option
+from kubectl_kproxy.syntax import go_yaml, variables
+
+
+@dataclass(frozen=True)
+class Form:
+    """Settings in a distribution's own terms."""
+
+    steps: tuple[str, ...]
+    document: str = ""
+    left_out: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        """As one file, in which everything but the document is a comment."""
+        notes = [*self.steps, *(f"Not expressed: {reason}" for reason in self.left_out)]
+        return "".join(f"# {line}\n" for note in notes for line in note.splitlines()) + self.document
+
+
+@dataclass
+class Request:
+    """Each format takes what it can express. Whatever is left at the end is listed."""
+
+    settings: Settings
+    version: Version
+    mode: str = "iptables"
+    flags_only: bool = True
+    image: str = ""
+    _taken: set[Setting] = field(default_factory=set)
+    _reserved: set[Setting] = field(default_factory=set)
+
+    def reserve(self, is_fixed: Callable[[Setting], bool]) -> None:
+        """Keep settings that the distribution does not let anyone change out of what is taken in bulk."""
+        self._reserved |= set(filter(is_fixed, self.settings))
+
+    def take(self, kind: str, name: str = "") -> str | None:
+        found = next((s for s in self.settings if (s.kind, s.name) == (kind, name) and s.value is not None), None)
+        return self._took(found) if found else None
+
+    def take_typed(self, paths: dict[str, str]) -> Json:
+        """The values of these flags, each at a dotted path."""
+        tree: Json = {}
+        for flag, path in paths.items():
+            if (text := self.take("arg", flag)) is not None:
+                _plant(tree, tuple(path.split(".")), table.BY_FLAG[flag].type.parse(text))
+        return tree
+
+    def take_environment(self, suffix: str = "") -> dict[str, str]:
+        return {s.name: self._took(s) for s in self._open("env") if s.name.lower().endswith(suffix)}
+
+    def take_gates(self) -> dict[str, bool]:
+        return {option.gate: self._took(s) == "true" for s, option in self._options() if option.gate}
+
+    def take_flags(self) -> dict[str, str]:
+        config, gates = self._configuration(), self.take_gates()
+        flags = {flag: self._took(s) for s, option in self._options() if (flag := config.flag_for(option))}
+        return flags | ({"feature-gates": table.BY_FLAG["feature-gates"].text(gates)} if gates else {})
+
+    def take_fields(self, *sections: str) -> Json:
+        """The body of a KubeProxyConfiguration, or only these top-level keys of one."""
+        tree: Json = {}
+        for setting, option in self._options():
+            option = self._configuration().effective(option)
+            fits = option.has_field(self.version) and (not sections or option.path[0] in sections)
+            if fits and not variables.references(str(setting.value)):
+                _plant(tree, option.path, option.type.parse(self._took(setting)))
+        return tree
+
+    def form(self, document: Json | list[Json] | str, *steps: str) -> Form:
+        documents = [item for item in (document if isinstance(document, list) else [document]) if item]
+        text = document if isinstance(document, str) else go_yaml.dump(*documents)
+        left_out = tuple(
+            f"{s} ({'remove it where it was set' if s.value is None else 'this format has no place for it'})"
+            for s in self.settings
+            if s not in self._taken
+        )
+        return Form(steps, text, left_out)
+
+    def _configuration(self) -> Configuration:
+        asked = next((s.value for s in self.settings if (s.kind, s.name) == ("arg", MODE.name)), None)
+        return Configuration(self.version, {MODE.name: [asked or self.mode]})
+
+    def _open(self, kind: str) -> list[Setting]:
+        return [
+            s for s in self.settings if s.kind == kind and s.value is not None and s not in self._taken | self._reserved
+        ]
+
+    def _options(self) -> list[tuple[Setting, Option]]:
+        return [(setting, names.resolve(setting.name)) for setting in self._open("arg")]
+
+    def _took(self, setting: Setting) -> str:
+        self._taken.add(setting)
+        return str(setting.value)
+
+
+def _plant(tree: Json, path: tuple[str, ...], value: Any) -> None:
+    for step in path[:-1]:
+        tree = tree.setdefault(step, {})
+    tree[path[-1]] = value
+
+
+def nest(path: str, body: Any) -> Json:
+    """`body` under a dotted path, or nothing if it is empty."""
+    tree: Json = {}
+    if body:
+        _plant(tree, tuple(path.split(".")), body)
+    return tree

@@ -1,0 +1,32 @@
+"""What `kubeadm upgrade` loses, and the way to keep each."""
+
+import shlex
+
+from kubectl_kproxy.model import Setting, Version
+from kubectl_kproxy.options import names
+
+_APPLY = "run `kubectl kproxy apply` after each upgrade"
+_PAUSE = (
+    "each node's pause image, in kubeadm-flags.env or the runtime's config, is a separate step that no upgrade does"
+)
+
+
+def way_to_keep(setting: Setting, version: Version) -> str | None:
+    """None if the setting survives as it is."""
+    if setting.kind in ("image", "repository"):
+        return f"set imageRepository in the kubeadm-config ConfigMap, which moves the control plane too; {_PAUSE}"
+    if setting.kind == "server":
+        return f"set controlPlaneEndpoint in the kubeadm-config ConfigMap, or {_APPLY}"
+    if setting.kind == "env" and setting.name.lower().endswith("_proxy"):
+        verb = "unset" if setting.value is None else "export"
+        return f"{verb} {setting.name} in the shell that runs kubeadm, or {_APPLY}"
+    if setting.value is None:
+        return None
+    if setting.kind == "env":
+        return _APPLY
+    option = names.resolve(setting.name)
+    if not option.beats_file or option.pinned:
+        return None
+    if option.path[:1] == ("logging",) and option.has_field(version):
+        return f"put it in the file: kubectl kproxy set-arg {shlex.quote(f'{option.field}={setting.value}')}"
+    return _APPLY

@@ -1,0 +1,40 @@
+"""Exit codes, and the errors that end a command."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    """Each code tells a runbook which state the cluster is in."""
+
+    OK = 0
+    CHECK_FAILED = 1
+    REFUSED = 2
+    ROLLED_BACK = 3
+    UNFINISHED = 4
+    UNPROVEN = 5
+
+
+class KproxyError(Exception):
+    """A cause in one lower-case line, and what to do about it."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+class Refused(KproxyError):
+    """The input is wrong, or the cluster is not one that the request makes sense on."""
+
+
+class Unreachable(KproxyError):
+    """The API server gave no answer."""
+
+
+class ApiError(KproxyError):
+    """The API server answered with a failure."""
+
+    def __init__(self, status: int, message: str, hint: str = "", retry_after: float = 0) -> None:
+        super().__init__(message, hint)
+        self.status = status
+        self.retry_after = retry_after

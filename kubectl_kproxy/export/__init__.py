@@ -1,0 +1,1 @@
+"""kube-proxy as files that you own."""

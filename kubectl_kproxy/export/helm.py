@@ -1,0 +1,188 @@
+"""Manifests as a Helm chart.
+
+The cluster's text never becomes template code: the ConfigMap's keys are plain files, values reach the output
+through toJson, and a {{ in what is left is escaped.
+"""
+
+import copy
+import json
+import re
+from collections import defaultdict
+
+from kubectl_kproxy.model import Json
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.syntax import go_yaml
+from kubectl_kproxy.syntax.image import Image
+
+ADOPTION = """\
+Helm 3.17 or later takes the live objects over with the command below. Helm 4 may need --force-conflicts as well.
+  helm install kube-proxy {folder} --namespace {namespace} --take-ownership
+This restarts the pods without checking them; `kubectl kproxy status` does that afterwards.
+To keep kubeadm (1.31 or later) from taking them back, set `proxy: {{disabled: true}}` in the ClusterConfiguration:
+  kubectl -n kube-system edit configmap kubeadm-config
+`helm uninstall` deletes kube-proxy.
+"""
+_HELPERS = """\
+{{/* The exported config file, byte for byte, unless `config` or `mode` change it. */}}
+{{- define "kube-proxy.config" -}}
+{{- $origin := .Files.Get "files/origin.json" | fromJson -}}
+{{- $text := .Files.Get $origin.configFile -}}
+{{- $changes := deepCopy (.Values.config | default dict) -}}
+{{- if ne .Values.mode $origin.mode }}{{ $_ := set $changes "mode" .Values.mode }}{{ end -}}
+{{- if $changes }}{{ mergeOverwrite (fromYaml $text) $changes | toYaml }}{{ else }}{{ $text }}{{ end -}}
+{{- end -}}
+
+{{/* The container's command and args. A flag that is given twice has its last value. */}}
+{{- define "kube-proxy.commandLine" -}}
+{{- $origin := .Files.Get "files/origin.json" | fromJson -}}
+{{- $flags := .Values.extraArgs | default list -}}
+{{- if not $origin.configFile -}}
+{{-   if .Values.config }}{{ fail "this kube-proxy has no config file: use extraArgs" }}{{ end -}}
+{{-   if ne .Values.mode $origin.mode }}{{ $flags = append $flags (print "--proxy-mode=" .Values.mode) }}{{ end -}}
+{{- end -}}
+{{- if and (not $origin.kubeconfigFile) (ne .Values.apiServer $origin.apiServer) -}}
+{{-   $flags = append $flags (print "--master=" .Values.apiServer) -}}
+{{- end -}}
+{{- $line := dict "command" $origin.command "args" $origin.args -}}
+{{- with $origin.shell -}}
+{{-   $script := .head -}}
+{{-   range $flags }}{{ $script = print $script " '" (toString . | replace "'" "'\\\\''") "'" }}{{ end -}}
+{{-   $_ := set $line .list (concat .before (list (print $script .tail)) .after) -}}
+{{- else -}}
+{{-   $_ := set $line "args" (concat $origin.args $flags) -}}
+{{- end -}}
+{{- toJson $line -}}
+{{- end -}}
+"""
+_COMMENTS = {
+    "image": "With a digest, the tag is only a label.",
+    "apiServer": "The address that kube-proxy dials.",
+    "mode": "iptables, ipvs or nftables. Each reads its own section of the config file.",
+    "config": "Merged over the config file in files/.",
+    "extraArgs": "More flags. Next to a config file, kube-proxy ignores all but the logging ones.",
+    "env": "The container's whole environment. The command line may refer to it.",
+}
+_PLACEMENT: Json = {"nodeSelector": {}, "tolerations": [], "affinity": {}}
+
+
+class _Template:
+    """YAML in which some values are template expressions."""
+
+    def __init__(self) -> None:
+        self._expressions: list[str] = []
+
+    def slot(self, expression: str) -> str:
+        self._expressions.append(expression)
+        return f"SLOT.{id(self)}.{len(self._expressions) - 1}"
+
+    def render(self, items: list[Json]) -> str:
+        def fill(match: re.Match[str]) -> str:
+            indent, key, expression = match[1], match[2], self._expressions[int(match[3])]
+            if expression.startswith("with "):
+                return f"{indent}{{{{- {expression} }}}}\n{indent}{key}: {{{{ toJson . }}}}\n{indent}{{{{- end }}}}"
+            return f"{indent}{key}: {{{{ {expression} | toJson }}}}"
+
+        text = re.sub(r"\{\{+", lambda match: f'{{{{ "{match[0]}" }}}}', go_yaml.dump(*items))
+        return re.sub(rf"(?m)^( *)(.+): SLOT\.{id(self)}\.(\d+)$", fill, text)
+
+
+def chart(installation: Installation, objects: list[Json]) -> dict[str, str]:
+    """The chart's files by path. `installation` is made of the same objects."""
+    origin, template = _origin(installation), _Template()
+    files = {"files/origin.json": json.dumps(origin, indent=2) + "\n", "templates/_helpers.tpl": _HELPERS}
+    by_kind: dict[str, list[Json]] = defaultdict(list)
+    for item in copy.deepcopy(objects):
+        by_kind[item["kind"]].append(item)
+    for configmap in by_kind.get("ConfigMap", []):
+        for key, text in configmap.get("data", {}).items():
+            path = f"files/{configmap['metadata']['name']}/{key}"
+            files[path], expression = text, f'.Files.Get "{path}"'
+            if path == origin["configFile"]:
+                expression = 'include "kube-proxy.config" .'
+            elif path == origin["kubeconfigFile"]:
+                expression += ' | replace (.Files.Get "files/origin.json" | fromJson).apiServer .Values.apiServer'
+            configmap["data"][key] = template.slot(expression)
+    values = _parameterise(by_kind["DaemonSet"][0], installation, template, has_configmap="ConfigMap" in by_kind)
+    values = {"image": values.pop("image"), "apiServer": origin["apiServer"], "mode": origin["mode"], **values}
+    files |= {f"templates/{kind.lower()}.yaml": template.render(items) for kind, items in by_kind.items()}
+    comments = {key: f"# {text}\n" for key, text in _COMMENTS.items()}
+    files["values.yaml"] = "\n".join(
+        comments.get(key, "") + go_yaml.dump({key: value}) for key, value in values.items()
+    )
+    about = {
+        "apiVersion": "v2",
+        "name": "kube-proxy",
+        "description": "The Kubernetes network proxy",
+        "version": "0.1.0",
+    }
+    files["Chart.yaml"] = go_yaml.dump(about | {"appVersion": str(installation.version)})
+    files["README.md"] = (
+        "# kube-proxy\n\n```\n" + ADOPTION.format(folder=".", namespace=installation.namespace) + "```\n"
+    )
+    return files
+
+
+def _origin(installation: Installation) -> Json:
+    line, container, file = installation.line, installation.container, installation.config_file
+    place, server = installation.server()
+    origin = {
+        "mode": installation.configuration.mode,
+        "apiServer": server,
+        "configFile": f"files/{file.configmap}/{file.key}" if file else "",
+        "kubeconfigFile": f"files/{place.owner}/{place.path[0]}" if place and place.kind == "field" else "",
+        "command": container.get("command", []),
+        "args": container.get("args", []),
+    }
+    if line.script is not None:
+        key, at = (
+            ("command", line.script)
+            if line.script < line.command_length
+            else ("args", line.script - line.command_length)
+        )
+        end = line.flags[-1].words[-1].end if line.flags else line.end_of_program
+        words, script = container[key], line.argv[line.script]
+        origin["shell"] = {
+            "list": key,
+            "before": words[:at],
+            "head": script[:end],
+            "tail": script[end:],
+            "after": words[at + 1 :],
+        }
+    return origin
+
+
+def _parameterise(daemonset: Json, installation: Installation, template: _Template, *, has_configmap: bool) -> Json:
+    """Put slots into the DaemonSet, and return the values that fill them as it was."""
+    pod, own = daemonset["spec"]["template"], installation.container
+    image = Image.parse(own["image"])
+    name = str(Image(image.repository, image.name, "", ""))
+    values: Json = {
+        "image": {"repository": name, "tag": image.tag, "digest": image.digest},
+        "config": {},
+        "extraArgs": [],
+    }
+    values |= {"env": own.get("env", []), "resources": own.get("resources", {})}
+    values |= {key: pod["spec"].get(key, empty) for key, empty in _PLACEMENT.items()}
+    reference = 'printf "%s:%s@%s" .Values.image.repository (toString .Values.image.tag) .Values.image.digest'
+    slots = {
+        key: template.slot(f'with (include "kube-proxy.commandLine" . | fromJson).{key}') for key in ("command", "args")
+    }
+    slots |= {"env": template.slot("with .Values.env")}
+    slots |= (
+        {"resources": template.slot(".Values.resources")}
+        if "resources" in own
+        else {"resources": template.slot("with .Values.resources")}
+    )
+    for key in ("containers", "initContainers"):
+        for at, container in enumerate(pod["spec"].get(key, [])):
+            # The name goes first, so that no slot stands on the line of the list's dash.
+            container = pod["spec"][key][at] = {"name": container["name"]} | container
+            if container["image"] == own["image"]:
+                container["image"] = template.slot(f'{reference} | replace ":@" "@" | trimSuffix "@"')
+            if container["name"] == own["name"]:
+                container |= slots
+    pod["spec"] |= {key: template.slot(f"with .Values.{key}") for key in _PLACEMENT}
+    if has_configmap:
+        checksum = template.slot('include (print .Template.BasePath "/configmap.yaml") . | sha256sum')
+        pod["metadata"].setdefault("annotations", {})["checksum/config"] = checksum
+    return values

@@ -1,0 +1,218 @@
+"""The nouns that every layer shares. Kubernetes objects that we edit stay plain dicts."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+Json = dict[str, Any]
+Path = tuple[str | int, ...]
+
+OLDEST_MINOR, NEWEST_MINOR = 21, 34
+MANAGER = "kubectl-kproxy"
+# On the pod template. Its value is unique to a change, so a pod shows which change it was made from.
+CHANGE_ANNOTATION = "kubectl-kproxy/change"
+
+
+def dig(value: Any, *path: str | int, default: Any = None) -> Any:
+    """The value at a path of keys and indexes, or the default where a step is missing or null."""
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and step < len(value):
+            value = value[step]
+        else:
+            return default
+    return default if value is None else value
+
+
+def camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.title() for word in rest)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Names for a sentence, which stays one line however large the cluster is."""
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+@dataclass(frozen=True)
+class Version:
+    """A Kubernetes version. One that cannot be read behaves as the newest known."""
+
+    text: str
+    minor: int = NEWEST_MINOR
+    readable: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Version":
+        match = re.match(r"v?1\.(\d+)\b", text)
+        return cls(text, int(match[1]), True) if match else cls(text or "(unknown version)")
+
+    @property
+    def known(self) -> bool:
+        return self.readable and self.minor <= NEWEST_MINOR
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One thing that the operator asks for. A value of None unsets.
+
+    A `stray` is a flag or key that is no option of kube-proxy's, and can only be unset.
+    """
+
+    kind: Literal["arg", "stray", "env", "image", "repository", "server"]
+    name: str
+    value: str | None
+
+    def __str__(self) -> str:
+        name = self.name or self.kind
+        return f"{name}-" if self.value is None else f"{name}={self.value}"
+
+
+Settings = tuple[Setting, ...]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Somewhere that can be edited.
+
+    For a `field`, `owner` is a ConfigMap and `path` is its key followed by the path inside that file.
+    For the other kinds, `owner` is a container and `path` is the name of the flag or variable.
+    """
+
+    kind: Literal["field", "flag", "env", "image"]
+    owner: str
+    path: Path = ()
+
+    def __str__(self) -> str:
+        if self.kind == "field":
+            return ".".join(map(str, self.path[1:]))
+        return f"--{self.path[0]}" if self.kind == "flag" else str(self.path[0]) if self.path else "image"
+
+
+@dataclass(frozen=True)
+class Splice:
+    """How to get the exact earlier text back, for as long as the text still has this digest."""
+
+    digest: str
+    start: int
+    end: int
+    earlier: str
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A reversible change of one place. None means that the place is empty."""
+
+    place: Place
+    before: Any
+    after: Any
+    splice: Splice | None = field(default=None, compare=False)
+    # Where a variable stood in its list.
+    position: int | None = field(default=None, compare=False)
+    # The ControllerRevision that holds `before`, when that has a credential and so cannot be recorded.
+    revision: str | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something to tell the operator. An `objection` stops a change unless it is forced."""
+
+    level: Literal["note", "warning", "objection", "problem"]
+    message: str
+    hint: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    ready: bool = True
+    addresses: tuple[str, ...] = ()  # internal ones first; the first decides the primary IP family
+    kernel: str = ""
+    kubelet: str = ""
+    os: str = "linux"
+    pod_cidrs: tuple[str, ...] = ()
+    # What tells distributions apart, as `kind:text`.
+    signs: frozenset[str] = frozenset()
+    # kube-proxy's flags as k3s or RKE2 declare them.
+    declared: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """A pod, as far as its kube-proxy container goes. Times are in seconds since the epoch."""
+
+    name: str
+    namespace: str
+    uid: str
+    node: str
+    token: str | None = None  # its CHANGE_ANNOTATION
+    container: Json = field(default_factory=dict)  # name, image, command, args and env
+    container_id: str = ""
+    state: Literal["unseen", "waiting", "running", "terminated"] = "unseen"
+    reason: str = ""
+    restarts: int = 0
+    deleting: bool = False
+    grace: float = 30
+    # By the node's clock.
+    accepted: float = 0
+    started: float = 0
+    # By the API server's clock. The current container started no later than about `touched`.
+    created: float = 0
+    touched: float = 0
+
+    @property
+    def process(self) -> tuple[str, str]:
+        return self.uid, self.container_id
+
+    @property
+    def broken(self) -> bool:
+        """Whether its status alone shows that it does not work."""
+        return self.state == "terminated" or (self.state == "waiting" and bool(self.reason))
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What a kube-proxy process says about itself."""
+
+    started: float
+    synced: Mapping[str, float]  # by IP family, or under "" where the version does not say
+    sync_failures: Mapping[str, float]
+    api_errors: float = 0
+    api_successes: float = 0
+    mode: str = ""
+    config: Json | None = None  # without the hostname, so that nodes that agree share one object
+    hostname: str = ""
+    version: str = ""
+    localhost_nodeport_packets: float = 0
+    invalid_packets: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class NoReading:
+    """`closed` and `foreign` are facts about the node's port; `unreachable` is about the way there."""
+
+    kind: Literal["closed", "foreign", "unreachable"]
+    detail: str
+
+
+class Progress(Protocol):
+    """Where a command reports while it works."""
+
+    def say(self, message: str) -> None: ...
+
+    def finding(self, finding: Finding) -> None: ...
+
+    def diff(self, text: str) -> None: ...
+
+    def nodes(self, done: int, total: int) -> None: ...

@@ -1,0 +1,1 @@
+"""What kube-proxy's options are, and what a given command line and config file make of them."""

@@ -1,0 +1,86 @@
+"""What kube-proxy makes of a command line and a config file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from kubectl_kproxy.model import Json, Version, dig
+from kubectl_kproxy.options import addresses, table
+from kubectl_kproxy.options.option import Option
+from kubectl_kproxy.options.table import BY_FIELD, BY_FLAG
+from kubectl_kproxy.syntax import variables
+from kubectl_kproxy.syntax.no_proxy import Address
+
+Source = Literal["flag", "file", "default"]
+METRICS = BY_FLAG["metrics-bind-address"]
+MODE = BY_FLAG["proxy-mode"]
+GATES = BY_FLAG["feature-gates"]
+
+
+@dataclass(frozen=True)
+class Configuration:
+    version: Version
+    flags: Mapping[str, Sequence[str]]
+    file: Json | None = None  # None without --config
+
+    @cached_property
+    def mode(self) -> str:
+        return str(self.value(MODE))
+
+    def expanded(self, values: Mapping[str, str]) -> "Configuration":
+        """With $(NAME) filled in, as on one node."""
+        flags = {name: [variables.expand(variables.escape(t), values) for t in ts] for name, ts in self.flags.items()}
+        return self if flags == self.flags else replace(self, flags=flags)
+
+    def effective(self, option: Option) -> Option:
+        """The option that takes effect for a flag's name: nftables mode has no flags, and shares those of iptables."""
+        if option.role and not option.pinned and "iptables" in option.modes and self.mode == "nftables":
+            return table.for_role(option.role, "nftables")
+        return option
+
+    def flag_for(self, option: Option) -> str | None:
+        if option.has_flag(self.version):
+            return option.flag
+        if option.role not in ("", "masqueradeBit") and self.version.minor >= 31 and self.mode == "nftables":
+            return table.for_role(option.role, "iptables").flag
+        return None
+
+    def counts(self, option: Option) -> bool:
+        """Whether kube-proxy heeds the option's flag."""
+        return self.file is None or option.beats_file
+
+    def value(self, option: Option) -> Any:
+        return self.lookup(option)[0]
+
+    def lookup(self, option: Option) -> tuple[Any, Source]:
+        """The value that kube-proxy would run with. One that it would reject is returned as it stands."""
+        if option.gate:
+            gates, source = self.lookup(GATES)
+            return (gates[option.gate], source) if dig(gates, option.gate) is not None else (None, "default")
+        in_file = dig(self.file, *option.path) if option.has_field(self.version) else None
+        texts = self.flags.get(self.flag_for(option) or "")
+        if texts and self.counts(option) and texts[-1] != "":
+            text = ",".join(texts) if option.type.repeats else texts[-1]
+            try:
+                value = option.type.parse(text)
+            except ValueError:
+                return text, "flag"
+            return value + in_file if option.flag == "vmodule" and isinstance(in_file, list) else value, "flag"
+        return (self._default(option), "default") if option.means_default(in_file) else (in_file, "file")
+
+    def metrics_endpoint(self) -> tuple[Address, int]:
+        try:
+            return addresses.endpoint(str(self.value(METRICS)), table.METRICS_PORT)
+        except ValueError:
+            # A process that runs has some other address, and the default is the best guess.
+            return addresses.endpoint(METRICS.default, table.METRICS_PORT)
+
+    def _default(self, option: Option) -> Any:
+        if option.type.name == "ip:port" and ":" in str(dig(self.file, "bindAddress", default="")):
+            return option.default.replace("127.0.0.1", "[::1]").replace("0.0.0.0", "[::]")
+        if option.flag == "nodeport-addresses" and self.version.minor >= 31 and self.mode == "nftables":
+            return ["primary"]
+        if option is BY_FIELD["ipvs.minSyncPeriod"] and self.file is None and self.version.minor >= 31:
+            return "1s"
+        return option.default

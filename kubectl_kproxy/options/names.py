@@ -1,0 +1,47 @@
+"""Option names as people type them."""
+
+import re
+from dataclasses import replace
+from difflib import get_close_matches
+
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.options import table
+from kubectl_kproxy.options.option import Option
+
+
+def squashed(name: str) -> str:
+    return re.sub(r"[-_.]", "", name).lower()
+
+
+def _as_field(option: Option) -> Option:
+    """The field of an option whose flag would go elsewhere: beside the file, or to the section of the mode."""
+    return replace(option, pinned=True) if option.flag and (option.beats_file or option.role) else option
+
+
+_LEAVES = [option.path[-1] for option in table.BY_FIELD.values()]
+_SPELLINGS = (
+    {o.path[-1]: o for o in table.BY_FIELD.values() if _LEAVES.count(o.path[-1]) == 1 and len(o.path[-1]) > 6}
+    | {field: _as_field(option) for field, option in table.BY_FIELD.items()}
+    | table.BY_FLAG
+)
+_SQUASHED = {squashed(name): option for name, option in _SPELLINGS.items()}
+
+
+def find(name: str) -> Option | None:
+    name = name.lstrip("-")
+    if match := re.fullmatch(r"feature[-_]?gates\.([A-Za-z]\w*)", name, re.IGNORECASE | re.ASCII):
+        return table.gate(match[1])
+    return _SPELLINGS.get(name) or _SQUASHED.get(squashed(name))
+
+
+def resolve(name: str) -> Option:
+    if option := find(name):
+        return option
+    bare = squashed(name)
+    if bare.startswith("winkernel"):
+        raise Refused(f'"{name}" is for Windows nodes, which this plugin does not change')
+    near = [key for key in _SQUASHED if len(bare) > 3 and key.endswith(bare)][:3]
+    near = near or get_close_matches(bare, _SQUASHED, n=1)
+    guesses = " or ".join(dict.fromkeys(_SQUASHED[key].name for key in near))
+    hint = f"did you mean {guesses}? " if guesses else ""
+    raise Refused(f'kube-proxy has no option "{name}"', f"{hint}`kubectl kproxy explain` lists them all")

@@ -1,0 +1,94 @@
+"""One option of kube-proxy's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from kubectl_kproxy.model import OLDEST_MINOR, Version
+from kubectl_kproxy.options import rules
+from kubectl_kproxy.options.types import Type
+
+
+@dataclass(frozen=True)
+class Span:
+    """Minor versions. One that is still open takes in every newer version."""
+
+    first: int = OLDEST_MINOR
+    last: int | None = None
+
+    def __contains__(self, version: Version) -> bool:
+        minor = max(version.minor, OLDEST_MINOR)
+        return self.first <= minor and (self.last is None or minor <= self.last)
+
+    def __str__(self) -> str:
+        return f"1.{self.first}-1.{self.last}" if self.last else f"1.{self.first}+"
+
+
+@dataclass(frozen=True)
+class Option:
+    flag: str | None
+    field: str | None
+    type: Type
+    default: Any
+    summary: str
+    # What kube-proxy would reject.
+    check: rules.Rule = rules.anything
+    # What kube-proxy would accept although it is most likely a mistake. --force overrides this.
+    caution: rules.Rule = rules.anything
+    choices: tuple[str, ...] = ()
+    flag_in: Span = Span()
+    field_in: Span = Span()
+    # Whether the flag still counts next to --config.
+    beats_file: bool = False
+    # Whether the file takes a zero for the default.
+    zero_is_default: bool = False
+    # The modes that read it; empty for all.
+    modes: tuple[str, ...] = ()
+    # What it is called in every mode, if each mode has one of its own.
+    role: str = ""
+    # Where /configz shows it in 1.31 to 1.34, if that is not at the field's path.
+    internal: str = ""
+    # Why it may not be set.
+    forbidden: str = ""
+    # Whether it was asked for by its field name, where that means something else than the flag.
+    pinned: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(self.field if self.pinned or not self.flag else self.flag)
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return tuple(self.field.split(".")) if self.field else ()
+
+    @property
+    def gate(self) -> str | None:
+        return self.path[1] if self.path[:1] == ("featureGates",) and len(self.path) == 2 else None
+
+    def has_flag(self, version: Version) -> bool:
+        return self.flag is not None and version in self.flag_in
+
+    def has_field(self, version: Version) -> bool:
+        return self.field is not None and version in self.field_in
+
+    def exists_in(self, version: Version) -> bool:
+        return self.has_flag(version) or self.has_field(version)
+
+    def is_read_in(self, mode: str) -> bool:
+        return not self.modes or mode in self.modes
+
+    def text(self, value: Any) -> str:
+        return "" if value is None else self.type.text(value) if type(value) in self.type.in_file else str(value)
+
+    def same(self, one: Any, other: Any) -> bool:
+        if type(one) not in self.type.in_file or type(other) not in self.type.in_file:
+            return one is None and other is None
+        try:
+            return self.type.key(one) == self.type.key(other)
+        except (ValueError, KeyError, TypeError):
+            return bool(one == other)
+
+    def means_default(self, value: Any) -> bool:
+        """Whether kube-proxy puts the default in place of this value when it loads the file."""
+        if value in (None, [], {}) or (value == "" and self.type.name != "duration" and str in self.type.in_file):
+            return True
+        return self.zero_is_default and (self.same(value, 0) or self.same(value, "0s"))

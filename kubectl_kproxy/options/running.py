@@ -1,0 +1,61 @@
+"""Finding an option's value in what a running kube-proxy reports.
+
+/configz has three shapes: Go's field names up to 1.30, a regrouped internal type in 1.31 to 1.34, and the config
+file's own names after that. They differ in letter case and in the paths that `Option.internal` lists.
+"""
+
+from enum import Enum
+from typing import Any
+
+from kubectl_kproxy.model import Json, Reading
+from kubectl_kproxy.options.configuration import MODE
+from kubectl_kproxy.options.option import Option
+
+
+class Hidden(Enum):
+    NOT_SHOWN = "not shown"
+
+
+NOT_SHOWN = Hidden.NOT_SHOWN
+
+
+def value(option: Option, reading: Reading) -> Any:
+    if option.flag == MODE.flag and reading.mode:
+        return reading.mode  # /configz still says ipvs after a silent fall-back
+    if option.flag == "hostname-override" and reading.hostname:
+        return reading.hostname
+    if reading.config is None or not option.field or (option.role and not option.is_read_in(reading.mode)):
+        return NOT_SHOWN
+    if option.gate:
+        gates = _at(reading.config, "featureGates")
+        if gates is NOT_SHOWN:
+            return None if _at(reading.config, "mode") is not NOT_SHOWN else NOT_SHOWN
+        return gates.get(option.gate) if isinstance(gates, dict) else None
+    found = _at(reading.config, option.field)
+    if found is NOT_SHOWN and option.internal:
+        found = _at(reading.config, option.internal)
+    if found is NOT_SHOWN:
+        # These are left out when they are empty.
+        parent = {"vmodule": "logging", "splitStream": option.field.rpartition(".")[0], "featureGates": "mode"}
+        is_omitted = _at(reading.config, parent.get(option.path[-1], "")) is not NOT_SHOWN
+        return option.default if is_omitted else NOT_SHOWN
+    if option.flag == "cluster-cidr" and isinstance(found, list):
+        found = ",".join(found)
+    if found in (None, ""):
+        return option.default
+    return found if type(found) in option.type.in_file else NOT_SHOWN
+
+
+def matches(option: Option, wanted: Any, running: Any) -> bool:
+    if wanted == ["primary"] and running and all(str(item).endswith(("/32", "/128")) for item in running):
+        return True
+    return option.same(wanted, running)
+
+
+def _at(config: Json, path: str) -> Any:
+    found: Any = config
+    for step in path.lower().split("."):
+        if not isinstance(found, dict):
+            return NOT_SHOWN
+        found = next((item for key, item in found.items() if key.lower() == step), NOT_SHOWN)
+    return found

@@ -1,0 +1,135 @@
+"""What kube-proxy would reject or ignore in a whole configuration."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from kubectl_kproxy.model import Json, Path, Version, dig
+from kubectl_kproxy.options import names, table
+from kubectl_kproxy.options.configuration import Configuration
+from kubectl_kproxy.options.option import Option
+from kubectl_kproxy.options.table import BY_FIELD, BY_FLAG
+from kubectl_kproxy.syntax import variables
+from kubectl_kproxy.syntax.duration import nanoseconds
+
+API_VERSION, KIND = "kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration"
+NFTABLES_GATE = table.gate("NFTablesProxyMode")
+_SECTIONS = {option.path[:depth] for option in BY_FIELD.values() for depth in range(1, len(option.path))}
+_NOT_OURS = ("apiVersion", "kind", "winkernel", "windowsRunAsService")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something that kube-proxy would exit on. `names` are the options that could mend it."""
+
+    names: tuple[str, ...]
+    message: str
+
+    @property
+    def fix(self) -> str:
+        if not self.names:
+            return "edit the ConfigMap by hand, then run: kubectl kproxy restart"
+        return f"kubectl kproxy set-arg {self.names[0]}-"
+
+
+def faults(config: Configuration) -> list[Fault]:
+    single = [*_in_flags(config), *_in_file(config)]
+    single += [fault for fault in _in_values(config) if all(fault.names != other.names for other in single)]
+    return single or list(_between_values(config))
+
+
+def dead_flags(config: Configuration) -> list[Option]:
+    return [BY_FLAG[name] for name in config.flags if name in BY_FLAG and not config.counts(BY_FLAG[name])]
+
+
+def ignored_keys(file: Json | None, version: Version, under: tuple[str, ...] = ()) -> Iterator[tuple[Path, Any]]:
+    for key, value in (file or {}).items():
+        path = (*under, str(key))
+        option = BY_FIELD.get(".".join(path))
+        if path[0] in _NOT_OURS or (option and option.path == path and option.has_field(version)):
+            continue
+        if isinstance(value, dict) and value:
+            yield from ignored_keys(value, version, path)
+        elif path not in _SECTIONS:
+            yield path, value
+
+
+def misspelled(path: Path, version: Version) -> Option | None:
+    """The option that an ignored key was meant to be."""
+    option = names.find(".".join(map(str, path)))
+    return option if option and option.has_field(version) else None
+
+
+def _in_flags(config: Configuration) -> Iterator[Fault]:
+    for name, texts in config.flags.items():
+        option = BY_FLAG.get(name)
+        if option is None or not option.has_flag(config.version):
+            if option or config.version.known:
+                yield Fault((name,), f"kube-proxy {config.version} has no flag --{name}")
+            continue
+        for text in texts:
+            try:
+                if not variables.references(text):
+                    option.type.parse(text)
+            except ValueError as error:
+                yield Fault((name,), f'invalid value "{text}" for {name}: {error}')
+
+
+def _in_file(config: Configuration) -> Iterator[Fault]:
+    if config.file is None:
+        return
+    if not config.file.get("apiVersion") or config.file.get("kind") != KIND:
+        yield Fault((), f"the config file lacks `apiVersion: {API_VERSION}` or `kind: {KIND}`")
+    for section in sorted(_SECTIONS):
+        if not isinstance(dig(config.file, *section, default={}), dict):
+            yield Fault((), f"{'.'.join(section)} in the config file is not a mapping")
+    for option in BY_FIELD.values():
+        parent = dig(config.file, *option.path[:-1])
+        if not option.has_field(config.version) or not isinstance(parent, dict) or option.path[-1] not in parent:
+            continue
+        value = parent[option.path[-1]]
+        is_nullable = option.type.name != "duration" or str(option.flag).startswith(("conntrack-tcp", "log-"))
+        try:
+            if value is not None or not is_nullable:
+                option.type.decode(value)
+        except ValueError as error:
+            yield Fault(
+                (option.name,), f'invalid value "{"null" if value is None else value}" for {option.field}: {error}'
+            )
+
+
+def _in_values(config: Configuration) -> Iterator[Fault]:
+    for option in table.OPTIONS:
+        value, source = config.lookup(option)
+        is_per_node = source == "flag" and variables.references(str(value))
+        if source == "default" or is_per_node or type(value) not in option.type.in_file:
+            continue
+        try:
+            if option.is_read_in(config.mode) or option.flag == "iptables-masquerade-bit":
+                option.check(value, config.version)
+        except ValueError as error:
+            yield Fault((option.name,), f'invalid value "{option.text(value)}" for {option.name}: {error}')
+
+
+def _between_values(config: Configuration) -> Iterator[Fault]:
+    def value(flag: str) -> Any:
+        return config.value(BY_FLAG[flag])
+
+    for mode in {config.mode, *["iptables"] * (config.version.minor <= 30)}:
+        longest, shortest = (table.for_role(role, mode) for role in ("syncPeriod", "minSyncPeriod"))
+        periods = [str(config.value(longest)), str(config.value(shortest))]
+        if not variables.references("".join(periods)) and nanoseconds(periods[0]) < nanoseconds(periods[1]):
+            message = f"{longest.name} ({periods[0]}) is below {shortest.name} ({periods[1]})"
+            yield Fault((longest.name, shortest.name), message)
+    needed = {"BridgeInterface": "pod-bridge-interface", "InterfaceNamePrefix": "pod-interface-name-prefix"}
+    if (flag := needed.get(value("detect-local-mode"))) and not value(flag):
+        yield Fault(("detect-local-mode", flag), f"detect-local-mode={value('detect-local-mode')} needs {flag}")
+    if value("vmodule") and value("logging-format") == "json":
+        yield Fault(("vmodule", "logging-format"), "vmodule works only with logging-format=text")
+    gate = config.value(NFTABLES_GATE)
+    if config.mode == "nftables" and (gate is False or (gate is None and config.version.minor <= 30)):
+        yield Fault(("proxy-mode", NFTABLES_GATE.name), "nftables mode needs the feature gate NFTablesProxyMode")
+    for option in BY_FLAG.values():
+        is_alpha = option.path[:2] == ("logging", "options") and not option.same(config.value(option), option.default)
+        if is_alpha and not any(config.value(table.gate(name)) for name in ("LoggingAlphaOptions", "AllAlpha")):
+            yield Fault((option.name,), f"{option.name} needs feature-gates=LoggingAlphaOptions=true")

@@ -1,0 +1,68 @@
+"""Variables that would cut kube-proxy off from the API server, or that nothing would read."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.model import Finding, Settings
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.syntax import no_proxy, variables
+
+
+def review(before: Installation, after: Installation, asked: Settings) -> Iterator[Finding]:
+    old, new = before.environment(), after.environment()
+    for setting in (setting for setting in asked if setting.kind == "env"):
+        name = setting.name
+        if _entries(before, name) != _entries(after, name) and _is_used(before, name):
+            yield Finding("objection", f"kube-proxy's command line depends on {name}", "use set-arg for that option")
+        if setting.value is None and name in new:
+            yield Finding("objection", f"{name} comes from envFrom, so it cannot be unset here", f"set {name}= instead")
+        if used := [other for other in variables.references(setting.value or "") if other in _names(after)]:
+            yield Finding("note", f"the kubelet puts the value of {used[0]} in place of $({used[0]})")
+        if name.upper() in ("HTTP_PROXY", "ALL_PROXY") and setting.value:
+            yield Finding("note", f"kube-proxy dials only the API server, over https, for which {name} is not read")
+        upper, lower = new.get(name.upper()), new.get(name.lower())
+        if name.upper().endswith("_PROXY") and upper != lower and None not in (upper, lower):
+            winner = name.upper() if upper else name.lower()
+            yield Finding("warning", f"{name.upper()} and {name.lower()} now differ, and {winner} wins")
+        if name in no_proxy.NAMES:
+            yield from _dead_entries(old.get(name, ""), new.get(name, ""))
+    yield from _proxied(before, after)
+
+
+def _names(installation: Installation) -> list[str]:
+    return [entry["name"] for entry in installation.container.get("env", [])]
+
+
+def _entries(installation: Installation, name: str) -> list[object]:
+    return [entry for entry in installation.container.get("env", []) if entry["name"] == name]
+
+
+def _is_used(installation: Installation, name: str) -> bool:
+    words = " ".join([*installation.container.get("command", []), *installation.container.get("args", [])])
+    return bool(re.search(rf"\$[({{]?{re.escape(name)}\b", words))
+
+
+def _dead_entries(old: str, new: str) -> Iterator[Finding]:
+    for entry in sorted(set(no_proxy.split(new)) - set(no_proxy.split(old))):
+        try:
+            no_proxy.check(entry)
+        except Refused as error:
+            if not variables.references(entry):
+                yield Finding("objection", error.message, error.hint)
+
+
+def _proxied(before: Installation, after: Installation) -> Iterator[Finding]:
+    def route(installation: Installation) -> tuple[str, str]:
+        server = installation.server()[1]
+        try:
+            return server, no_proxy.proxy_for(server or "https://unknown.invalid", installation.environment())
+        except ValueError:
+            return server, ""
+
+    server, proxy = route(after)
+    if proxy and proxy != route(before)[1]:
+        host = urlsplit(server).hostname or "API_SERVER"
+        message = f"kube-proxy would reach the API server{server and f' ({server})'} through the proxy"
+        yield Finding("objection", message, f"exempt it first: kubectl kproxy no-proxy add {host}")

@@ -1,0 +1,100 @@
+"""Values that kube-proxy accepts, but that would not do what was meant on this cluster."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from kubectl_kproxy.model import Finding, Node, dig, listed
+from kubectl_kproxy.options import addresses, table
+from kubectl_kproxy.options.configuration import METRICS, Configuration
+from kubectl_kproxy.options.option import Option
+from kubectl_kproxy.options.table import BY_FLAG
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.plan.planner import ANY_NODE
+from kubectl_kproxy.syntax import variables
+from kubectl_kproxy.syntax.no_proxy import Address
+
+_KUBELET_PORTS = {10250: "the kubelet's port", 10248: "the kubelet's health port"}
+_PORTS = {METRICS.name: table.METRICS_PORT, "healthz-bind-address": table.HEALTHZ_PORT}
+
+
+def review(
+    before: Installation, after: Installation, options: Sequence[Option], nodes: Sequence[Node]
+) -> Iterator[Finding]:
+    config = after.configuration
+    for option in options:
+        value, source = config.lookup(option)
+        if option.name in _PORTS:
+            with suppress(ValueError):  # a malformed address elsewhere in the file has its own objection
+                yield from _port(before, after, option)
+        if source == "default":
+            continue
+        if not option.is_read_in(config.mode):
+            instead = f"; {config.mode} reads {table.for_role(option.role, config.mode).name}" if option.role else ""
+            yield Finding(
+                "note", f"only {listed(option.modes)} mode reads {option.name}, and this is {config.mode}{instead}"
+            )
+        if type(value) in option.type.in_file and not variables.references(str(value)):
+            with suppress(ValueError):
+                yield from _literal(config, option, nodes)
+
+
+def _literal(config: Configuration, option: Option, nodes: Sequence[Node]) -> Iterator[Finding]:
+    value = config.value(option)
+    setting = f"{option.name}={option.text(value)}"
+    try:
+        option.caution(value, config.version)
+    except ValueError as error:
+        yield Finding("objection", f"kube-proxy does not check {setting}, but {error}")
+    if option.name in (*_PORTS, "bind-address"):
+        host = addresses.endpoint(value, 1)[0]
+        if not (host.is_loopback or host.is_unspecified):
+            owner = next((node.name for node in nodes if str(host) in node.addresses), "no node")
+            hint = "use 0.0.0.0, which means each node's own addresses"
+            yield Finding("objection", f"every node shares {option.name}, and {host} is the address of {owner}", hint)
+        elif option.name == METRICS.name and host.is_unspecified:
+            yield Finding("note", "the metrics port has no authentication: whoever can reach a node can read it")
+    elif option.name == "hostname-override":
+        hint = "use 'hostname-override=$(NODE_NAME)'"
+        yield Finding("objection", f'every node shares {option.name}, so all would call themselves "{value}"', hint)
+    elif option.name == "nodeport-addresses":
+        yield from _node_ports(value, nodes)
+    elif option.name == "cluster-cidr":
+        ranges = [addresses.network(item) for item in value.split(",")]
+        pods = {node.name: addresses.network(node.pod_cidrs[0])[0] for node in nodes if node.pod_cidrs}
+        if outside := [name for name, first in pods.items() if not any(first in cidr for cidr in ranges)]:
+            yield Finding("warning", f"{setting} leaves out the pod CIDR of {listed(outside)}")
+    elif option.name == "conntrack-min" and config.value(BY_FLAG["conntrack-max-per-core"]) == 0:
+        hint = "set conntrack-max-per-core too"
+        yield Finding("warning", "conntrack-min has no effect while conntrack-max-per-core is 0", hint)
+    elif option.name == "show-hidden-metrics-for-version":
+        yield Finding("warning", f"{setting} stops kube-proxy from starting after the next minor upgrade")
+
+
+def _node_ports(items: list[str], nodes: Sequence[Node]) -> Iterator[Finding]:
+    ranges = [addresses.network(item) for item in items]
+    missed = [n for n in nodes if not any(addresses.address(a) in cidr for a in n.addresses for cidr in ranges)]
+    if missed and len(missed) == len(nodes):
+        hint = f"{missed[0].name} has {listed(missed[0].addresses) or 'no address'}"
+        yield Finding("objection", f"{','.join(items)} matches no node, so NodePorts would stop answering", hint)
+    elif missed:
+        yield Finding("warning", f"{','.join(items)} matches no known address of {listed([n.name for n in missed])}")
+
+
+def _port(before: Installation, after: Installation, option: Option) -> Iterator[Finding]:
+    def endpoint(installation: Installation, name: str) -> tuple[Address, int]:
+        return addresses.endpoint(str(installation.on(ANY_NODE).value(BY_FLAG[name])), _PORTS[name])
+
+    host, port = endpoint(after, option.name)
+    if port in _KUBELET_PORTS:
+        message = f"{port} is {_KUBELET_PORTS[port]}: kube-proxy would stay Ready and never bind it"
+        yield Finding("objection", message, f"its own port is {_PORTS[option.name]}")
+    if len({endpoint(after, name)[1] for name in _PORTS}) == 1:
+        yield Finding("objection", f"metrics and healthz cannot share port {port}")
+    old_host, old_port = endpoint(before, option.name)
+    named = {entry.get("name"): entry["containerPort"] for entry in after.container.get("ports", [])}
+    for kind in ("liveness", "readiness", "startup"):
+        probe = dig(after.container, f"{kind}Probe", "httpGet") or dig(after.container, f"{kind}Probe", "tcpSocket")
+        is_lost = port != old_port or (host.is_loopback and not old_host.is_loopback and not dig(probe, "host"))
+        if probe and named.get(probe["port"], probe["port"]) == old_port and is_lost:
+            message = f"the {kind} probe checks port {old_port}, where it would no longer find kube-proxy"
+            yield Finding("objection", message, "change the probe in the DaemonSet first")

@@ -1,0 +1,96 @@
+"""Judging a plan before anything is written."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from kubectl_kproxy.model import Edit, Finding, Json, Node, Reading, Settings, Version, counted, listed
+from kubectl_kproxy.options import names, validation
+from kubectl_kproxy.plan import check_environment, check_mode, check_options, mounts, planner
+from kubectl_kproxy.plan.installation import Installation, is_windows, proxy_container
+from kubectl_kproxy.plan.planner import Plan
+from kubectl_kproxy.syntax.image import Image
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the rest of the cluster shows."""
+
+    nodes: Sequence[Node] = ()
+    other_daemonsets: Sequence[Json] = ()
+    node_port_services: Sequence[str] = ()
+    readings: dict[str, Reading] = field(default_factory=dict)
+    api_server: Version | None = None
+
+
+def review(before: Installation, plan: Plan, asked: Settings, around: Surroundings) -> list[Finding]:
+    after = plan.target
+    found = [*plan.findings, *_shared(before, plan.edits, around.other_daemonsets)]
+    found += check_environment.review(before, after, asked)
+    if before.container["image"] != after.container["image"]:
+        found += _image(before, after, around)
+    if not after.obstacle:
+        found += _rejected(before, after)
+        found += check_options.review(before, after, planner.options_touched(after, asked, ()), around.nodes)
+        if before.best_guess.mode != after.configuration.mode:
+            found += check_mode.review(before, after, around.nodes, around.node_port_services, around.readings)
+    return list(dict.fromkeys(found))
+
+
+def _rejected(before: Installation, after: Installation) -> Iterator[Finding]:
+    already = validation.faults(before.best_guess)
+    for fault in validation.faults(after.configuration):
+        if fault in already or (before.version != after.version and len(fault.names) == 1):
+            hint = f"mend that too: {fault.fix}"
+            yield Finding("objection", f"kube-proxy would not start with what is already set: {fault.message}", hint)
+        else:
+            yield Finding(
+                "objection", fault.message, f"set {listed(fault.names)} in one command" * (len(fault.names) > 1)
+            )
+    for word in after.line.positionals:
+        hint = "a boolean flag takes its value after =; mend the DaemonSet by hand"
+        yield Finding("objection", f'kube-proxy would not start with the stray word "{word}" among its flags', hint)
+
+
+def _image(before: Installation, after: Installation, around: Surroundings) -> Iterator[Finding]:
+    old, new = Image.parse(before.container["image"]), Image.parse(after.container["image"])
+    if (old.tag, old.digest) == (new.tag, new.digest):
+        return
+    if not new.version.readable:
+        yield Finding("warning", f"{new} names no version, so the skew and the settings are left to the canary")
+        return
+    minor, server = new.version.minor, around.api_server
+    allowed = 3 if minor >= 25 else 2
+    if server and server.readable and not server.minor - allowed <= minor <= server.minor:
+        hint = f"kube-proxy may be up to {allowed} minor versions older than the API server, and never newer"
+        yield Finding("objection", f"kube-proxy {new.tag} does not fit the API server, {server}", hint)
+    kubelets = {node.name: Version.parse(node.kubelet) for node in around.nodes}
+    if far := [name for name, kubelet in kubelets.items() if kubelet.readable and abs(kubelet.minor - minor) > allowed]:
+        yield Finding(
+            "objection", f"kube-proxy {new.tag} is over {allowed} minor versions from the kubelet of {listed(far)}"
+        )
+    for path, value in validation.ignored_keys(after.best_guess.file, after.version):
+        option = names.find(".".join(map(str, path)))
+        was_read = option and option.has_field(before.version) and before.best_guess.lookup(option)[1] == "file"
+        if option and was_read and not option.same(value, option.default):
+            hint = f"unset it first: kubectl kproxy set-arg {option.field}-"
+            yield Finding("objection", f"kube-proxy {new.tag} would ignore {option.field}={option.text(value)}", hint)
+
+
+def _shared(before: Installation, edits: Sequence[Edit], others: Sequence[Json]) -> Iterator[Finding]:
+    edited = {edit.place.owner for edit in edits if edit.place.kind == "field"}
+    owed = {}
+    for other in others:
+        spec, name = other["spec"]["template"]["spec"], other["metadata"]["name"]
+        shared = sorted(edited & set(mounts.configmap_names(spec, spec["containers"])))
+        if shared and other["metadata"]["namespace"] == before.namespace:
+            if is_windows(spec):
+                yield Finding(
+                    "note", f"the Windows daemonset {name} mounts configmap/{shared[0]} too, and is left alone"
+                )
+            elif proxy_container(spec):
+                owed[name] = f"kubectl kproxy restart -n {before.namespace} --daemonset {name}"
+            else:
+                owed[name] = f"kubectl -n {before.namespace} rollout restart daemonset {name}"
+    if owed:
+        message = f"the ConfigMap is also loaded by {counted(len(owed), 'other daemonset')}: {listed(list(owed))}"
+        yield Finding("objection", message, "restarts still owed afterwards: " + "; ".join(owed.values()))

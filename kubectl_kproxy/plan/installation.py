@@ -1,0 +1,185 @@
+"""A frozen snapshot of how kube-proxy is installed, found by following references."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.model import CHANGE_ANNOTATION, Json, Node, Place, Version, dig
+from kubectl_kproxy.options.configuration import Configuration
+from kubectl_kproxy.options.table import BOOLEAN_FLAGS, BY_FLAG
+from kubectl_kproxy.plan import mounts
+from kubectl_kproxy.plan.mounts import File
+from kubectl_kproxy.syntax import go_yaml, variables
+from kubectl_kproxy.syntax.command_line import CommandLine
+from kubectl_kproxy.syntax.image import Image
+
+
+def proxy_container(pod_spec: Json) -> Json | None:
+    """The container that runs kube-proxy, as opposed to a sidecar that shares its image."""
+    for container in pod_spec["containers"]:
+        try:
+            if CommandLine.find(container, BOOLEAN_FLAGS):
+                return dict(container)
+        except ValueError:
+            return dict(container)
+    return next((c for c in pod_spec["containers"] if Image.parse(c.get("image", "")).is_kube_proxy), None)
+
+
+def is_windows(pod_spec: Json) -> bool:
+    selectors = [value for key, value in pod_spec.get("nodeSelector", {}).items() if key.endswith("kubernetes.io/os")]
+    required = dig(pod_spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    for term in dig(required, "nodeSelectorTerms", default=[]):
+        for rule in term.get("matchExpressions", []):
+            if rule["key"].endswith("kubernetes.io/os") and rule["operator"] == "In":
+                selectors += rule["values"]
+    return {*selectors, dig(pod_spec, "os", "name")} - {None} == {"windows"}
+
+
+@dataclass(frozen=True, eq=False)
+class Installation:
+    workload: Json  # a DaemonSet, or the mirror of a static pod
+    configmaps: dict[str, Json]
+
+    @property
+    def name(self) -> str:
+        return str(self.workload["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.workload["metadata"]["namespace"])
+
+    @property
+    def template(self) -> Json:
+        return dict(dig(self.workload, "spec", "template", default=self.workload))
+
+    @property
+    def token(self) -> str | None:
+        return dig(self.template, "metadata", "annotations", CHANGE_ANNOTATION)  # type: ignore[no-any-return]
+
+    @property
+    def strategy(self) -> str:
+        return str(dig(self.workload, "spec", "updateStrategy", "type", default="RollingUpdate"))
+
+    @property
+    def desired(self) -> int:
+        return int(dig(self.workload, "status", "desiredNumberScheduled", default=0))
+
+    @property
+    def template_generation(self) -> int:
+        annotations = self.workload["metadata"].get("annotations", {})
+        return int(annotations.get("deprecated.daemonset.template.generation", 0))
+
+    @cached_property
+    def container(self) -> Json:
+        container = proxy_container(self.template["spec"])
+        if container is None:
+            raise Refused(f"no container of {self.namespace}/{self.name} runs kube-proxy")
+        return container
+
+    @cached_property
+    def version(self) -> Version:
+        return Image.parse(self.container["image"]).version
+
+    @cached_property
+    def line(self) -> CommandLine:
+        try:
+            line = CommandLine.find(self.container, BOOLEAN_FLAGS)
+        except ValueError as error:
+            raise self._untraced(str(error)) from None
+        if line is None:
+            raise self._untraced("a script that is not in the pod's spec starts it")
+        return line
+
+    @cached_property
+    def config_file(self) -> File | None:
+        path = self.line.values().get("config", [""])[-1]
+        return self.trace(path) if path else None
+
+    @cached_property
+    def configuration(self) -> Configuration:
+        """Raises Refused if the settings cannot be traced or parsed."""
+        file = self.config_file
+        return Configuration(self.version, self.line.values(), self.parsed(file) if file else None)
+
+    @cached_property
+    def obstacle(self) -> Refused | None:
+        try:
+            _ = self.configuration
+        except Refused as error:
+            return error
+        return None
+
+    @property
+    def best_guess(self) -> Configuration:
+        """For reading nodes, which is worth trying even where the settings cannot be traced."""
+        return Configuration(self.version, {}) if self.obstacle else self.configuration
+
+    def trace(self, path: str) -> File:
+        try:
+            expanded = variables.expand(path, self.environment())
+            return mounts.trace(expanded, self.template["spec"], self.container, self.configmaps)
+        except ValueError as error:
+            raise self._untraced(str(error)) from None
+
+    def text(self, file: File) -> str:
+        return str(dig(self.configmaps, file.configmap, "data", file.key, default=""))
+
+    def parsed(self, file: File) -> Json:
+        try:
+            data = go_yaml.load(self.text(file))
+            if not isinstance(data, dict):
+                raise ValueError("it is empty, or not a mapping")
+        except ValueError as error:
+            hint = f"mend it with `kubectl -n {self.namespace} edit configmap {file.configmap}`, then run: "
+            raise Refused(f"{file} is not valid YAML: {error}", hint + "kubectl kproxy restart") from None
+        return data
+
+    def environment(self, node: Node | None = None) -> dict[str, str]:
+        """The variables that can be known from the objects, as they are on one node."""
+        values: dict[str, str] = {}
+        for source in self.container.get("envFrom", []):
+            data = dig(self.configmaps, dig(source, "configMapRef", "name", default=""), "data", default={})
+            values |= {source.get("prefix", "") + name: value for name, value in data.items()}
+        fields = {"spec.nodeName": node.name} if node else {}
+        if node and node.addresses:
+            fields |= dict.fromkeys(("status.podIP", "status.hostIP"), node.addresses[0])
+        for entry in self.container.get("env", []):
+            value: str | None
+            key = dig(entry, "valueFrom", "configMapKeyRef")
+            if "valueFrom" not in entry:
+                value = variables.expand(entry.get("value", ""), values)
+            elif key:
+                value = dig(self.configmaps, key["name"], "data", key["key"])
+            else:
+                value = fields.get(dig(entry, "valueFrom", "fieldRef", "fieldPath"))
+            values.pop(entry["name"], None)
+            values |= {} if value is None else {entry["name"]: value}
+        return values
+
+    def on(self, node: Node) -> Configuration:
+        return self.best_guess.expanded(self.environment(node))
+
+    def server(self) -> tuple[Place | None, str]:
+        """Where kube-proxy takes the API server's address from, and that address, or "" if it cannot be seen."""
+        master = Place("flag", self.container["name"], ("master",))
+        if address := self.best_guess.value(BY_FLAG["master"]):
+            return master, variables.expand(address, self.environment())
+        path = self.best_guess.value(BY_FLAG["kubeconfig"])
+        if not path:
+            host, port = (self.environment().get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+            return None, f"https://{f'[{host}]' if ':' in host else host}:{port or 443}" if host else ""
+        with suppress(Refused, KeyError, StopIteration, TypeError):
+            file = self.trace(str(path))
+            data = self.parsed(file)
+            context = next(item["context"] for item in data["contexts"] if item["name"] == data["current-context"])
+            at = next(at for at, item in enumerate(data["clusters"]) if item["name"] == context["cluster"])
+            return file.place(("clusters", at, "cluster", "server")), str(data["clusters"][at]["cluster"]["server"])
+        # The kubeconfig is out of our reach, and --master beats it.
+        return master, ""
+
+    def _untraced(self, reason: str) -> Refused:
+        return Refused(
+            f"cannot trace the settings of {self.namespace}/{self.name}: {reason}",
+            "change them at their source, then run: kubectl kproxy restart",
+        )

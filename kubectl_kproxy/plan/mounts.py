@@ -1,0 +1,55 @@
+"""Following a path in a container to the ConfigMap key behind it."""
+
+from dataclasses import dataclass
+from posixpath import normpath
+
+from kubectl_kproxy.model import Json, Path, Place, dig
+
+
+@dataclass(frozen=True)
+class File:
+    configmap: str
+    key: str
+
+    def place(self, path: Path) -> Place:
+        return Place("field", self.configmap, (self.key, *path))
+
+    def __str__(self) -> str:
+        return f"configmap/{self.configmap} {self.key}"
+
+
+def configmap_names(pod_spec: Json, containers: list[Json]) -> list[str]:
+    """Every ConfigMap that these containers mount or take variables from."""
+    mounted = {mount["name"] for container in containers for mount in container.get("volumeMounts", [])}
+    volumes = [volume for volume in pod_spec.get("volumes", []) if volume["name"] in mounted]
+    found = [source["name"] for volume in volumes for source in _sources(volume)]
+    for container in containers:
+        found += [dig(source, "configMapRef", "name") for source in container.get("envFrom", [])]
+        found += [dig(entry, "valueFrom", "configMapKeyRef", "name") for entry in container.get("env", [])]
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def trace(path: str, pod_spec: Json, container: Json, configmaps: dict[str, Json]) -> File:
+    """Raises ValueError with the point at which the trail ends."""
+    path = normpath(path if path.startswith("/") else f"{container.get('workingDir', '')}/{path}")
+    mounts = {normpath(mount["mountPath"]): mount for mount in container.get("volumeMounts", [])}
+    folder = max((at for at in mounts if f"{path}/".startswith(f"{at.rstrip('/')}/")), key=len, default=None)
+    if folder is None:
+        raise ValueError(f"{path} is on no volume, so it is in the image or written when the container starts")
+    mount = mounts[folder]
+    inside = normpath(f"/{mount.get('subPath', '')}/{path.removeprefix(folder)}").lstrip("/")
+    volume = next(volume for volume in pod_spec["volumes"] if volume["name"] == mount["name"])
+    sources = _sources(volume)
+    if not sources or "subPathExpr" in mount:
+        kind = next((key for key in volume if key != "name"), "emptyDir")
+        raise ValueError(f"{path} comes from the {kind} volume {volume['name']}, not from a ConfigMap key")
+    for source in reversed(sources):
+        keys = {normpath(item["path"]): item["key"] for item in source.get("items", [])} or {inside: inside}
+        if dig(configmaps, source["name"], "data", keys.get(inside, "")) is not None:
+            return File(source["name"], keys[inside])
+    raise ValueError(f"{path} is no key of configmap {' or '.join(source['name'] for source in sources)}")
+
+
+def _sources(volume: Json) -> list[Json]:
+    holders = [volume, *dig(volume, "projected", "sources", default=[])]
+    return [holder["configMap"] for holder in holders if "configMap" in holder]

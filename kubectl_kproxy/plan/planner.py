@@ -1,0 +1,241 @@
+"""Where each setting takes effect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.model import Edit, Finding, Node, Path, Place, Setting, Settings
+from kubectl_kproxy.options import names, table, validation
+from kubectl_kproxy.options.configuration import GATES, MODE
+from kubectl_kproxy.options.option import Option
+from kubectl_kproxy.plan import edits, settings
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.syntax import variables
+from kubectl_kproxy.syntax.image import Image
+
+# Values with $(NAME) are checked as they would be on such a node.
+ANY_NODE = Node("node", addresses=("192.0.2.1",))
+
+
+@dataclass
+class Plan:
+    """Edits, and the installation that they lead to."""
+
+    target: Installation
+    edits: list[Edit] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def put(self, place: Place, value: Any) -> None:
+        if edits.read(self.target, place) != value:
+            self.target, edit = edits.make(self.target, place, value)
+            self.edits.append(edit)
+
+    def put_in_container(self, kind: Any, name: str, value: Any) -> None:
+        self.put(Place(kind, self.target.container["name"], (name,)), value)
+
+    def note(self, message: str) -> None:
+        self.findings.append(Finding("note", message))
+
+
+def plan(installation: Installation, asked: Settings) -> Plan:
+    def order(setting: Setting) -> tuple[int, bool]:
+        """The image decides the version, variables what $(NAME) means, and the mode which section is read."""
+        return list(_STEPS).index(setting.kind), setting.name != MODE.name
+
+    draft = Plan(installation)
+    for setting in sorted(asked, key=order):
+        _STEPS[setting.kind](draft, setting, asked)
+    if (draft.target.workload, draft.target.configmaps) == (installation.workload, installation.configmaps):
+        return Plan(installation, [], draft.findings)
+    for name in {edit.place.owner for edit in draft.edits if edit.place.kind == "field"}:
+        if installation.configmaps[name].get("immutable"):
+            raise Refused(f"configmap/{name} is immutable", "change it through whatever created it")
+    return draft
+
+
+def options_touched(target: Installation, asked: Settings, made: Sequence[Edit]) -> list[Option]:
+    """The options whose values a change has to be seen running."""
+    if target.obstacle:
+        return []
+    found = [target.configuration.effective(names.resolve(s.name)) for s in asked if s.kind == "arg"]
+    for edit in made:
+        option = names.find(str(edit.place)) if edit.place.kind in ("field", "flag") else None
+        found += [target.configuration.effective(option)] if option else []
+    return list({option.field or option.flag: replace(option, pinned=False) for option in found}.values())
+
+
+def places_touched(target: Installation, asked: Settings) -> list[Place]:
+    """The parts of a pod's spec that show whether it has these settings."""
+    name = target.container["name"]
+    places = [Place("env", name, (setting.name,)) for setting in asked if setting.kind == "env"]
+    places += [Place("flag", name, (option.flag,)) for option in options_touched(target, asked, ()) if option.flag]
+    places += [Place("image", name) for setting in asked if setting.kind in ("image", "repository")]
+    if any(setting.kind == "server" for setting in asked):
+        places += filter(None, [target.server()[0]])
+    return places
+
+
+def _image(draft: Plan, setting: Setting, _: Settings) -> None:
+    old = draft.target.container["image"]
+    new = setting.value if setting.kind == "image" else str(Image.parse(old).moved_to(str(setting.value)))
+    spec = draft.target.template["spec"]
+    for container in [*spec["containers"], *spec.get("initContainers", [])]:
+        if container["image"] == old:
+            draft.put(Place("image", container["name"]), new)
+
+
+def _variable(draft: Plan, setting: Setting, _: Settings = ()) -> None:
+    # The API server drops an empty value.
+    value = {"value": variables.escape(setting.value)} if setting.value else {}
+    draft.put_in_container("env", setting.name, None if setting.value is None else {"name": setting.name} | value)
+
+
+def _server(draft: Plan, setting: Setting, _: Settings) -> None:
+    place, address = draft.target.server()
+    if address == setting.value:
+        return
+    if place:
+        draft.put(place, [setting.value] if place.kind == "flag" else setting.value)
+    else:
+        url = urlsplit(str(setting.value))
+        _variable(draft, Setting("env", "KUBERNETES_SERVICE_HOST", url.hostname))
+        _variable(draft, Setting("env", "KUBERNETES_SERVICE_PORT", str(url.port or 443)))
+
+
+def _stray(draft: Plan, setting: Setting, _: Settings) -> None:
+    config, count = draft.target.configuration, len(draft.edits)
+    draft.put_in_container("flag", setting.name.replace("_", "-"), None)
+    for path, _value in validation.ignored_keys(config.file, config.version):
+        if ".".join(map(str, path)) == setting.name:
+            _put_field(draft, path, None)
+    if len(draft.edits) == count:
+        names.resolve(setting.name)
+
+
+def _argument(draft: Plan, setting: Setting, asked: Settings) -> None:
+    before = draft.target.configuration
+    option = before.effective(names.resolve(setting.name))
+    if setting.value is None:
+        _unset(draft, option)
+    else:
+        _set(draft, option, setting.value)
+    if before.mode != draft.target.configuration.mode:
+        _follow_mode(draft, before.mode, asked)
+
+
+def _set(draft: Plan, option: Option, text: str) -> None:
+    config = draft.target.configuration
+    as_flag = config.file is None or (option.beats_file and not (option.pinned and option.has_field(config.version)))
+    if references := variables.references(text):
+        if not as_flag:
+            hint = "use an address that fits every node, such as 0.0.0.0" if "address" in option.name else ""
+            raise Refused(f"{option.name} goes into the config file, where $({references[0]}) is not expanded", hint)
+        if unknown := [name for name in references if name not in draft.target.environment(ANY_NODE)]:
+            raise Refused(f"the container has no variable {unknown[0]} whose value can be known")
+    settings.check_value(option, variables.expand(text, draft.target.environment(ANY_NODE)), config.version)
+    if text == "" and option.default:
+        draft.note(f"an empty {option.name} means the default, {option.text(option.default)}; it does not turn it off")
+    if as_flag:
+        _set_flag(draft, option, text)
+        return
+    value = option.type.parse(text)
+    if option.zero_is_default and option.means_default(value) and not option.same(value, option.default):
+        draft.note(f"the config file turns {option.name}={text} into {option.default}")
+    if not option.same(edits.read(draft.target, _field(draft, option.path)), value):
+        _put_field(draft, option.path, value)
+    _remove_rivals(draft, option)
+
+
+def _set_flag(draft: Plan, option: Option, text: str | None) -> None:
+    config = draft.target.configuration
+    if option.gate:
+        gates = config.value(GATES)
+        gates = (gates if isinstance(gates, dict) else {}) | {option.gate: text and text == "true"}
+        if gates[option.gate] is not config.value(option):
+            _set_flag(draft, GATES, GATES.text({name: on for name, on in gates.items() if on is not None}) or None)
+    elif flag := config.flag_for(option):
+        value, source = config.lookup(option)
+        is_literal = text is not None and not variables.references(text)
+        if not (is_literal and source == "flag" and option.same(value, option.type.parse(str(text)))):
+            draft.put_in_container("flag", flag, None if text is None else [text])
+    elif text is not None:
+        raise Refused(f"{option.name} has no flag in kube-proxy {config.version}, and this one runs without --config")
+
+
+def _unset(draft: Plan, option: Option) -> None:
+    config = draft.target.configuration
+    if config.file is None:
+        _set_flag(draft, option, None)
+    elif option.field:
+        value = edits.read(draft.target, _field(draft, option.path))
+        # kubeadm writes every key, and would bring back one that only says what the default is.
+        is_filler = option.means_default(value) or option.same(value, option.default)
+        rejected = any(option.name in fault.names for fault in validation.faults(config))
+        if rejected or not is_filler:
+            _put_field(draft, option.path, None)
+    _remove_rivals(draft, option)
+
+
+def _remove_rivals(draft: Plan, option: Option) -> None:
+    """Remove what would beat the file's value, or only look as if it did."""
+    config = draft.target.configuration
+    flag = option.flag or config.flag_for(option)
+    if flag and (config.file is not None or not option.has_flag(config.version)):
+        draft.put_in_container("flag", flag, None)
+    if option.gate and config.file is not None and GATES.name in config.flags:
+        kept = [item for text in config.flags[GATES.name] for item in text.split(",")]
+        rest = [item for item in kept if item.partition("=")[0].strip() != option.gate]
+        if rest != kept:
+            draft.put_in_container("flag", GATES.name, [",".join(rest)] if rest else None)
+    for path, _ in validation.ignored_keys(config.file, config.version):
+        meant = validation.misspelled(path, config.version)
+        if meant and meant.field == option.field:
+            _put_field(draft, path, None)
+
+
+def _follow_mode(draft: Plan, old_mode: str, asked: Settings) -> None:
+    """Each mode reads its own section, and kube-proxy carries nothing over."""
+    config = draft.target.configuration
+    if config.mode == "nftables" and config.version.minor <= 30:
+        _set(draft, validation.NFTABLES_GATE, "true")
+    before = replace(config, flags={**config.flags, MODE.name: [old_mode]})
+    explicit = {config.effective(names.resolve(s.name)).field for s in asked if s.kind == "arg"}
+    for role in table.ROLES:
+        old, new = table.for_role(role, old_mode), table.for_role(role, config.mode)
+        tuned, there = before.value(old), config.value(new)
+        if new.field in explicit or new.same(tuned, there):
+            continue
+        is_tuned = before.lookup(old)[1] != "default" and not old.same(tuned, old.default)
+        is_free = config.lookup(new)[1] == "default" or new.same(there, new.default)
+        if is_tuned and is_free and (config.file is not None or config.flag_for(new)):
+            _set(draft, new, old.text(tuned))
+            draft.note(f"{old.field}={old.text(tuned)} is carried over to {new.field}")
+        else:
+            draft.note(f"{role} will be {new.text(there)}, not {old.text(tuned)}: {config.mode} reads {new.field}")
+
+
+def _field(draft: Plan, path: Path) -> Place:
+    file = draft.target.config_file
+    assert file
+    return file.place(path)
+
+
+def _put_field(draft: Plan, path: Path, value: Any) -> None:
+    place = _field(draft, path)
+    # Not through `put`: a null reads as absent, yet is fatal for a duration.
+    target, edit = edits.make(draft.target, place, value)
+    if target.configmaps != draft.target.configmaps:
+        draft.target = target
+        draft.edits.append(edit)
+
+
+_STEPS = {
+    "image": _image,
+    "repository": _image,
+    "env": _variable,
+    "stray": _stray,
+    "arg": _argument,
+    "server": _server,
+}

@@ -1,0 +1,144 @@
+"""From the words of a command to Settings."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import urlsplit
+
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.model import Setting, Settings, Version
+from kubectl_kproxy.options import names, table, types
+from kubectl_kproxy.options.configuration import GATES
+from kubectl_kproxy.options.option import Option
+from kubectl_kproxy.syntax import image, no_proxy, variables
+
+
+def from_arguments(words: Sequence[str]) -> Settings:
+    found: list[Setting] = []
+    rest = list(words)
+    while rest:
+        word = rest.pop(0)
+        name, equals, value = re.sub(r"^-v(?=\d)", "v=", word).partition("=")
+        if not equals and name.endswith("-"):
+            name = name[:-1].lstrip("-")
+            found += argument(name, None) if names.find(name) or not name else [Setting("stray", name, None)]
+        elif equals:
+            found += argument(name, value)
+        elif names.resolve(name).type is types.BOOLEAN:
+            found += argument(name, rest.pop(0) if rest and rest[0].lower() in ("true", "false") else "true")
+        elif word.startswith("-") and rest and not rest[0].startswith("--"):
+            found += argument(name, rest.pop(0))
+        else:
+            raise Refused(f"{name} needs a value", f"write {name}=VALUE to set it, or {name}- to unset it")
+    return distinct(found)
+
+
+def argument(name: str, text: str | None) -> Iterator[Setting]:
+    """Settings under the option's one name, with well-formed values. Each feature gate is a setting of its own."""
+    option = names.resolve(name)
+    if text is None:
+        yield Setting("arg", option.name, None)
+    elif option.forbidden:
+        raise Refused(f"{option.name} cannot be set: {option.forbidden}")
+    elif option is GATES:
+        for item in text.split(","):
+            match = re.fullmatch(r"\s*([A-Za-z]\w*)\s*(?:=(.*)|-)\s*", item, re.ASCII)
+            if not match:
+                raise invalid(option, text, "expected Name=true, Name=false or Name-, separated by commas")
+            yield from argument(table.gate(match[1]).name, match[2] and match[2].strip())
+    elif variables.references(text):
+        yield Setting("arg", option.name, _printable(option.name, text))
+    else:
+        choice = next((choice for choice in option.choices if choice.lower() == text.lower()), text)
+        try:
+            yield Setting("arg", option.name, option.text(option.type.parse(_printable(option.name, choice))))
+        except ValueError as error:
+            raise invalid(option, text, str(error)) from None
+
+
+def check_value(option: Option, text: str, version: Version) -> None:
+    if not option.exists_in(version):
+        span = option.flag_in if option.flag else option.field_in
+        raise Refused(f"kube-proxy {version} has no option {option.name}", f"it exists in {span}")
+    try:
+        value = option.type.parse(text)
+        if not option.means_default(value):
+            option.check(value, version)
+    except ValueError as error:
+        raise invalid(option, text, str(error)) from None
+
+
+def invalid(option: Option, text: str, reason: str) -> Refused:
+    return Refused(f'invalid value "{text}" for {option.name}: {reason}', f"see: kubectl kproxy explain {option.name}")
+
+
+def from_variables(words: Sequence[str]) -> Settings:
+    found = []
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals and not name.endswith("-"):
+            raise Refused(f"{name} needs a value", f"write {name}=VALUE to set it, or {name}- to unset it")
+        found.append(variable(name, value) if equals else variable(name[:-1], None))
+    return distinct(found)
+
+
+def variable(name: str, value: str | None) -> Setting:
+    if not re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII):
+        raise Refused(f'"{name}" is not a variable name', "use letters, digits and _, and do not begin with a digit")
+    if value is not None and len(f"{name}={_printable(name, value)}".encode()) >= no_proxy.LONGEST_VARIABLE:
+        hint = "cover the nodes with one CIDR, and sync with --no-nodes" if name in no_proxy.NAMES else ""
+        raise Refused(f"{name} would be over 128 KiB, and Linux starts no process with such a variable", hint)
+    return Setting("env", name, value)
+
+
+def from_image(reference: str | None, repository: str | None) -> Settings:
+    if reference is None and repository is None:
+        raise Refused("set-image needs an image or --repository", "see: kubectl kproxy set-image --help")
+    found = []
+    if reference is not None:
+        image.check_reference(reference)
+        found.append(Setting("image", "", reference))
+    if repository is not None:
+        image.check_repository(repository)
+        found.append(Setting("repository", "", repository.rstrip("/")))
+    return tuple(found)
+
+
+def from_server(url: str) -> Settings:
+    hint = "write it like https://api.example:6443"
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme == "https" and parts.port != 0 and re.fullmatch(r"[\w.:-]+", parts.hostname or "")
+    except ValueError:
+        is_valid = False
+    if "@" in url:
+        raise Refused("the API server's address must not hold a user or a password", hint)
+    if not is_valid or re.search(r"[^!-~]|[?#$]", url):
+        raise Refused(f'"{url}" is not the https address of an API server', hint)
+    return (Setting("server", "", url),)
+
+
+def subject(setting: Setting) -> tuple[str, str]:
+    """What a setting is about, whichever of its names was used."""
+    option = names.find(setting.name) if setting.kind == "arg" else None
+    return setting.kind, str(option.field or option.flag) if option else setting.name
+
+
+def merged(older: Iterable[Setting], newer: Settings) -> Settings:
+    taken = set(map(subject, newer))
+    without_gates = Setting("arg", GATES.name, None) in newer
+    kept = (s for s in older if subject(s) not in taken and not (without_gates and s.name.startswith("featureGates.")))
+    return (*kept, *newer)
+
+
+def distinct(settings: Iterable[Setting]) -> Settings:
+    seen: dict[tuple[str, str], Setting] = {}
+    for setting in settings:
+        if seen.setdefault(subject(setting), setting).value != setting.value:
+            raise Refused(f"{setting.name} is given twice, with different values", "give it once")
+    return tuple(seen.values())
+
+
+def _printable(name: str, text: str) -> str:
+    if re.search("[\0\ud800-\udfff]", text):
+        raise Refused(f"the value of {name} is not UTF-8 text")
+    return text

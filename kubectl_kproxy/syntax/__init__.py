@@ -1,0 +1,1 @@
+"""Text formats, read and edited in place. Nothing here knows what the settings mean."""

@@ -1,0 +1,28 @@
+"""Go's duration strings."""
+
+import re
+from decimal import Decimal
+
+_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9}
+_NANOSECONDS["h"] = 60 * _NANOSECONDS["m"]
+_PART = r"([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)"
+
+
+def nanoseconds(text: str) -> int:
+    if not re.fullmatch(rf"[-+]?(0|({_PART})+)", text):
+        raise ValueError("expected a duration with a unit, such as 30s, 1m30s or 24h")
+    total = sum(int(Decimal(number) * _NANOSECONDS[unit]) for number, unit in re.findall(_PART, text))
+    if total >= 2**63:
+        raise ValueError("expected a duration under 292 years")
+    return -total if text.startswith("-") else total
+
+
+def seconds(text: str) -> float:
+    return nanoseconds(text) / 1e9
+
+
+def roughly(span: float) -> str:
+    """A span of seconds, for people."""
+    minutes, rest = divmod(round(span), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"

@@ -1,0 +1,73 @@
+"""YAML as Kubernetes components read it: version 1.1, the first document, the last of duplicate keys."""
+
+import json
+import re
+from typing import Any
+
+import yaml
+
+_TAG = "tag:yaml.org,2002:"
+
+
+class _Loader(yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader):  # type: ignore[misc]
+    yaml_implicit_resolvers: Any = {}  # noqa: RUF012
+
+
+# Unlike PyYAML, Go takes y and n for booleans and 1e3 for a number, and leaves dates and 1:30 as text.
+for _kind, _pattern in {
+    "bool": r"[yYnN]|yes|Yes|YES|no|No|NO|true|True|TRUE|false|False|FALSE|on|On|ON|off|Off|OFF",
+    "int": r"[-+]?(0b[01_]+|0x[0-9a-fA-F_]+|0[0-7_]*|[1-9][0-9_]*)",
+    "float": r"[-+]?((\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|\.(inf|Inf|INF))|\.(nan|NaN|NAN)",
+    "null": r"~|null|Null|NULL|",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
+_Loader.add_constructor(_TAG + "bool", lambda _, node: node.value.lower() in ("y", "yes", "true", "on"))
+
+
+def load(text: str) -> Any:
+    """Raises ValueError with a line number, and with none of the text, which may hold a credential."""
+    try:
+        return next(yaml.load_all(text, _Loader), None)
+    except yaml.YAMLError as error:
+        raise ValueError(describe(error)) from None
+
+
+def describe(error: yaml.YAMLError) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"line {error.problem_mark.line + 1}: {error.problem}"
+    return "it holds a control character"
+
+
+def inline(value: Any, *, as_json: bool = False, in_flow: bool = False) -> str:
+    """A value on one line, quoted only where a reader could take it for something else."""
+    if isinstance(value, list) and not as_json:
+        return f"[{', '.join(inline(item, in_flow=True) for item in value)}]"
+    if isinstance(value, dict) and not as_json:
+        pairs = (f"{inline(key, in_flow=True)}: {inline(item, in_flow=True)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    plain = r"[\w/][\w./-]*" if in_flow else r"[\w/]([\w./:,=@+-]*[\w./])?"
+    if isinstance(value, str) and not as_json and re.fullmatch(plain, value, re.ASCII):
+        ambiguous = re.fullmatch(r"[\d:.-]+|0[oOxXbB]\w+|[\d_]+", value) and value.count(".") < 3
+        if not ambiguous and load(value) == value:
+            return value
+    # YAML has no surrogate pairs, and reads some characters that JSON leaves bare as line breaks.
+    text = json.dumps(value, ensure_ascii=False)
+    return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    is_other_type = bool(re.fullmatch(r"[yYnN]|[-+]?[\d.]+[eE][-+]?\d+|0[oO]?\d+", text))
+    return dumper.represent_scalar(_TAG + "str", text, "|" if "\n" in text else '"' if is_other_type else None)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def dump(*documents: Any) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)

@@ -1,0 +1,38 @@
+"""Finding the line that matters in kube-proxy's log. Healthy pods log errors too."""
+
+import json
+import re
+
+# Lines that a kube-proxy which stays up writes only when it is not working.
+_TROUBLE = re.compile(
+    r"proxyconnect|Failed to (watch|list|retrieve node info|execute iptables-restore)|nftables sync failed"
+    r"|address already in use|starting (metrics|healthz) server failed|[cC]an't use the IPVS proxier"
+)
+_HARMLESS = re.compile(r"may be incomplete or incorrect|Error cleaning up nftables|[Ee]rror removing iptables rules")
+_KLOG = re.compile(r"([IWEF])\d{4} [\d:.]+ +\d+ \S+\] (.*)")
+_LONGEST = 400
+
+
+def trouble(log: str) -> str:
+    return next((_essence(line) for line in reversed(log.splitlines()) if _TROUBLE.search(line)), "")
+
+
+def last_words(log: str) -> str:
+    """Why a kube-proxy that exited did so."""
+    lines = [line for line in log.splitlines() if line.strip() and not _HARMLESS.search(line)]
+    fatal = [
+        line for line in lines if re.match(r'[EF]\d{4} |Error: |panic: |unknown (shorthand )?flag|\{.*"err":', line)
+    ]
+    return _essence(fatal[-1]) if fatal else next((_essence(ln) for ln in lines[-1:] if not _KLOG.match(ln)), "")
+
+
+def _essence(line: str) -> str:
+    text = match[2] if (match := _KLOG.match(line)) else line.removeprefix("Error: ")
+    if error := re.search(r'(?:\berr=|"err":)("(?:\\.|[^"\\])*")', text):
+        try:
+            text = json.loads(error[1])
+        except ValueError:
+            text = error[1].strip('"')
+    text = " ".join(text.removesuffix(" err=<").split())
+    # Validation errors quote the whole configuration before they give the reason.
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} ... {text[-_LONGEST // 2 :]}"

@@ -1,0 +1,23 @@
+"""The kubelet's expansion of $(NAME) in commands, arguments and environment values."""
+
+import re
+from collections.abc import Mapping
+
+_REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
+
+
+def references(text: str) -> list[str]:
+    return [match[1] for match in _REFERENCE.finditer(text) if match[1]]
+
+
+def expand(text: str, values: Mapping[str, str]) -> str:
+    return _REFERENCE.sub(lambda match: "$" if match[0] == "$$" else values.get(match[1], match[0]), text)
+
+
+def escape(text: str) -> str:
+    """Keep $$ from being read as one dollar sign. $(NAME) stays a reference."""
+    return text.replace("$$", "$$$$")
+
+
+def unescape(text: str) -> str:
+    return text.replace("$$", "$")
