@@ -6,7 +6,7 @@ WORKERS ?= 3
 .PHONY: test lint binary demo release bench clean
 
 test: .venv/ready  ## run every test that this machine can
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: .venv/ready  ## ruff, strict mypy and the import order
 	$(BIN)/ruff check .

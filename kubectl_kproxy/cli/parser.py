@@ -38,26 +38,32 @@ def find(name: str) -> Verb:
 def parse(verb: Verb, words: Sequence[str]) -> dict[str, Any]:
     import typer
 
-    def collect(**given: Any) -> dict[str, Any]:
-        return {flag.dest: flag.value(given[flag.dest]) for flag in verb.flags}
-
     def parameter(flag: Flag) -> inspect.Parameter:
-        info = typer.Option(*flag.names) if flag.names else typer.Argument(metavar=flag.metavar)
+        info = typer.Option(*flag.names) if flag.names else typer.Argument()
         kind: Any = bool if not flag.metavar else list[str] | None if flag.many else str | None
-        default = inspect.Parameter.empty if flag.required else None if flag.metavar else False
-        collect.__annotations__[flag.dest] = annotation = Annotated[kind, info]
-        return inspect.Parameter(flag.dest, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        signature.__annotations__[flag.dest] = annotation = Annotated[kind, info]
+        return inspect.Parameter(flag.dest, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
-    collect.__signature__ = inspect.Signature([*map(parameter, verb.flags)])  # type: ignore[attr-defined]
-    app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(context_settings={"ignore_unknown_options": verb.takes_options}, add_help_option=False)(collect)
+    def signature() -> None:
+        """typer reads a command's flags from a function."""
+
+    signature.__signature__ = inspect.Signature([*map(parameter, verb.flags)])  # type: ignore[attr-defined]
+    app, see_help = typer.Typer(add_completion=False), f"see: kubectl kproxy {verb.name} --help"
+    app.command(add_help_option=False)(signature)
     command = typer.main.get_command(app)
     try:
-        with command.make_context(f"kubectl kproxy {verb.name}", _as_kubectl_reads(verb, words)) as context:
-            values: dict[str, Any] = command.invoke(context)
+        # Only its parser: typer's conversion of values loads pydantic, which would double the start-up time.
+        context = typer.Context(command, ignore_unknown_options=verb.takes_options)
+        given, extra, _ = command.make_parser(context).parse_args(_as_kubectl_reads(verb, words))
     except typer.TyperException as error:
         message = error.format_message().rstrip(".")
-        raise Refused(message[0].lower() + message[1:], f"see: kubectl kproxy {verb.name} --help") from None
+        raise Refused(message[0].lower() + message[1:], see_help) from None
+    if extra:
+        raise Refused(f"{verb.name} got too many arguments", see_help)
+    for flag in verb.flags:
+        if flag.required and not given.get(flag.dest):
+            raise Refused(f"{verb.name} needs {'|'.join(flag.choices) or flag.metavar}", see_help)
+    values = {flag.dest: flag.value(given.get(flag.dest)) for flag in verb.flags}
     if verb.takes_options:
         _refuse_mistyped_flags(verb, values.get("words", []))
     return values

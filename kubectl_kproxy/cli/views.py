@@ -119,10 +119,11 @@ def _values(report: Values) -> str:
 
 
 def _status(report: Status) -> str:
+    owner = f", with kube-proxy owned by {report.owner}" if report.owner else ""
     parts = [
         _pairs({
             "Context": f"{report.context} ({report.server})",
-            "Distribution": report.distribution + (f", with kube-proxy owned by {report.owner}" if report.owner else ""),
+            "Distribution": report.distribution + owner,
             "Edits": report.overwrites or "nothing is known to overwrite them",
         })
     ]  # fmt: skip

@@ -16,9 +16,9 @@ from urllib.parse import urlencode
 
 import urllib3
 import websocket
-from kubernetes.client.api_client import ApiClient
 from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
+from kubernetes.client.rest import RESTClientObject
 
 from kubectl_kproxy import __version__
 from kubectl_kproxy.cluster import kubeconfig, transport
@@ -142,7 +142,7 @@ class Api:
         def attempt() -> websocket.WebSocket:
             credentials = self._login.credentials()
             url = f"{self.connection.server}{path}?{urlencode(query)}"
-            stream = transport.dial(self._client(credentials).rest_client.pool_manager, url, timeout)
+            stream = transport.dial(self._client(credentials).pool_manager, url, timeout)
             headers = [f"{name}: {value.encode('latin-1').decode()}" for name, value in self._headers(credentials)]
             try:
                 opened = websocket.create_connection(
@@ -187,9 +187,7 @@ class Api:
             headers["Content-Type"] = f"application/{patch if method == 'PATCH' else 'json'}"
         url = f"{self.connection.server}{path}{'?' if query else ''}{urlencode(query)}"
         started, limit = time.monotonic(), timeout or self.timeout
-        response = (
-            self._client(credentials).call_api(method, url, headers, body, None, (min(limit, 10), limit)).response
-        )
+        response = self._client(credentials).request(method, url, headers, body, None, (min(limit, 10), limit)).response
         log.debug("%s %s %s in %d ms", method, url, response.status, 1000 * (time.monotonic() - started))
         if "/proxy/" not in path:
             self._date = response.headers.get("Date", self._date)
@@ -206,8 +204,9 @@ class Api:
         """A login plugin may hand out a new certificate, which needs new connections."""
         with self._lock:
             if credentials.certificate not in self._clients:
-                client = ApiClient(Configuration(host=self.connection.server))
-                client.rest_client.pool_manager = transport.pool(self.connection, credentials.certificate)
+                # The layer under ApiClient, which would add only typed models, and the cost of loading them.
+                client = RESTClientObject(Configuration(host=self.connection.server))
+                client.pool_manager = transport.pool(self.connection, credentials.certificate)
                 self._clients[credentials.certificate] = client
             return self._clients[credentials.certificate]
 

@@ -69,7 +69,9 @@ def rights(
     needs = [("delete", "pods", namespace), ("watch", "pods", namespace), ("watch", "nodes", None)]
     checks = [partial(require, *need) for need in needs]
     checks.append(partial(require, "watch", "daemonsets", namespace, installation.name))
-    checks += [partial(require, "watch", "configmaps", namespace, name) for name in configmaps]
+    checks += [
+        partial(require, verb, "configmaps", namespace, name) for name in configmaps for verb in ("list", "watch")
+    ]
     return [partial(require, "patch", "configmaps", namespace, record_name(installation)), *(checks if waits else [])]
 
 

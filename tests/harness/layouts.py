@@ -122,26 +122,27 @@ def plain_process(cluster, node, *arguments):
 
 
 def remove(cluster):
+    """Every DaemonSet, with its pods, its ConfigMaps and its record."""
     _from_kubeadm(cluster)
-    cluster.api("DELETE", f"{DAEMONSETS}?propagationPolicy=Background")
-    cluster.api("DELETE", f"{CORE}/configmaps?fieldSelector=metadata.name!=kube-root-ca.crt,"
-                          "metadata.name!=extension-apiserver-authentication")  # fmt: skip
+    namespaces = {item["metadata"]["namespace"] for item in cluster.api("GET", "/apis/apps/v1/daemonsets")["items"]}
+    kept = "metadata.name!=kube-root-ca.crt,metadata.name!=extension-apiserver-authentication"
+    for namespace in namespaces | {"kube-system"}:
+        cluster.api("DELETE", f"{DAEMONSETS}?propagationPolicy=Background".replace("kube-system", namespace))
+        cluster.api("DELETE", f"/api/v1/namespaces/{namespace}/configmaps?fieldSelector={kept}")
+        pods = f"/api/v1/namespaces/{namespace}/pods" + ("" if cluster.nodes else "?gracePeriodSeconds=0")
+        wait_for(lambda pods=pods: not cluster.api("DELETE", pods)["items"], "the pods to go")
 
-    def is_empty():
-        return not cluster.api("DELETE", f"{CORE}/pods" + ("" if cluster.nodes else "?gracePeriodSeconds=0"))["items"]
 
-    wait_for(is_empty, "the pods to go")
-
-
-def install(cluster, objects, *, working=True):
-    """Replace whatever kube-proxy there is, and its record."""
-    remove(cluster)
+def create(cluster, objects):
     for item in sorted(objects, key=lambda item: item["kind"]):
-        namespace = item["metadata"].get("namespace", "kube-system")
-        path = DAEMONSETS if item["kind"] == "DaemonSet" else f"{CORE}/configmaps"
-        cluster.api("POST", path.replace("kube-system", namespace), item)
-    if working:
-        settle(cluster)
+        path = DAEMONSETS if item["kind"] == "DaemonSet" else f"{CORE}/{item['kind'].lower()}s"
+        cluster.api("POST", path.replace("kube-system", item["metadata"].get("namespace", "kube-system")), item)
+
+
+def install(cluster, objects):
+    remove(cluster)
+    create(cluster, objects)
+    settle(cluster)
 
 
 def settle(cluster):

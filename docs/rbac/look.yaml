@@ -1,0 +1,43 @@
+# For status, get, verify, diff, history, no-proxy list and export settings. Put your own groups in `subjects`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kproxy-look
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kproxy-look
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kproxy-look}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: kproxy-viewers}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: kproxy-operators}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kproxy-look
+  namespace: kube-system
+rules:
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  # A WebSocket is a GET, so `create` alone is not enough.
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    # Those that kube-proxy mounts, the record, and two that tell distributions apart.
+    resourceNames: [kube-proxy, kproxy-record.kube-proxy, kubeadm-config, cilium-config]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kproxy-look
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kproxy-look}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: kproxy-viewers}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: kproxy-operators}

@@ -1,0 +1,85 @@
+"""Each worker starts at most one real and one simulated cluster, and its tests share them."""
+
+import subprocess
+from contextlib import closing
+
+import pytest
+
+import freeze
+from tests.harness import cluster as real_nodes
+from tests.harness import layouts, programs, simulated
+from tests.harness.gateway import Gateway
+from tests.harness.plugin import Plugin
+
+
+@pytest.fixture(scope="session")
+def capable():
+    if reason := programs.obstacle():
+        pytest.skip(f"tests with real Kubernetes programs: this {reason}")
+
+
+@pytest.fixture(scope="session")
+def binary():
+    return freeze.build()
+
+
+@pytest.fixture(scope="session")
+def _real(capable):
+    with real_nodes.running() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def _simulated(capable):
+    with simulated.running("--kube-api-qps=200", "--kube-api-burst=200") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def bare(_real):
+    """Three real nodes, with whatever kube-proxy the test before left."""
+    return _real
+
+
+@pytest.fixture
+def cluster(bare):
+    """Three real nodes, with kube-proxy as kubeadm installs it."""
+    layouts.install(bare, layouts.kubeadm(bare))
+    return bare
+
+
+@pytest.fixture
+def kproxy(bare, binary):
+    return Plugin(bare, binary.parent)
+
+
+@pytest.fixture
+def gateway(bare):
+    with closing(Gateway(bare)) as relay:
+        yield relay
+
+
+@pytest.fixture
+def sim(_simulated):
+    """A real control plane with three simulated nodes, and kubeadm's kube-proxy objects."""
+    simulated.install(_simulated, layouts.kubeadm(_simulated), [simulated.node(f"sim{n}") for n in (1, 2, 3)])
+    return _simulated
+
+
+@pytest.fixture
+def sim_kproxy(_simulated, binary):
+    return Plugin(_simulated, binary.parent)
+
+
+@pytest.fixture
+def sim_gateway(_simulated):
+    with closing(Gateway(_simulated)) as relay:
+        yield relay
+
+
+@pytest.fixture(scope="session")
+def no_ipvs(_real):
+    """A failing switch to ipvs is the tests' real failure, and it needs a kernel without IPVS."""
+    probe = subprocess.run(["sh", "-c", "test -e /proc/net/ip_vs || modprobe -n ip_vs"], capture_output=True)
+    if probe.returncode == 0:
+        pytest.skip("this kernel has IPVS, so switching to it would not fail")

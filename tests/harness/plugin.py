@@ -1,0 +1,94 @@
+"""Running the frozen binary through real kubectl."""
+
+import json
+import re
+import shlex
+from dataclasses import dataclass
+
+from tests.harness.cluster import CORE
+
+RECORD = "kproxy-record.kube-proxy"
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.err + self.out
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    def states(self, key="nodes"):
+        return {node["name"]: node["state"] for node in self.json[key]}
+
+
+class Plugin:
+    def __init__(self, cluster, folder):
+        self.cluster = cluster
+        self.environment = {"PATH": f"{folder}:{cluster.environment['PATH']}"}
+
+    def start(self, line, *more, env=None, **options):
+        words = [*shlex.split(line), *more]
+        return self.cluster.popen("kubectl", "kproxy", *words, env=self.environment | (env or {}), **options)
+
+    def __call__(self, line, *more, exits=0, stdin=None, env=None):
+        return finish(self.start(line, *more, env=env), exits, stdin)
+
+    def refuses(self, line, *more, env=None):
+        """Exit 2, with nothing written."""
+        before = written(self.cluster)
+        result = self(line, *more, exits=2, env=env)
+        assert written(self.cluster) == before
+        return result
+
+    def history(self):
+        return [(change["command"], change["outcome"]) for change in self("history -o json").json["changes"]]
+
+
+def finish(process, exits, stdin=None):
+    try:
+        out, err = process.communicate(stdin, timeout=300)
+    finally:
+        process.kill()
+    result = Result(process.returncode, out, err)
+    print(f"$ {shlex.join(process.args)}\n{result.text}[exit {result.code}]")
+    assert not re.search(r"Traceback|internal error|\x1b|\r", result.text)
+    assert result.code in (exits if isinstance(exits, tuple) else (exits,))
+    return result
+
+
+def written(cluster):
+    """Changes with any write that the plugin could make."""
+    configmaps = cluster.api("GET", f"{CORE}/configmaps")["items"]
+    daemonsets = cluster.api("GET", "/apis/apps/v1/daemonsets")["items"]
+    return (
+        {item["metadata"]["name"]: item["metadata"]["resourceVersion"] for item in configmaps},
+        {item["metadata"]["name"]: item["metadata"]["generation"] for item in daemonsets},
+        {pod["metadata"]["uid"] for pod in cluster.pods().values() if "deletionTimestamp" in pod["metadata"]},
+    )
+
+
+def contents(cluster):
+    """What a rollback must restore."""
+    return cluster.daemonset()["spec"], (cluster.configmap() or {}).get("data")
+
+
+def pod_ids(cluster):
+    return {node: pod["metadata"]["uid"] for node, pod in cluster.pods().items()}
+
+
+def replaced(cluster, before):
+    return {node for node, uid in pod_ids(cluster).items() if before.get(node) != uid}
+
+
+def edit_config(cluster, old, new, key="config.conf"):
+    """As a colleague would by hand."""
+    text = cluster.configmap()["data"][key]
+    assert old in text
+    cluster.api("PATCH", f"{CORE}/configmaps/kube-proxy", {"data": {key: text.replace(old, new, 1)}})

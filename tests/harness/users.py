@@ -1,0 +1,45 @@
+"""Kubeconfigs for users other than the administrator."""
+
+import itertools
+
+import yaml
+
+import toolchain
+from tests.harness.cluster import SERVER
+
+_numbers = itertools.count()
+
+
+def config(cluster, user, server=SERVER, name="test", **cluster_fields):
+    entry = {"server": server, "certificate-authority": str(cluster.pki / "ca.crt")} | cluster_fields
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": {key: value for key, value in entry.items() if value}}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": "default"}}],
+    }
+
+
+def kubeconfig(cluster, user, server=SERVER):
+    path = cluster.home / f"user-{next(_numbers)}"
+    path.write_text(yaml.safe_dump(config(cluster, user, server)))
+    return {"KUBECONFIG": str(path)}
+
+
+def from_the_docs(cluster, purpose, without=lambda rule: False):
+    """A service account with the rights of docs/rbac/, to look or also to change, less some of their rules."""
+    name = f"{purpose}-{next(_numbers)}"
+    objects = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}]
+    for file in dict.fromkeys(["look", purpose]):
+        for item in yaml.safe_load_all((toolchain.ROOT / f"docs/rbac/{file}.yaml").read_text()):
+            item["metadata"]["name"] += f"-{name}"
+            if "rules" in item:
+                item["rules"] = [rule for rule in item["rules"] if not without(rule)]
+            else:
+                item["roleRef"]["name"] += f"-{name}"
+                item["subjects"] = [{"kind": "ServiceAccount", "name": name, "namespace": "kube-system"}]
+            objects.append(item)
+    cluster.kubectl("create -f -", stdin=yaml.safe_dump_all(objects))
+    return kubeconfig(cluster, {"token": cluster.kubectl(f"create token {name}").strip()})
