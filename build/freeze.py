@@ -29,8 +29,12 @@ def build() -> Path:
     return BINARY
 
 
+def python() -> Path:
+    return toolchain.conda(*_PYTHON)
+
+
 def _run_pyinstaller() -> None:
-    prefix = toolchain.conda(*_PYTHON)
+    prefix = python()
     # PyInstaller bundles the libraries that the loader finds, and the host's would need the host's glibc.
     environment = os.environ | {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{prefix}/lib"}
     with tempfile.TemporaryDirectory() as scratch:
@@ -43,10 +47,10 @@ def _run_pyinstaller() -> None:
             *folders,
             f"{toolchain.ROOT}/build/kproxy.spec",
         ]
-        subprocess.run([_dependencies(prefix) / "bin/python", *command], check=True, env=environment)
+        subprocess.run([dependencies(prefix) / "bin/python", *command], check=True, env=environment)
 
 
-def _dependencies(prefix: Path) -> Path:
+def dependencies(prefix: Path) -> Path:
     project = tomllib.loads((toolchain.ROOT / "pyproject.toml").read_text())["project"]
     requirements = [*project["dependencies"], *project["optional-dependencies"]["freeze"]]
 

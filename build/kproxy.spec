@@ -20,4 +20,4 @@ analysis = Analysis(
     excludes=UNUSED.split(),
     optimize=0,  # help is made of docstrings
 )
-EXE(PYZ(analysis.pure), analysis.scripts, analysis.binaries, analysis.datas, name="kubectl-kproxy", strip=True, upx=False)
+EXE(PYZ(analysis.pure), analysis.scripts, analysis.binaries, analysis.datas, name="kubectl-kproxy", strip=sys.platform == "linux", upx=False)

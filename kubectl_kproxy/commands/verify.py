@@ -9,10 +9,9 @@ from kubectl_kproxy.commands.observation import Instance, Selection, observe
 from kubectl_kproxy.commands.report import NodeState, Report
 from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.errors import Exit, Unreachable
-from kubectl_kproxy.model import NoReading, Settings, Version, counted
+from kubectl_kproxy.model import NoReading, Settings, counted
 from kubectl_kproxy.options import names, running
 from kubectl_kproxy.options.configuration import METRICS, MODE, Configuration
-from kubectl_kproxy.plan import settings
 from kubectl_kproxy.rollout import verdict
 from kubectl_kproxy.rollout.verdict import VERIFIED, Verdict
 from kubectl_kproxy.syntax import variables
@@ -27,9 +26,7 @@ class Verification(Report):
 
 def run(session: Session, selection: Selection, asked: Settings, timeout: float) -> Verification:
     for setting in asked:
-        option = names.resolve(setting.name)
-        if setting.value and option.type.name == "ip:port" and not variables.references(setting.value):
-            settings.check_value(option, setting.value, Version(""))
+        names.resolve(setting.name)  # a stray name can be unset, but has no value to look for
     deadline, said = time.monotonic() + timeout, ""
     while True:
         began = time.monotonic()

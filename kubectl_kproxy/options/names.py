@@ -40,7 +40,8 @@ def resolve(name: str) -> Option:
     bare = squashed(name)
     if bare.startswith("winkernel"):
         raise Refused(f'"{name}" is for Windows nodes, which this plugin does not change')
-    near = [key for key in _SQUASHED if len(bare) > 3 and key.endswith(bare)][:3]
+    near = [squashed(field) for field, option in table.BY_FIELD.items() if squashed(option.path[-1]) == bare]
+    near = near or [key for key in _SQUASHED if len(bare) > 3 and key.endswith(bare)][:3]
     near = near or get_close_matches(bare, _SQUASHED, n=1)
     guesses = " or ".join(dict.fromkeys(_SQUASHED[key].name for key in near))
     hint = f"did you mean {guesses}? " if guesses else ""

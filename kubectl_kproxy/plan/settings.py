@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import urlsplit
 
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Setting, Settings, Version
+from kubectl_kproxy.model import NEWEST_MINOR, OLDEST_MINOR, Setting, Settings, Version
 from kubectl_kproxy.options import names, table, types
 from kubectl_kproxy.options.configuration import GATES
 from kubectl_kproxy.options.option import Option
@@ -32,8 +32,16 @@ def from_arguments(words: Sequence[str]) -> Settings:
     return distinct(found)
 
 
-def argument(name: str, text: str | None) -> Iterator[Setting]:
-    """Settings under the option's one name, with well-formed values. Each feature gate is a setting of its own."""
+def argument(name: str, text: str | None) -> list[Setting]:
+    """Settings under the option's one name, with values that some version takes."""
+    found = list(_argument(name, text))
+    for setting in found:
+        _check_in_any_version(setting)
+    return found
+
+
+def _argument(name: str, text: str | None) -> Iterator[Setting]:
+    """Each feature gate is a setting of its own."""
     option = names.resolve(name)
     if text is None:
         yield Setting("arg", option.name, None)
@@ -44,7 +52,7 @@ def argument(name: str, text: str | None) -> Iterator[Setting]:
             match = re.fullmatch(r"\s*([A-Za-z]\w*)\s*(?:=(.*)|-)\s*", item, re.ASCII)
             if not match:
                 raise invalid(option, text, "expected Name=true, Name=false or Name-, separated by commas")
-            yield from argument(table.gate(match[1]).name, match[2] and match[2].strip())
+            yield from _argument(table.gate(match[1]).name, match[2] and match[2].strip())
     elif variables.references(text):
         yield Setting("arg", option.name, _printable(option.name, text))
     else:
@@ -65,6 +73,20 @@ def check_value(option: Option, text: str, version: Version) -> None:
             option.check(value, version)
     except ValueError as error:
         raise invalid(option, text, str(error)) from None
+
+
+def _check_in_any_version(setting: Setting) -> None:
+    if setting.value is None or variables.references(setting.value):
+        return
+    option, errors = names.resolve(setting.name), []
+    for version in [Version(""), *(Version.parse(f"1.{minor}") for minor in range(OLDEST_MINOR, NEWEST_MINOR + 1))]:
+        if option.exists_in(version):
+            try:
+                check_value(option, setting.value, version)
+                return
+            except Refused as error:
+                errors.append(error)
+    raise errors[0]
 
 
 def invalid(option: Option, text: str, reason: str) -> Refused:

@@ -84,12 +84,12 @@ def _settings(root: yaml.Node) -> Iterator[Setting]:
 def _entry(key: str, name: str, node: yaml.Node) -> list[Setting]:
     if node.value == "" and _is_null(node) and key in ("args", "env"):
         raise _at(node, f"{name} has no value", 'write null to unset it, or "" for the empty text')
-    text = _text(node)
+    text = _text(node) if key == "args" else None if _is_null(node) else _scalar(node)
     if key == "args" and _is_boolean(node):
         text = {"yes": "true", "on": "true", "no": "false", "off": "false"}.get(str(text).lower(), text)
     try:
         if key == "args":
-            return list(settings.argument(name, text))
+            return settings.argument(name, text)
         if key == "env":
             return [settings.variable(name, text)]
         if key == "format" or text is None:

@@ -146,7 +146,7 @@ class Transaction:
         elif self.policy.no_rollback:
             self._pause("halted")
         else:
-            self.progress.say(f"{error.message}\nrolling back")
+            self.progress.say(f"rolling back: {error.message}")
             self._save("rolling-back")
             self._roll_back("rolled-back", hold=not isinstance(error, Overridden))
 

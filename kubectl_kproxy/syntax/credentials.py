@@ -4,8 +4,10 @@ import re
 from typing import Any
 
 HIDDEN = "REDACTED"
-# Go takes the last @ as the end of the user info, and a proxy address needs no scheme.
-_PASSWORD = re.compile(r"(://[^\s:/@]*:|(?<![^\s=\"',])[\w.%~+\\-]+:(?!//))\S+@(?!sha256:)")
+# Go takes the last @ as the end of the user info.
+_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S+@")
+# A proxy's address needs no scheme. Its port tells it from a user's name such as oidc:ann@corp.example.
+_BARE_PASSWORD = re.compile(r"""((?<![^\s="',])[\w.%~+\\-]+:(?!//))\S+@(?!sha256:)(?=[\w.-]+:\d)""")
 _TOKEN_AS_USER = re.compile(r"(://)[^\s:/@]+@")
 _SECRET_NAME = re.compile(r"TOKEN|PASSWORD|PASSWD|SECRET|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY", re.IGNORECASE)
 
@@ -13,7 +15,9 @@ _SECRET_NAME = re.compile(r"TOKEN|PASSWORD|PASSWD|SECRET|CREDENTIAL|(API|ACCESS|
 def redact(text: str) -> str:
     if "@" not in text:
         return text
-    return _TOKEN_AS_USER.sub(rf"\1{HIDDEN}@", _PASSWORD.sub(rf"\1{HIDDEN}@", text))
+    for pattern in (_PASSWORD, _BARE_PASSWORD, _TOKEN_AS_USER):
+        text = pattern.sub(rf"\1{HIDDEN}@", text)
+    return text
 
 
 def redact_variable(name: str, value: str) -> str:
@@ -21,7 +25,7 @@ def redact_variable(name: str, value: str) -> str:
         return HIDDEN
     if name.lower().endswith("_proxy") and "@" in value:
         # The whole value is one address, so its password may hold spaces too.
-        return redact(re.sub(r"\s", "_", value))
+        return re.sub(r"^((?:\w+://)?+(?:[^:@]*:)?).*@", rf"\1{HIDDEN}@", value, flags=re.DOTALL)
     return redact(value)
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.harness import layouts, traffic
-from tests.harness.plugin import RECORD, contents, edit_config, finish, pod_ids, replaced
+from tests.harness.plugin import RECORD, contents, finish, pod_ids, replaced
 from tests.harness.sandbox import wait_for
 
 NODES = ("node1", "node2", "node3")
@@ -109,21 +109,6 @@ def test_no_connection_is_lost_in_a_rollout_or_outside_a_failed_canary(cluster, 
         assert set(made) >= {"node1", "node3"}
         assert set(lost) <= {"node2"}
         assert traffic.answering(cluster) == set(NODES)
-
-
-def test_pods_that_all_crash_are_diagnosed_and_repaired_with_one_command(cluster, kproxy):
-    edit_config(cluster, 'metricsBindAddress: ""', "metricsBindAddress: banana")
-    cluster.kubectl("delete pods --all")
-    wait_for(
-        lambda: cluster.kubectl("get pods").count("CrashLoopBackOff") + cluster.kubectl("get pods").count("Error") >= 3,
-        "crashes",
-    )
-    status = kproxy("status", exits=1).out
-    assert "would crash" in status
-    assert "kubectl kproxy set-arg metrics-bind-address-" in status
-    assert "banana" in kproxy.refuses("set-arg v=2").err
-    result = kproxy("set-arg metrics-bind-address=0.0.0.0:10249 -o json")
-    assert result.states() == dict.fromkeys(NODES, "verified")
 
 
 def test_a_node_that_was_failing_before_does_not_roll_a_good_change_back(cluster, kproxy):

@@ -143,19 +143,6 @@ def test_the_api_server_restarts_during_the_rollout(cluster, kproxy):
     assert finish(process, 0).states() == ALL_VERIFIED
 
 
-def test_status_sees_a_kube_proxy_that_has_lost_the_api_server(cluster, kproxy, gateway):
-    kproxy(f"set-server {gateway.url}")
-    assert any("kube-proxy" in request.headers["User-Agent"] for request in gateway.requests)
-    gateway.close()
-    gateway.drop_watches()
-    node = cluster.nodes["node2"]
-    wait_for(lambda: 'code="<error>"' in node.fetch("127.0.0.1", 10249, "/metrics"), "a failed request")
-    assert cluster.daemonset()["status"]["numberReady"] == 3
-    result = kproxy("status --observe 70s --node node2 -o json", exits=1)
-    assert result.states() == {"node2": "disconnected"}
-    assert "set-server" in result.json["findings"][0]["hint"]
-
-
 def test_a_kubelet_that_stopped_just_before_neither_stalls_nor_fails_the_change(cluster, kproxy):
     cluster.nodes["node1"].stop("kubelet")
     try:

@@ -118,6 +118,31 @@ class Cluster(Sandbox):
         }
         return [init, cluster, proxy]
 
+    def upgrade(self, minor):
+        """The kube-proxy step of a real `kubeadm upgrade apply`, with what it looks for on a control-plane node."""
+        version, kubeadm = f"v{programs.RELEASES[minor]}", programs.kubernetes(minor) / "kubeadm"
+        endpoint = {"kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint": f"{API_ADDRESS}:6443"}
+        labels = {"component": "kube-apiserver", "tier": "control-plane"}
+        container = {"name": "kube-apiserver", "image": f"kube-apiserver:{version}", "imagePullPolicy": "Never"}
+        metadata = {"name": "kube-apiserver-node1", "annotations": endpoint, "labels": labels}
+        self.api(
+            "POST", f"{CORE}/pods", {"metadata": metadata, "spec": {"nodeName": "node1", "containers": [container]}}
+        )
+        self.kubectl(
+            "annotate --overwrite node node1 kubeadm.alpha.kubernetes.io/cri-socket=unix:///run/containerd/containerd.sock"
+        )
+        config = f"--config {self.home}/kubeadm.yaml"
+        (self.home / "upgrade.sh").write_text(f"""
+            mount -t tmpfs tmpfs /run; mkdir /run/upper /run/work
+            mount -t overlay -o lowerdir=/etc,upperdir=/run/upper,workdir=/run/work overlay /etc
+            kubeadm init phase kubeconfig kubelet {config}
+            kubeadm init phase upload-config kubelet {config} --kubeconfig $KUBECONFIG
+            {kubeadm} upgrade apply phase addon kube-proxy {version} --kubeconfig $KUBECONFIG""")
+        try:
+            self.sh(f"unshare -m sh -e {self.home}/upgrade.sh")
+        finally:
+            self.api("DELETE", f"{CORE}/pods/kube-apiserver-node1?gracePeriodSeconds=0")
+
     def _issue_certificates(self):
         config, admin = self.home / "kubeadm.yaml", "super-admin" if self.minor >= 29 else "admin"
         config.write_text(yaml.safe_dump_all(self.kubeadm_config()))

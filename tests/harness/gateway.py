@@ -21,6 +21,7 @@ class Request:
     path: str
     headers: http.client.HTTPMessage
     body: bytes
+    certificate: str | None
 
     @property
     def is_write(self):
@@ -46,8 +47,10 @@ class Gateway:
         self.before = self.after = lambda request: None
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._tls.load_cert_chain(cluster.pki / "apiserver.crt", cluster.pki / "apiserver.key")
+        self._tls.load_verify_locations(cluster.pki / "ca.crt")
+        self._tls.verify_mode = ssl.CERT_OPTIONAL
         with cluster.network():
-            self._listener = socket.create_server((API_ADDRESS, 0), backlog=256)
+            self._listener = socket.create_server(("", 0), backlog=256)
         self.url = f"https://{API_ADDRESS}:{self._listener.getsockname()[1]}"
         config = yaml.safe_load(cluster.kubeconfig.read_text())
         config["clusters"][0]["cluster"]["server"] = self.url
@@ -84,6 +87,7 @@ class Gateway:
 
     def _forwarder(self, client, server):
         buffer, awaiting, is_upgraded = b"", None, False
+        subject = str((client.getpeercert() or {}).get("subject", "")) or None
 
         def forward(source, data):
             nonlocal buffer, awaiting, is_upgraded
@@ -100,7 +104,7 @@ class Gateway:
             headers = http.client.parse_headers(io.BytesIO(fields))
             if not separator or len(body) < int(headers.get("Content-Length", 0)):
                 return None
-            request, whole, buffer = Request(*line.decode().split()[:2], headers, body), buffer, b""
+            request, whole, buffer = Request(*line.decode().split()[:2], headers, body, subject), buffer, b""
             if answer := self.before(request):
                 return client.sendall(answer)
             self.requests.append(request)

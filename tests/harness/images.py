@@ -14,6 +14,7 @@ import toolchain
 from tests.harness import programs
 
 PAUSE = "images.test/pause:1"
+C_LIBRARY = "images.test/c-library:1"
 APPLETS = {f"bin/{name}": "busybox" for name in ("sh", "sleep", "cat", "env", "tee")}
 
 
@@ -39,11 +40,23 @@ def kube_proxy(minor):
         str(xtables.relative_to(root)): xtables,
     }
     for program in tools.values():
-        listing = subprocess.run(["ldd", program], capture_output=True, text=True, env=environment).stdout
-        for library in re.findall(r"(/\S+) \(0x", listing):
-            files[library[1:] if "/ld-linux" in library else f"usr/lib/{Path(library).name}"] = Path(library)
+        files |= _libraries(program, environment)
     names = [f"ip{family}tables{verb}" for family in ("", "6") for verb in ("", "-save", "-restore")]
     return _image(kube_proxy_name(minor), files, APPLETS | {f"usr/sbin/{n}": "xtables-nft-multi" for n in names}, [])
+
+
+def c_library(binary):
+    """glibc and what the launcher links to. No Python, and no shell."""
+    files = _libraries(binary, None)
+    folder = files["usr/lib/libc.so.6"].parent
+    files |= {f"usr/lib/{name}": folder / name for name in ("libm.so.6", "librt.so.1", "libutil.so.1")}
+    return _image(C_LIBRARY, files, {}, [])
+
+
+def _libraries(program, environment):
+    listing = subprocess.run(["ldd", program], capture_output=True, text=True, env=environment).stdout
+    found = re.findall(r"(/\S+) \(0x", listing)
+    return {path[1:] if "/ld-linux" in path else f"usr/lib/{Path(path).name}": Path(path) for path in found}
 
 
 def _image(name, files, links, entrypoint):

@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass
 
 from tests.harness.cluster import CORE
+from tests.harness.sandbox import wait_for
 
 RECORD = "kproxy-record.kube-proxy"
 
@@ -92,3 +93,16 @@ def edit_config(cluster, old, new, key="config.conf"):
     text = cluster.configmap()["data"][key]
     assert old in text
     cluster.api("PATCH", f"{CORE}/configmaps/kube-proxy", {"data": {key: text.replace(old, new, 1)}})
+
+
+def crash_every_pod(cluster):
+    edit_config(cluster, 'metricsBindAddress: ""', "metricsBindAddress: banana")
+    cluster.kubectl("delete pods --all")
+
+    def has_crashed(pod):
+        return any(
+            each["restartCount"] and "running" not in each["state"]
+            for each in pod["status"].get("containerStatuses", [])
+        )
+
+    wait_for(lambda: sum(map(has_crashed, cluster.pods().values())) == len(cluster.nodes), "every pod to crash")

@@ -120,7 +120,9 @@ class Kubelet:
             ]
             for name in [holder["configMap"]["name"] for holder in holders if "configMap" in holder]:
                 found = await self.send("GET", f"/api/v1/namespaces/{pod['metadata']['namespace']}/configmaps/{name}")
-                self.files |= {key: text for text in found.get("data", {}).values() if "KubeProxyConfiguration" in text}
+                for text in found.get("data", {}).values():
+                    if "KubeProxyConfiguration" in text:
+                        self.files[key] = text
         return self.files.get(key)
 
     async def send(self, method, path, body=None, headers=None):

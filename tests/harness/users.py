@@ -29,6 +29,10 @@ def kubeconfig(cluster, user, server=SERVER):
 
 
 def from_the_docs(cluster, purpose, without=lambda rule: False):
+    return kubeconfig(cluster, {"token": cluster.kubectl(f"create token {account(cluster, purpose, without)}").strip()})
+
+
+def account(cluster, purpose, without=lambda rule: False):
     """A service account with the rights of docs/rbac/, to look or also to change, less some of their rules."""
     name = f"{purpose}-{next(_numbers)}"
     objects = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}]
@@ -42,4 +46,4 @@ def from_the_docs(cluster, purpose, without=lambda rule: False):
                 item["subjects"] = [{"kind": "ServiceAccount", "name": name, "namespace": "kube-system"}]
             objects.append(item)
     cluster.kubectl("create -f -", stdin=yaml.safe_dump_all(objects))
-    return kubeconfig(cluster, {"token": cluster.kubectl(f"create token {name}").strip()})
+    return name

@@ -1,0 +1,267 @@
+"""Flags, strategies, refusals and the record, on a real API server with simulated nodes."""
+
+import json
+import os
+import pty
+import re
+from contextlib import suppress
+
+import pytest
+import yaml
+
+from tests.harness import layouts, simulated, users
+from tests.harness.cluster import DAEMONSETS
+from tests.harness.plugin import RECORD, Plugin, contents, pod_ids, replaced, written
+from tests.harness.sandbox import wait_for
+
+
+@pytest.fixture
+def kproxy(sim_kproxy):
+    return sim_kproxy
+
+
+def many(cluster, count):
+    simulated.install(cluster, layouts.kubeadm(cluster), [simulated.node(f"sim{n:02}") for n in range(count)])
+
+
+def test_a_dry_run_in_each_spelling_shows_the_diff_and_writes_nothing(sim, kproxy):
+    before = written(sim)
+    for flag in ("--dry-run", "--dry-run=client", "--dry-run=server"):
+        assert "-  maxPerCore: 0\n+  maxPerCore: 65536\n" in kproxy(f"set-arg conntrack-max-per-core=65536 {flag}").out
+    assert yaml.safe_load(kproxy("-o=yaml --dry-run set-env A=1").out)["outcome"] == "dry-run"
+    assert written(sim) == before
+
+
+def test_waves_double_up_to_the_budget(_simulated, kproxy, tmp_path):
+    many(_simulated, 24)
+    result = kproxy("set-arg profiling --max-unavailable 25% --check", f"echo $KPROXY_NODES >> {tmp_path}/waves")
+    waves = [line.split() for line in (tmp_path / "waves").read_text().splitlines()]
+    assert list(map(len, waves)) == [1, 2, 4, 6, 6, 5]
+    assert len({name for wave in waves for name in wave}) == 24
+    assert "sim23" not in result.text
+    assert len(kproxy("status").out.splitlines()) < 15
+
+
+def test_nodes_that_join_leave_and_die_during_a_rollout(_simulated, kproxy, sim_gateway):
+    many(_simulated, 8)
+
+    def churn(request):
+        if request.method == "DELETE" and len(sim_gateway.writes()) == 5:
+            simulated.add(_simulated, [simulated.node("late")])
+            _simulated.api("DELETE", "/api/v1/nodes/sim06")
+            simulated.tell(_simulated, "dead", "sim07")
+            simulated.mark_not_ready(_simulated, "sim07")
+
+    sim_gateway.before = churn
+    states = kproxy("set-arg profiling -o json", env=sim_gateway.env).states()
+    assert states == {f"sim0{n}": "verified" for n in range(6)} | {"late": "verified", "sim07": "skipped"}
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"updateStrategy": {"type": "OnDelete"}},
+        {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}},
+        {"minReadySeconds": 2},
+    ],
+    ids=["OnDelete", "maxSurge", "minReadySeconds"],
+)
+def test_a_daemonset_keeps_its_strategy(bare, binary, own):
+    objects, kproxy = layouts.kubeadm(bare), Plugin(bare, binary.parent)
+    objects[0]["spec"] |= own
+    layouts.install(bare, objects)
+    kproxy("set-arg profiling")
+    pods = pod_ids(bare)
+    layouts.settle(bare)
+    assert bare.daemonset()["spec"].items() >= own.items()
+    assert pod_ids(bare) == pods
+
+
+def test_canary_only_pauses_and_the_same_command_goes_on(sim, kproxy):
+    pods = pod_ids(sim)
+    result = kproxy("set-arg profiling --canary-only --canary-node sim2", exits=4)
+    assert "any container that restarts then loads it" in result.err
+    assert replaced(sim, pods) == {"sim2"}
+    pods = pod_ids(sim)
+    kproxy("set-arg profiling --canary-only", exits=4)
+    assert "is unfinished" in kproxy.refuses("restart --node sim1").err
+    kproxy("set-arg profiling")
+    assert replaced(sim, pods) == {"sim1", "sim3"}
+    assert kproxy.history() == [("set-arg profiling=true", "done")]
+
+
+def test_a_new_change_over_a_paused_one_inherits_its_strategy_and_rollback_point(sim, kproxy):
+    before = contents(sim)
+    kproxy("set-arg profiling --canary-only", exits=4)
+    kproxy("set-env A=1")
+    assert sim.daemonset()["spec"]["updateStrategy"] == before[0]["updateStrategy"]
+    assert kproxy("export settings -o json").json == {"format": 1, "args": {"profiling": "true"}, "env": {"A": "1"}}
+    kproxy("undo")
+    assert contents(sim) == before
+
+
+def test_timeout_rolls_back_before_the_canary_is_through_and_pauses_after(sim, kproxy):
+    before = contents(sim)
+    assert "--timeout of 1s" in kproxy("set-arg profiling --soak 60s --timeout 1s", exits=3).err
+    assert contents(sim) == before
+    check = '[ "$KPROXY_NODES" = sim1 ] || exec sleep 60'
+    assert kproxy("set-arg profiling --timeout 8s -o json --check", check, exits=4).json["outcome"] == "paused"
+
+
+def test_no_wait_leaves_it_to_the_controller(sim, kproxy, sim_gateway):
+    assert "nothing was verified" in kproxy("set-arg profiling --no-wait", env=sim_gateway.env).out
+    assert not any(write.method == "DELETE" or b"OnDelete" in write.body for write in sim_gateway.writes())
+    kproxy("verify profiling --timeout 60s")
+
+
+def test_restart(sim, kproxy):
+    before, pods = contents(sim), pod_ids(sim)
+    kproxy("restart --node sim2 --node sim3")
+    assert (contents(sim), replaced(sim, pods)) == (before, {"sim2", "sim3"})
+    kproxy("restart")
+    assert replaced(sim, pods) == {"sim1", "sim2", "sim3"}
+    assert "edited nothing" in kproxy("undo").out
+
+
+def test_history_and_undo_by_number(sim, kproxy):
+    kproxy("set-arg profiling --reason", "a leak: see {{ticket}}")
+    kproxy("set-arg kube-api-burst=20")
+    kproxy("set-arg kube-api-burst=30")
+    first = kproxy("history -o json").json["changes"][0]
+    assert (first["user"], first["reason"]) == ("kubernetes-super-admin", "a leak: see {{ticket}}")
+    assert first["edits"] == [{"kind": "field", "place": "enableProfiling", "before": False, "after": True}]
+    assert "has changed since change 2" in kproxy.refuses("undo 2").err
+    kproxy("undo 1")
+    kproxy("verify profiling=false kube-api-burst=30")
+    before = written(sim)
+    assert "already undone" in kproxy("undo").out
+    assert written(sim) == before
+    assert kproxy("export settings -o json").json["args"] == {"kube-api-burst": "30"}
+
+
+@pytest.mark.parametrize(("text", "message"), [("{oops", "is damaged"), ('{"format": 2}', "upgrade the plugin")])
+def test_a_record_that_cannot_be_read_is_never_overwritten(sim, kproxy, text, message):
+    layouts.create(sim, [layouts.configmap(RECORD, {"record.json": text})])
+    for line in ("set-arg profiling --force", "undo", "history"):
+        assert message in kproxy.refuses(line).err
+    assert message in kproxy("status", exits=1).out
+
+
+@pytest.mark.parametrize(("resource", "verb"), [("daemonsets", "patch"), ("configmaps", "patch"), ("pods", "delete")])
+def test_a_missing_right_is_refused_before_any_write(sim, kproxy, resource, verb):
+    env = users.from_the_docs(
+        sim, "change", without=lambda rule: rule["resources"] == [resource] and verb in rule["verbs"]
+    )
+    error = kproxy.refuses("set-arg profiling", env=env).err
+    assert re.search(f"error: .*{verb} .*{resource}.*\nhint: ", error)
+
+
+def test_what_admission_would_deny_is_refused_before_any_write(sim, kproxy):
+    base, api = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic", {"metadata": {"name": "frozen"}}
+    rule = {"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["daemonsets"]}
+    denial = {"expression": "false", "message": "change freeze"}
+    sim.api(
+        "POST", f"{base}ies", api | {"spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [denial]}}
+    )
+    sim.api("POST", f"{base}ybindings", api | {"spec": {"policyName": "frozen", "validationActions": ["Deny"]}})
+
+    def is_frozen():
+        with suppress(ConnectionError):
+            return not sim.api("PATCH", f"{DAEMONSETS}/kube-proxy?dryRun=All", {})
+        return True
+
+    try:
+        wait_for(is_frozen, "the policy")
+        assert "change freeze" in kproxy.refuses("set-arg profiling").err
+    finally:
+        sim.api("DELETE", f"{base}ybindings/frozen")
+        sim.api("DELETE", f"{base}ies/frozen")
+        wait_for(lambda: not is_frozen(), "the policy to go")
+
+
+def test_bad_input_is_one_error_and_a_report_for_scripts(sim, kproxy):
+    result = kproxy.refuses("set-arg profiling metrics-bind-address=0.0.0.0:10250 -o json")
+    assert result.err.count("error: ") == 1
+    assert (result.json["exitCode"], "kubelet's port" in result.json["error"]) == (2, True)
+    assert "it runs on sim1, sim2 and sim3" in kproxy.refuses("restart --canary-node sim9").err
+    assert (
+        "cannot reach https://127.0.0.1:9: Connection refused" in kproxy.refuses("restart -s https://127.0.0.1:9").err
+    )
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_a_terminal_gets_a_bar_and_colour_unless_told_otherwise(sim, kproxy, no_color):
+    ours, theirs = pty.openpty()
+    process = kproxy.start(
+        "set-arg profiling", env={"NO_COLOR": no_color, "TERM": "xterm"}, stdout=theirs, stderr=theirs
+    )
+    os.close(theirs)
+    screen = b""
+    with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        while chunk := terminal.read(4096):
+            screen += chunk
+    process.communicate()
+    assert process.returncode == 0
+    assert re.search(rb"\r\[#+-+\] 1 of 3 nodes, about \d+s left", screen)
+    assert (b"\x1b[" in screen) == (not no_color)
+
+
+def test_a_closed_pipe_does_not_stop_a_rollout(sim, kproxy):
+    reading, writing = os.pipe()
+    os.close(reading)
+    process = kproxy.start("set-arg profiling", stdout=writing, stderr=writing)
+    os.close(writing)
+    process.communicate()
+    assert process.returncode == 0
+    assert kproxy.history() == [("set-arg profiling=true", "done")]
+
+
+def test_a_check_gets_the_users_environment_and_can_run_the_plugin(sim, kproxy):
+    check = (
+        'echo "[$LD_LIBRARY_PATH]"; for n in $KPROXY_NODES; do kubectl kproxy verify profiling --node $n || exit; done'
+    )
+    assert "check: [/mine]" in kproxy("set-arg profiling --check", check, env={"LD_LIBRARY_PATH": "/mine"}).err
+
+
+def test_credentials_stay_out_of_every_output_and_apply_names_them(sim, kproxy):
+    secret = "set-env HTTPS_PROXY=http://u:hunter2@proxy.invalid:3128 NO_PROXY=10.231.0.1"
+    lines = [
+        f"{secret} -o yaml --debug",
+        "history -o json",
+        "status",
+        "get --all",
+        "diff",
+        "export settings",
+        "export manifests",
+        "export rke2",
+    ]
+    assert not any("hunter2" in kproxy(line).text for line in lines)
+    assert "hunter2" not in json.dumps(sim.configmap(RECORD))
+    assert all("hunter2" in kproxy(f"export {form} --show-secrets").out for form in ("settings", "manifests"))
+    sim.kubectl("set env daemonset/kube-proxy HTTPS_PROXY- NO_PROXY-")
+    simulated.settle(sim)
+    kproxy("diff", exits=1)
+    assert "HTTPS_PROXY has a credential" in kproxy("apply", exits=5).err
+    assert [entry["name"] for entry in layouts.container(sim.daemonset())["env"]] == ["NODE_NAME", "NO_PROXY"]
+
+
+def test_a_settings_file_moves_between_layouts(sim, kproxy):
+    kproxy("set-arg profiling v=2 nftables.syncPeriod=1m mode=nftables")
+    exported = kproxy("export settings").out
+    simulated.install(sim, layouts.talos(sim), [simulated.node("sim1")])
+    assert "+  - --profiling=true" in kproxy("diff -f -", stdin=exported, exits=1).out
+    kproxy("apply -f -", stdin=exported)
+    kproxy("verify profiling v=2 nftables.syncPeriod=1m mode=nftables")
+    kproxy("diff -f -", stdin=exported)
+    assert "nothing to do" in kproxy("apply -f -", stdin=exported).out
+
+
+def test_no_proxy_as_a_list(sim, kproxy):
+    assert "write 10.0.0.0/16" in kproxy.refuses("no-proxy add 10.0.*").err
+    kproxy("no-proxy add b.example,10.0.0.0/16 .a.example")
+    kproxy("no-proxy remove B.example")
+    assert kproxy("no-proxy list").out == "10.0.0.0/16\n.a.example\n"
+    assert kproxy("no-proxy list --one-line").out == "10.0.0.0/16,.a.example\n"
+    assert [entry.get("value") for entry in layouts.container(sim.daemonset())["env"][1:]] == [
+        "10.0.0.0/16,.a.example"
+    ] * 2

@@ -1,0 +1,69 @@
+"""The commands of docs/runbooks.md, as they stand there."""
+
+import re
+
+import pytest
+
+import toolchain
+from tests.harness import traffic
+from tests.harness.cluster import SERVER
+from tests.harness.plugin import crash_every_pod, finish
+from tests.harness.sandbox import wait_for
+
+SECTIONS = dict(re.findall(r"(?ms)^## (.*?)\n.*?```sh\n(.*?)```", (toolchain.ROOT / "docs/runbooks.md").read_text()))
+VARIABLES = {"NODE": "node2", "NODE_CIDR": "10.231.0.0/24", "PROXY": "http://127.0.0.1:9", "API_SERVER": SERVER}
+ONLY_DRY = re.compile(r"set-arg .*(conntrack|ipvs)")
+INCIDENTS = ("The API server's address has moved", "Every pod is crash-looping", "Services are dead on one node")
+UPGRADE = ("Before an upgrade", "After an upgrade")
+
+
+@pytest.fixture
+def follow(cluster, kproxy, tmp_path):
+    def run(title):
+        for line in SECTIONS[title].splitlines():
+            command, _, code = line.partition("  # exit ")
+            command += " --dry-run" * bool(ONLY_DRY.search(command))
+            finish(cluster.popen("sh", "-c", command, env=kproxy.environment | VARIABLES, cwd=tmp_path), int(code or 0))
+
+    return run
+
+
+@pytest.mark.parametrize("title", [title for title in SECTIONS if title not in INCIDENTS + UPGRADE])
+def test_on_a_healthy_cluster(follow, title):
+    follow(title)
+
+
+def test_the_address_has_moved(cluster, kproxy, gateway, follow):
+    kproxy(f"set-server {gateway.url}")
+    assert any("kube-proxy" in request.headers["User-Agent"] for request in gateway.requests)
+    gateway.close()
+    gateway.drop_watches()
+    for node in cluster.nodes.values():
+        wait_for(lambda node=node: 'code="<error>"' in node.fetch("127.0.0.1", 10249, "/metrics"), "a failed request")
+    assert cluster.daemonset()["status"]["numberReady"] == 3
+    result = kproxy("status --observe 70s --node node2 -o json", exits=1)
+    assert result.states() == {"node2": "disconnected"}
+    follow(INCIDENTS[0])
+
+
+def test_every_pod_crashes(cluster, kproxy, follow):
+    crash_every_pod(cluster)
+    assert "would crash" in kproxy("status", exits=1).out
+    assert "kubectl kproxy set-arg metrics-bind-address-" in kproxy.refuses("set-arg v=2").err
+    follow(INCIDENTS[1])
+
+
+def test_one_nodes_rules_are_gone(cluster, follow):
+    with traffic.service(cluster):
+        cluster.nodes["node2"].sh("nft flush chain ip nat KUBE-SERVICES")
+        assert traffic.answering(cluster) == {"node1", "node3"}
+        follow(INCIDENTS[2])
+        assert traffic.answering(cluster) == set(cluster.nodes)
+
+
+def test_around_an_upgrade(cluster, kproxy, follow):
+    kproxy("set-arg v=2")
+    follow(UPGRADE[0])
+    cluster.upgrade(cluster.minor)
+    follow(UPGRADE[1])
+    kproxy("verify v=2")

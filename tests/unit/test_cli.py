@@ -1,0 +1,108 @@
+"""The command line, as far as it needs no cluster."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+import toolchain
+from kubectl_kproxy.cli import completion, parser
+from kubectl_kproxy.cli.main import run
+from kubectl_kproxy.cli.verbs import VERBS
+
+
+@pytest.fixture
+def kproxy(capsys, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", "/nonexistent")
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    return lambda line: (run(shlex.split(line)), *capsys.readouterr())
+
+
+@pytest.mark.parametrize("name", VERBS)
+def test_help_leads_with_examples_that_parse(kproxy, name):
+    code, out, _ = kproxy(f"{name} -h")
+    assert (code, out.splitlines()[2]) == (0, "Examples:")
+    examples = re.findall(rf"kubectl kproxy ({name}\b[^|>)\n]*)", out.partition("Usage:")[0])
+    assert examples
+    for example in examples:
+        found, rest = parser.split(shlex.split(example))
+        parser.parse(parser.find(found), rest)
+
+
+def test_the_reference_names_every_command_and_flag():
+    text = (toolchain.ROOT / "docs/commands.md").read_text()
+    words = {*VERBS, *(flag.names[-1] for verb in VERBS.values() for flag in verb.flags if flag.names)}
+    assert {word for word in words if not re.search(rf"[` \[]{word}\b", text)} == set()
+
+
+def test_flags_stand_before_or_after_the_command_and_ours_win():
+    name, rest = parser.split(
+        shlex.split("--context status -n=a set-arg --v=2 --kubeconfig ours kubeconfig=theirs --force=true")
+    )
+    values = parser.parse(parser.find(name), rest)
+    assert (name, values["words"]) == ("set-arg", ["--v=2", "kubeconfig=theirs"])
+    assert [values[key] for key in ("context", "namespace", "kubeconfig", "force")] == ["status", "a", "ours", True]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("set-args a=1", "did you mean set-arg?"),
+        ("no-proxy", "no-proxy add or no-proxy remove"),
+        ("set-arg", "set-arg needs NAME=VALUE"),
+        ("set-arg v=1 --dryrun", "did you mean --dry-run?"),
+        ("set-arg v=1 --dry-run=maybe", "client, server or none"),
+        ("set-arg v=1 --soak 10", "with a unit"),
+        ("set-arg v=1 --max-unavailable 0", "1 or more"),
+        ("set-arg v=1 --no-wait --check true", "knows no --check"),
+        ("set-mode ebpf", "iptables, ipvs or nftables"),
+        ("set-mode ipvs nftables", "too many arguments"),
+        ("status --bogus", "no such option: --bogus"),
+        ("status --node", "requires an argument"),
+        ("status -o wide", "json or yaml"),
+        ("undo last", "expected a number"),
+        ("explain modes", "did you mean proxy-mode?"),
+        ("apply -f /nonexistent", "cannot read /nonexistent"),
+        ("export helm", "--dir"),
+        ("export manifests --defaults", "needs --server"),
+        ("status", "no cluster is configured"),
+    ],
+)
+def test_bad_input(kproxy, line, message):
+    code, out, err = kproxy(line)
+    assert (code, out, err.count("error: ")) == (2, "", 1)
+    assert message in err
+
+
+def test_explain(kproxy):
+    (row,) = json.loads(kproxy("explain --ipvs-strict-arp -o json")[1])["options"]
+    assert (row["field"], row["type"], row["modes"]) == ("ipvs.strictARP", "boolean", ["ipvs"])
+    assert re.search(
+        r"(?m)^conntrack-tcp-be-liberal +conntrack.tcpBeLiberal +boolean +false +1.29\+$", kproxy("explain")[1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("typed", "values", "directive"),
+    [
+        ("set-m", ["set-mode"], 4),
+        ("no-proxy ", ["add", "remove", "sync", "list"], 4),
+        ("--context a set-mode ip", ["iptables", "ipvs"], 4),
+        ("set-mode ipvs ", [], 4),
+        ("restart --canary", ["--canary-node", "--canary-only"], 4),
+        ("status -o ", ["json", "yaml"], 4),
+        ("status --output=j", ["json"], 4),
+        ("apply -f ", [], 0),
+        ("set-arg ipvs-str", ["ipvs-strict-arp="], 6),
+        ("set-arg metricsB", ["metricsBindAddress="], 6),
+        ("set-arg clean", [], 4),
+        ("set-arg profiling=", ["profiling=true", "profiling=false"], 4),
+        ("verify proxy-mode=n", ["proxy-mode=nftables"], 4),
+        ("get prox", ["proxy-mode", "proxy-port-range"], 4),
+        ("export k", ["kubeadm", "k3s"], 4),
+    ],
+)
+def test_completion(typed, values, directive):
+    *lines, last = completion.answer(typed.split(" ")).splitlines()
+    assert ([line.split("\t")[0] for line in lines], last) == (values, f":{directive}")

@@ -1,0 +1,79 @@
+"""Settings in each distribution's own format."""
+
+import pytest
+import yaml
+
+from kubectl_kproxy.distributions import forms, table
+from kubectl_kproxy.distributions.request import Request
+from kubectl_kproxy.model import Setting, Version
+from tests.unit.objects import asked
+
+SETTINGS = asked("set-arg mode=nftables masquerade-all feature-gates=A=true profiling-") + asked("set-env X=1")
+FLAGS = {"proxy-mode": "nftables", "masquerade-all": "true", "feature-gates": "A=true"}
+FIELDS = {"nftables": {"masqueradeAll": True}, "featureGates": {"A": True}}
+ARGUMENTS = [f"{name}={value}" for name, value in FLAGS.items()]
+
+
+def request(settings=SETTINGS, **more):
+    return Request(settings, Version.parse("v1.34.3"), **{"image": "r/kube-proxy:v1.34.3"} | more)
+
+
+@pytest.mark.parametrize(
+    ("form", "flags_only", "document", "step"),
+    [
+        (forms.k3s, True, {"kube-proxy-arg+": ARGUMENTS}, "systemctl restart k3s-agent"),
+        (forms.rke2, True, {"kube-proxy-arg+": ARGUMENTS, "kube-proxy-extra-env+": ["X=1"]}, "restart rke2-server"),
+        (
+            forms.talos,
+            True,
+            {
+                "cluster": {
+                    "proxy": {"mode": "nftables", "extraArgs": {"masquerade-all": "true", "feature-gates": "A=true"}}
+                }
+            },
+            "--to 1.34.3",
+        ),
+        (
+            forms.talos,
+            False,
+            {
+                "apiVersion": "v1alpha1",
+                "kind": "KubeProxyConfig",
+                "image": "r/kube-proxy:v1.34.3",
+                "mode": "nftables",
+                "config": FIELDS,
+            },
+            "upgrade-k8s",
+        ),
+        (
+            forms.kubeadm,
+            False,
+            {
+                "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+                "kind": "KubeProxyConfiguration",
+                "mode": "nftables",
+                **FIELDS,
+            },
+            "kubeadm init",
+        ),
+    ],
+)
+def test_a_form_is_a_valid_file_with_its_commands(form, flags_only, document, step):
+    result = form(request(flags_only=flags_only))
+    assert yaml.safe_load(str(result)) == document
+    assert step in "\n".join(result.steps)
+    assert [reason.split()[0] for reason in result.left_out] == ["profiling-", *["X=1"] * (form is not forms.rke2)]
+
+
+@pytest.mark.parametrize("row", [*table.DISTRIBUTIONS, *table.OWNERS], ids=lambda row: row.name)
+def test_no_setting_is_dropped_in_silence(row):
+    settings = asked("set-arg ipvs-tcp-timeout=917s kube-api-burst=918 nftables.masqueradeBit=19") + asked(
+        "set-env A_proxy=920"
+    )
+    text = str(row.form(request(settings + asked("set-server https://a:921") + asked("set-image --repository r922"))))
+    assert [number for number in ("917", "918", "19", "920", "921", "922") if number not in text] == []
+
+
+def test_text_cannot_break_out_of_a_comment():
+    result = forms.k3s(request((Setting("env", "A", "1\nb: 2\u2028c: 3"), *asked("set-arg v=2"))))
+    assert yaml.safe_load(str(result)) == {"kube-proxy-arg+": ["v=2"]}

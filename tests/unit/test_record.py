@@ -1,0 +1,106 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.plan import edits
+from kubectl_kproxy.rollout import record
+from kubectl_kproxy.rollout.record import Change, Record
+from kubectl_kproxy.syntax.credentials import redact, redact_variable
+from tests.unit.objects import asked, kubeadm, planned
+
+
+def change(number, line, installation=None):
+    made = tuple(planned(installation or kubeadm(), line).edits)
+    return Change(number, line[:300], "user", 1.0, "done", edits=made, token="t", settings=asked(line))
+
+
+def test_format_1_opens_whole():
+    """The sample was written by the first release. It must never be edited: a new format gets a new sample."""
+    text = Path(__file__).with_name("record-format-1.json").read_text()
+    opened = record.decode(text, "it")
+    assert json.loads(record.encode(opened)) == json.loads(text)
+    assert list(map(str, opened.wanted)) == ["profiling=true", "v=2", "A=1"]
+    assert opened.unfinished.id == 3
+    after = planned(kubeadm(), "set-arg profiling v=2").target
+    assert edits.backward(after, opened.changes[0].edits)[0].configmaps == kubeadm().configmaps
+
+
+@pytest.mark.parametrize("size", [10, 20_000])
+def test_it_stays_far_below_the_limit_of_a_configmap(size):
+    kept = Record()
+    for number in range(1, 120):
+        kept = kept.with_success(change(number, f"set-env A={number:0{size}}"))
+        text = record.encode(kept)
+        kept = record.decode(text, "it")
+        assert len(text) < 160 * 1024
+    assert kept.next_id == 120
+    assert kept.wanted == asked(f"set-env A={119:0{size}}")
+
+
+def test_undoing_puts_the_earlier_wanted_value_back():
+    kept = (
+        Record().with_success(change(1, "set-arg v=1")).with_success(change(2, "set-arg logging.verbosity=2 profiling"))
+    )
+    second = kept.find(2)
+    kept = kept.with_success(
+        replace(change(3, "set-arg v=1"), settings=second.replaced, forgets=second.settings, undoes=2)
+    )
+    assert kept.wanted == asked("set-arg v=1")
+    assert kept.find(2).outcome == "undone"
+
+
+def test_no_credential_is_recorded():
+    before = kubeadm(
+        env=[("https_proxy", "old:hunter1@proxy:1"), ("API_TOKEN", "hunter2")], flags=["--master=https://u:hunter3@a"]
+    )
+    first = replace(
+        change(1, "set-env https_proxy=http://u:hunter4@proxy API_TOKEN=hunter5", before), command="set-env"
+    )
+    text = record.encode(Record().with_success(first).with_success(change(2, "set-server https://b", before)))
+    assert "hunter" not in text
+    assert "http://u:REDACTED@proxy" in text
+
+
+@pytest.mark.parametrize(
+    ("text", "hidden"),
+    [
+        ("see http://u:p@ss/w:rd@proxy:3128 now", "see http://u:REDACTED@proxy:3128 now"),
+        ("HTTPS_PROXY=u:p@proxy:3128", "HTTPS_PROXY=u:REDACTED@proxy:3128"),
+        ("socks5://token@proxy", "socks5://REDACTED@proxy"),
+        ("example/kube-proxy:v1@sha256:ab", None),
+        ("kube-proxy:v1@sha256:ab", None),
+        ("admin@kubernetes (https://a:6443)", None),
+        ("context oidc:ann@corp.example", None),
+        ("system:admin@kubernetes", None),
+    ],
+)
+def test_redaction(text, hidden):
+    assert redact(text) == (hidden or text)
+
+
+def test_a_password_with_a_space():
+    assert redact_variable("HTTPS_PROXY", "http://u:two words@proxy") == "http://u:REDACTED@proxy"
+
+
+GOOD = json.loads(record.encode(Record().with_success(change(1, "set-arg v=1"))))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [None, "", "{", "[]", '{"format": "1"}', '{"format": 1}', json.dumps(GOOD | {"wanted": [{"kind": "x"}]})]
+    + [
+        json.dumps(GOOD | {"changes": [GOOD["changes"][0] | wrong]})
+        for wrong in ({"id": "1"}, {"outcome": "x"}, {"edits": [{}]})
+    ],
+)
+def test_a_damaged_record(text):
+    with pytest.raises(Refused, match="the record is damaged"):
+        record.decode(text, "it")
+
+
+def test_a_newer_record():
+    with pytest.raises(Refused, match="has format 2"):
+        record.decode('{"format": 2}', "it")

@@ -1,0 +1,69 @@
+import pytest
+
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.plan import settings_file
+from kubectl_kproxy.syntax import go_yaml
+from tests.unit.objects import asked
+
+TEXT = "format: 1\nargs:\n  profiling: true\n  nodeport-addresses: 10.0.0.0/8,::/0\n  v: null\nenv:\n  A: '010'\n"
+SETTINGS = asked("set-arg profiling nodeport-addresses=10.0.0.0/8,::/0 v-") + asked("set-env A=010")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TEXT.encode(),
+        TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        f"# ours\n---\n{TEXT}\n\n---\n".encode(),
+        b'{"args": {"enableProfiling": true, "nodePortAddresses": ["10.0.0.0/8", "::/0"], "v": null}, "env": {"A": "010"}}',
+        b"args:\n    --profiling: yes\n    nodeport_addresses:\n    - 10.0.0.0/8\n    - ::/0\n    v: ~\nenv: {A: 010}",
+    ],
+)
+def test_as_people_save_it(data):
+    assert settings_file.parse(data, "f") == SETTINGS
+
+
+def test_what_is_exported_reads_back():
+    wanted = (
+        *asked(
+            "set-arg feature-gates=A=true,B- show-hidden-metrics-for-version=1.30 metrics-bind-address= logging.verbosity=2"
+        ),
+        *asked("set-env A=no B=null C= D- E=a:{{b}}#"),
+        *asked("set-image --repository mirror.example/k8s"),
+        *asked("set-server https://[2001:db8::1]:6443"),
+    )
+    assert settings_file.parse(go_yaml.dump(settings_file.document(wanted)).encode(), "f") == wanted
+
+
+BOMB = "a: &a [x, x]\n" + "".join(f"k{n}: &a{n} [{', '.join(['*a'] * 9)}]\n" for n in range(9))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("args:\n  v: 1\n  profiling: maybe\n", 'line 3: invalid value "maybe"'),
+        ("args:\n  metrics-bind-address: localhost:1\n", 'line 2: invalid value "localhost:1"'),
+        ("args:\n\n  porfiling: true\n", 'line 3: kube-proxy has no option "porfiling"'),
+        ("args:\n  v: 1\n  v: 2\n", "line 3: v is given twice"),
+        ("args:\n  v: 1\n  logging.verbosity: 2\n", "line 3: logging.verbosity is given twice"),
+        ("args:\n  v:\n", "line 2: v has no value"),
+        ("args:\n\tv: 1\n", "line 2: "),
+        ("args:\n- v=1\n", "line 2: expected lines"),
+        ("\nmode: ipvs\n", 'line 2: unknown key "mode"'),
+        ("format: 2\n", "line 1: this release reads format 1 only"),
+        ("args: {}\n---\nenv: {}\n", "line 3: a second document"),
+        ("env:\n  A: caf\udce9\n", "line 2: this is not UTF-8"),
+        ("env:\n  A: {b: c}\n", "line 2: expected a single value"),
+        ("# nothing\n", "is empty"),
+        ("[" * 100_000, "nested, aliased or repeated"),
+        (BOMB, "nested, aliased or repeated"),
+        ("args: &a {v: *a}", "expected a single value"),
+        ("#" * (2**20 + 1), "over 1 MiB"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_wrong_file(text, message):
+    with pytest.raises(Refused, match=r"^f ") as error:
+        settings_file.parse(text.encode(errors="surrogateescape"), "f")
+    assert message in error.value.message
