@@ -160,7 +160,7 @@ class Api:
 
     def _persist(self, attempt: Callable[[], T], *, once: bool = False) -> T:
         """Try again as kubectl does, and for `patience` seconds more. With `once`, only after a 401 or a 429."""
-        deadline, tries = time.monotonic() + (0 if once else self.patience), 0
+        began, tries = time.monotonic(), 0
         while True:
             tries += 1
             try:
@@ -173,7 +173,7 @@ class Api:
                 is_passing = status in (0, 401, 429) or status >= 500
                 # A pooled connection may have been closed by the other side, so one more try is always due.
                 limit = {429: _BUSY_TRIES, 401: 2}.get(status, 1 if once else 4 if status else 2)
-                if not is_passing or (tries >= limit and time.monotonic() >= deadline):
+                if not is_passing or (tries >= limit and (once or time.monotonic() - began >= self.patience)):
                     raise
                 time.sleep(getattr(error, "retry_after", 0) or min(0.05 * 2**tries, 1))
 
@@ -234,6 +234,7 @@ class Api:
         cause = re.sub(
             r"^.*\[(Errno -?\d+|SSL: \w+)\] | \(_ssl.c:\d+\).*|^\w+\(host=.*?\): ", "", cause, flags=re.DOTALL
         )
+        cause = "the connection was closed" if isinstance(error, urllib3.exceptions.ProtocolError) else cause
         through = " through the proxy" if isinstance(error, urllib3.exceptions.ProxyError) else ""
         return Unreachable(
             f"cannot reach {self.connection.server}{through}: {cause.strip()}",

@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -11,7 +11,9 @@ _ECHO_SECONDS = 0.5
 
 
 class Signals:
-    def __init__(self) -> None:
+    def __init__(self, on_insisting: Callable[[], None]) -> None:
+        """`on_insisting` is called when a second signal comes before the first was taken up."""
+        self._on_insisting = on_insisting
         self._pending = ""
         self._last = float("-inf")
 
@@ -35,5 +37,7 @@ class Signals:
 
     def _arrived(self, number: int, frame: FrameType | None) -> None:
         if time.monotonic() - self._last > _ECHO_SECONDS:
+            if self._pending:
+                self._on_insisting()
             self._pending = signal.Signals(number).name
         self._last = time.monotonic()

@@ -60,7 +60,7 @@ class Transaction:
     restored: dict[str, Verdict] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     error: KproxyError | None = None
-    _signals: Signals = field(default_factory=Signals)
+    _signals: Signals = field(init=False)
     _deadline: float = float("inf")
     _was_paused: bool = False
     _waves: Waves | None = None
@@ -87,10 +87,10 @@ class Transaction:
     @contextmanager
     def _locked(self, outcome: Outcome, user: str) -> Iterator[None]:
         stop = threading.Event()
+        self.api.patience, self._signals = PATIENCE, Signals(self._lose_patience)
         with self._signals.caught():
             self.change = replace(self.change, outcome=outcome)
             self.store.take(self.record.with_change(self.change), user)
-            self.api.patience = PATIENCE
             self.fleet.follow(self.api, stop)
             try:
                 yield
@@ -242,6 +242,9 @@ class Transaction:
                 raise Failed("the DaemonSet controller does not react", "check that kube-controller-manager runs")
             time.sleep(0.01)
 
+    def _lose_patience(self) -> None:
+        self.api.patience = 0
+
     def _heed(self) -> None:
         self.store.check()
         if name := self._signals.take():
@@ -308,7 +311,7 @@ class Transaction:
             "lastTimestamp": now,
             "count": 1,
         }
-        self.api.patience = 0
+        self._lose_patience()
         with suppress(KproxyError):  # the record is what counts
             self.api.write("POST", paths.of("events", metadata["namespace"]), event, gated=False)
 

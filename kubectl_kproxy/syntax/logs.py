@@ -14,16 +14,21 @@ _LONGEST = 400
 
 
 def trouble(log: str) -> str:
-    return next((_essence(line) for line in reversed(log.splitlines()) if _TROUBLE.search(line)), "")
+    return next((_essence(line) for line in reversed(_entries(log)) if _TROUBLE.search(line)), "")
 
 
 def last_words(log: str) -> str:
     """Why a kube-proxy that exited did so."""
-    lines = [line for line in log.splitlines() if line.strip() and not _HARMLESS.search(line)]
+    lines = [line for line in _entries(log) if line.strip() and not _HARMLESS.search(line)]
     fatal = [
         line for line in lines if re.match(r'[EF]\d{4} |Error: |panic: |unknown (shorthand )?flag|\{.*"err":', line)
     ]
     return _essence(fatal[-1]) if fatal else next((_essence(ln) for ln in lines[-1:] if not _KLOG.match(ln)), "")
+
+
+def _entries(log: str) -> list[str]:
+    """klog writes a value of several lines as err=<, indented lines, and >."""
+    return re.sub(r"err=<\n((?:\t.*\n)+) >", lambda match: f"err={json.dumps(match[1])}", log).splitlines()
 
 
 def _essence(line: str) -> str:
@@ -33,6 +38,6 @@ def _essence(line: str) -> str:
             text = json.loads(error[1])
         except ValueError:
             text = error[1].strip('"')
-    text = " ".join(text.removesuffix(" err=<").split())
+    text = " ".join(text.split())
     # Validation errors quote the whole configuration before they give the reason.
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} ... {text[-_LONGEST // 2 :]}"

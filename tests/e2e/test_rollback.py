@@ -112,12 +112,12 @@ def test_no_connection_is_lost_in_a_rollout_or_outside_a_failed_canary(cluster, 
 
 
 def test_a_node_that_was_failing_before_does_not_roll_a_good_change_back(cluster, kproxy):
-    kproxy(OTHER_PORT)
-    node = cluster.nodes["node1"]
-    pod = cluster.pods()["node1"]["metadata"]["name"]
-    node.sh(f"kill -9 {node.kube_proxy_pid()}")
-    with traffic.listening(node, ("0.0.0.0", 19249)):
-        wait_for(lambda: "CrashLoopBackOff" in cluster.kubectl(f"get pod {pod} -o json"), "a crash loop")
+    with traffic.listening(cluster.nodes["node1"], ("0.0.0.0", 19249)):
+        edit_config(cluster, 'metricsBindAddress: ""', "metricsBindAddress: 0.0.0.0:19249")
+        edit_config(cluster, "bindAddressHardFail: false", "bindAddressHardFail: true")
+        cluster.kubectl("delete pods --all")
+        kproxy("verify bind-address-hard-fail --node node2 --node node3 --timeout 60s")
+        wait_for(lambda: "CrashLoopBackOff" in str(cluster.pods().get("node1")), "a crash loop")
         assert "address already in use" in kproxy("status", exits=1).out
         result = kproxy("set-arg profiling -o json", exits=5)
     assert result.states() == {"node1": "failed", "node2": "verified", "node3": "verified"}

@@ -81,7 +81,7 @@ class Node(Sandbox):
             script = f"{veth}; ip link set {self.name} master br0 up"
             subprocess.run(["sh", "-ec", script], check=True, env=self.environment)
         self.sh(f"""hostname {self.name}; ip addr add {self.address}/24 dev eth0; ip link set eth0 up
-                    ip route add default via {API_ADDRESS}""")
+                    ip route add default via {API_ADDRESS}; echo 1 > /proc/sys/net/ipv4/ip_forward""")
 
     def _mount(self):
         self.sh(f"""mount -t sysfs sysfs /sys; {self.cgroups.mounting()}

@@ -27,7 +27,8 @@ def line(command, args=(), image="example/kube-proxy:v1.34.3"):
         (
             ["bash", "-ec"],
             [
-                "echo kube-proxy --v=9 # kube-proxy\nA=1 exec /usr/bin/kube-proxy \\\n  '--config' \"/c\" --profiling | tee x"
+                "echo kube-proxy --v=9 # kube-proxy\n"
+                "A=1 exec /usr/bin/kube-proxy \\\n  '--config' \"/c\" --profiling | tee x"
             ],
         ),
         (

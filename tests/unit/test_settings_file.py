@@ -16,7 +16,8 @@ SETTINGS = asked("set-arg profiling nodeport-addresses=10.0.0.0/8,::/0 v-") + as
         TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         f"# ours\n---\n{TEXT}\n\n---\n".encode(),
-        b'{"args": {"enableProfiling": true, "nodePortAddresses": ["10.0.0.0/8", "::/0"], "v": null}, "env": {"A": "010"}}',
+        b'{"args": {"enableProfiling": true, "nodePortAddresses": ["10.0.0.0/8", "::/0"], "v": null},'
+        b' "env": {"A": "010"}}',
         b"args:\n    --profiling: yes\n    nodeport_addresses:\n    - 10.0.0.0/8\n    - ::/0\n    v: ~\nenv: {A: 010}",
     ],
 )

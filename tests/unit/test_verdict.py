@@ -72,7 +72,7 @@ rest_client_requests_total{code="<error>",host="a",method="GET"} 3
 
 
 def test_the_error_line_is_not_one_that_healthy_pods_write():
-    harmless = 'E1225 09:24:55.620361       1 server.go:256] "Kube-proxy configuration may be incomplete or incorrect" err="x"\n'
+    harmless = 'E1225 09:24:55.620361       1 server.go:256] "configuration may be incomplete or incorrect" err="x"\n'
     fatal = 'E1225 09:24:55.620361       1 run.go:72] "command failed" err="no \\"such\\" gate"\n'
     assert logs.last_words(fatal + harmless) == 'no "such" gate'
     assert logs.last_words("Error: unknown flag: --x\nUsage:\n  kube-proxy [flags]\n") == "unknown flag: --x"
