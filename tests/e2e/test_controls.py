@@ -265,3 +265,12 @@ def test_no_proxy_as_a_list(sim, kproxy):
     assert [entry.get("value") for entry in layouts.container(sim.daemonset())["env"][1:]] == [
         "10.0.0.0/16,.a.example"
     ] * 2
+
+
+def test_undoing_the_alpha_nftables_mode_keeps_the_gate_that_cleans_up_after_it(_simulated, kproxy):
+    objects = layouts.kubeadm(_simulated)
+    layouts.container(objects[0])["image"] = "example.test/kube-proxy:v1.29.4"
+    simulated.install(_simulated, objects, [simulated.node("sim1")])
+    kproxy("set-mode nftables")
+    assert "stays on" in kproxy("undo").err
+    kproxy("verify proxy-mode=iptables feature-gates=NFTablesProxyMode=true")

@@ -119,7 +119,3 @@ def test_older_versions(capable, no_ipvs, binary, minor):
         if minor == 25:
             assert "it runs proxy-mode=iptables, not ipvs" in kproxy("set-mode ipvs", exits=3).err
             assert (contents(cluster), len(replaced(cluster, pods))) == (before, 1)
-        else:
-            assert "NFTablesProxyMode: true" in kproxy("set-mode nftables").out
-            kproxy("undo")
-            assert "kube-proxy" not in cluster.nodes["node1"].sh("nft list tables")

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.harness import layouts, traffic
-from tests.harness.plugin import RECORD, contents, finish, pod_ids, replaced
+from tests.harness.plugin import RECORD, contents, edit_config, finish, pod_ids, replaced
 from tests.harness.sandbox import wait_for
 
 NODES = ("node1", "node2", "node3")

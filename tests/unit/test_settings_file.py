@@ -27,9 +27,8 @@ def test_as_people_save_it(data):
 
 def test_what_is_exported_reads_back():
     wanted = (
-        *asked(
-            "set-arg feature-gates=A=true,B- show-hidden-metrics-for-version=1.30 metrics-bind-address= logging.verbosity=2"
-        ),
+        *asked("set-arg feature-gates=A=true,B- show-hidden-metrics-for-version=1.30"),
+        *asked("set-arg metrics-bind-address= logging.verbosity=2"),
         *asked("set-env A=no B=null C= D- E=a:{{b}}#"),
         *asked("set-image --repository mirror.example/k8s"),
         *asked("set-server https://[2001:db8::1]:6443"),

@@ -1,0 +1,157 @@
+import argparse
+import itertools
+import json
+import re
+import shlex
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import closing
+from functools import partial
+
+import freeze
+from tests.bench.measure import compare, heading, row, run, spread
+from tests.harness import cluster as real_nodes
+from tests.harness import layouts, programs, simulated
+from tests.harness.gateway import Gateway
+from tests.harness.plugin import Plugin
+from tests.harness.sandbox import wait_for
+
+COMPARISON = ("Work", "Runs", "Plugin", "Baseline", "Ratio", "Target")
+FAST = ("--kube-api-qps=1000", "--kube-api-burst=1000")
+KUBECTL = "kubectl -n kube-system"
+_values = itertools.count(100)
+
+
+def change(more=""):
+    return f"kubectl kproxy set-arg kube-api-burst={next(_values)} {more}"
+
+
+def by_hand(kproxy):
+    text = kproxy.cluster.configmap()["data"]["config.conf"]
+    patch = json.dumps({"data": {"config.conf": re.sub(r"burst: \d+", f"burst: {next(_values)}", text)}})
+    script = f"""{KUBECTL} patch configmap kube-proxy --type=merge -p {shlex.quote(patch)}
+                 {KUBECTL} rollout restart daemonset kube-proxy; {KUBECTL} rollout status daemonset kube-proxy"""
+    return run(kproxy, script)
+
+
+def real(folder, _):
+    with real_nodes.running() as cluster:
+        kproxy = Plugin(cluster, folder)
+        layouts.install(cluster, layouts.kubeadm(cluster))
+
+        def settled(measure):
+            # `rollout status` ends before the last kube-proxy has synced, and the next run must not pay for that.
+            layouts.settle(cluster)
+            return measure()
+
+        heading(*COMPARISON)
+        ours, theirs = (lambda: settled(lambda: run(kproxy, change()))), (lambda: settled(lambda: by_hand(kproxy)))
+        compare("`set-arg`, 3 real nodes", "1.4x", 10, ours, theirs)
+        for work, target, script in [
+            ("`set-arg --dry-run`", "14x", change("--dry-run")),
+            ("`--help`", "5x", "kubectl kproxy --help"),
+            ("one completion", "5x", "kubectl-kproxy __complete set-arg metr"),
+        ]:
+            compare(work, target, 20, partial(run, kproxy, script), partial(run, kproxy, "kubectl version --client"))
+        for work, target, runs, words in [
+            ("a crashing change, start to restored", "15 s", 5, "set-arg feature-gates=Nope=true"),
+            ("a silent one", "45 s", 2, "set-env HTTPS_PROXY=http://127.0.0.1:9 --force"),
+        ]:
+            seconds = [run(kproxy, f"kubectl kproxy {words}", exits=3).seconds for _ in range(runs)]
+            row(work, runs, spread(seconds, " s"), "never ends", "", target)
+
+
+def grow(cluster, count):
+    """Set-up runs with a fast controller."""
+    have = len(cluster.api("GET", "/api/v1/nodes")["items"])
+    simulated.add(cluster, [simulated.node(f"sim{number:04}") for number in range(have, count)])
+    wait_for(lambda: cluster.daemonset()["status"].get("numberReady") == count, f"{count} pods", 1800)
+
+
+def start(cluster, count):
+    objects = layouts.kubeadm(cluster)
+    objects[0]["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"] = "10%"
+    simulated.install(cluster, objects, [simulated.node("sim0000")])
+    grow(cluster, count)
+
+
+def thousand(folder, _):
+    with simulated.running(*FAST) as cluster:
+        kproxy = Plugin(cluster, folder)
+        start(cluster, 1000)
+        command = cluster.daemons["controller"].args
+        cluster.stop("controller")
+        cluster.start("controller", *[w for w in command[command.index("kube-controller-manager") :] if w not in FAST])
+        run(kproxy, "kubectl kproxy restart --node sim0000")
+        heading(*COMPARISON)
+        compare("`set-arg`, 1,000 simulated nodes", "0.7x", 3, lambda: run(kproxy, change()), lambda: by_hand(kproxy))
+
+
+def churn(folder, _):
+    with simulated.running(*FAST) as cluster, closing(Gateway(cluster)) as gateway:
+        start(cluster, 1000)
+        gateway.before = lambda request: time.sleep(0.1)
+
+        def disturb():
+            wait_for(lambda: len(gateway.writes()) > 100, "the rollout to be under way")
+            dead = [f"sim{number:04}" for number in range(500, 1000, 50)]
+            simulated.tell(cluster, "dead", *dead)
+            for number in range(10):
+                simulated.add(cluster, [simulated.node(f"late{number}")])
+                cluster.api("DELETE", f"/api/v1/nodes/sim{number * 100 + 7:04}")
+                time.sleep(1)
+            time.sleep(40)  # as long as a real control plane takes to notice
+            for name in dead:
+                simulated.mark_not_ready(cluster, name)
+
+        thread = threading.Thread(target=disturb)
+        thread.start()
+        result = run(Plugin(cluster, folder), change("-o json 2>/dev/null"), env=gateway.env)
+        thread.join()
+        states = Counter(node["state"] for node in json.loads(result.output)["nodes"])
+        heading("1,000 simulated nodes; 10 join, 10 leave and 10 die; 100 ms added to each request", "Time", "Nodes")
+        row("`set-arg`", f"{result.seconds:.0f} s", ", ".join(f"{count} {state}" for state, count in states.items()))
+
+
+def growth(folder, sizes):
+    with simulated.running(*FAST) as cluster:
+        kproxy = Plugin(cluster, folder)
+        start(cluster, 1)
+        heading("Simulated nodes", "Command", "Time", "CPU", "Memory", "Requests")
+        for count in sizes:
+            grow(cluster, count)
+            for name, script in (("`status`", "kubectl kproxy status --debug"), ("`set-arg`", change("--debug"))):
+                result = run(kproxy, script)
+                requests = len(re.findall(r"(?m)^[A-Z]+ https://", result.output))
+                row(
+                    f"{count:,}",
+                    name,
+                    f"{result.seconds:.1f} s",
+                    f"{result.cpu:.1f} s",
+                    f"{result.megabytes:.0f} MB",
+                    f"{requests:,}",
+                )
+                simulated.settle(cluster, 600)
+        heading(*COMPARISON)
+        ours = partial(run, kproxy, "kubectl kproxy status")
+        theirs = partial(run, kproxy, f"{KUBECTL} get nodes,pods -o json > /dev/null")
+        compare(f"`status`, {sizes[-1]:,} simulated nodes", "4x", 3, ours, theirs)
+
+
+PARTS = {part.__name__: part for part in (real, thousand, churn, growth)}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=sys.modules[__package__].__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[100, 1000, 5000], help="for growth")
+    given = parser.parse_args()
+    if reason := programs.obstacle():
+        sys.exit(f"the benchmark {reason}")
+    for name in given.only or PARTS:
+        PARTS[name](freeze.build().parent, sorted(given.sizes))
+
+
+main()
