@@ -47,7 +47,9 @@ def pack(binary: Path, folder: Path) -> None:
         sys.exit(f"{binary} needs glibc {needed}, which is newer than {NEWEST_GLIBC}")
 
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, mode=0o755 if member.mode & 0o100 else 0o644)
+        clean = tarfile.TarInfo(member.name)
+        clean.size, clean.mode = member.size, 0o755 if member.mode & 0o100 else 0o644
+        return clean
 
     arch = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
     with (

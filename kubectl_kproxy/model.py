@@ -157,6 +157,7 @@ class Pod:
     uid: str
     node: str
     token: str | None = None  # its CHANGE_ANNOTATION
+    template_generation: int = 0
     container: Json = field(default_factory=dict)  # name, image, command, args and env
     container_id: str = ""
     state: Literal["unseen", "waiting", "running", "terminated"] = "unseen"

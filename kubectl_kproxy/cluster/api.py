@@ -58,6 +58,7 @@ class Api:
         self.patience: float = 0
         # Called before each try of a write. It may wait, or raise.
         self.gate: Callable[[], None] = lambda: None
+        # When a watch last failed. A read of one node that fails says nothing about the API server.
         self.last_outage = float("-inf")
         self._date = ""
         self._progress, self._before_write = progress, before_write
@@ -205,7 +206,9 @@ class Api:
         with self._lock:
             if credentials.certificate not in self._clients:
                 # The layer under ApiClient, which would add only typed models, and the cost of loading them.
-                client = RESTClientObject(Configuration(host=self.connection.server))
+                configuration = Configuration(host=self.connection.server)
+                configuration.proxy = None  # it reads the environment otherwise than Go
+                client = RESTClientObject(configuration)
                 client.pool_manager = transport.pool(self.connection, credentials.certificate)
                 self._clients[credentials.certificate] = client
             return self._clients[credentials.certificate]
@@ -228,8 +231,6 @@ class Api:
         return ApiError(status, message or f"the API server answered {status}", hint, pause)
 
     def _unreachable(self, error: Exception) -> KproxyError:
-        if not isinstance(error, TimeoutError):  # on a port-forward, that is the node's doing
-            self.last_outage = time.monotonic()
         cause = str(getattr(error, "reason", None) or getattr(error, "original_error", None) or error)
         cause = re.sub(
             r"^.*\[(Errno -?\d+|SSL: \w+)\] | \(_ssl.c:\d+\).*|^\w+\(host=.*?\): ", "", cause, flags=re.DOTALL

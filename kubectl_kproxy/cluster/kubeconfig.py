@@ -70,7 +70,7 @@ def resolve(flags: Flags, environment: Mapping[str, str]) -> Connection:
     if flags.tls_server_name:
         cluster["tls-server-name"] = flags.tls_server_name
     if flags.token:
-        user |= {"token": flags.token, "tokenFile": None}
+        user["token"] = flags.token  # as in kubectl, a tokenFile still beats it
     user |= {key: value for key, value in {"as": flags.as_user, "as-groups": flags.as_groups}.items() if value}
     if user.get("as-groups") and not user.get("as"):
         raise Refused("a group can be impersonated only together with a user", "add --as USER")

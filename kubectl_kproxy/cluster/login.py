@@ -18,7 +18,7 @@ from kubectl_kproxy.cluster.kubeconfig import Connection, material
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Json, dig
 
-_TOKEN_FILE_LIFE = 60
+_TOKEN_FILE_LIFE, _FAILURE_LIFE = 60, 2
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,20 @@ class Login:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._lock = threading.Lock()
+        self._failure: tuple[float, Refused] | None = None
         self._cached: Credentials | None = None
 
     def credentials(self) -> Credentials:
         with self._lock:
+            if self._failure and time.monotonic() < self._failure[0]:
+                raise self._failure[1]
             if self._cached is None or time.time() >= self._cached.expires:
-                self._cached = self._fetch()
+                try:
+                    self._cached = self._fetch()
+                except Refused as error:
+                    # Requests that were waiting must not each start the same failing login.
+                    self._failure = time.monotonic() + _FAILURE_LIFE, error
+                    raise
             return self._cached
 
     def forget(self, rejected: Credentials) -> None:

@@ -46,6 +46,7 @@ def pod(item: Json, container_name: str) -> Pod:
     container: Json = next((c for c in spec["containers"] if c["name"] == container_name), {})
     own: Json = next((s for s in status.get("containerStatuses", []) if s["name"] == container_name), {})
     state: Any = next(iter(own.get("state") or ["unseen"]))
+    generation = dig(metadata, "labels", "pod-template-generation", default="")
     restarts = own.get("restartCount", 0)
     reason = _trouble(own) or next(filter(None, map(_init_trouble, status.get("initContainerStatuses", []))), "")
     if status.get("phase") == "Failed" and state != "terminated":
@@ -60,6 +61,7 @@ def pod(item: Json, container_name: str) -> Pod:
         uid=metadata["uid"],
         node=spec.get("nodeName") or _bound_for(spec),
         token=dig(metadata, "annotations", CHANGE_ANNOTATION),
+        template_generation=int(generation) if generation.isdecimal() else 0,
         container=_shared(json.dumps({key: container.get(key) for key in ("name", "image", "command", "args", "env")})),
         container_id=own.get("containerID", ""),
         state=state,

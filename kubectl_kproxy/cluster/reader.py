@@ -11,7 +11,7 @@ from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.cluster.transport import CONCURRENCY
 from kubectl_kproxy.errors import ApiError, KproxyError
 from kubectl_kproxy.model import NoReading, Pod, Reading
-from kubectl_kproxy.options.configuration import Configuration
+from kubectl_kproxy.options.configuration import METRICS, Configuration
 from kubectl_kproxy.syntax import metrics
 from kubectl_kproxy.syntax.no_proxy import Address
 
@@ -54,6 +54,16 @@ class Reader:
                 return NoReading("unreachable", f"a port-forward does not reach {host}") if is_elsewhere else result
             results.append(result)
         return results[0]
+
+    def find(self, pod: Pod, config: Configuration, *addresses: str) -> Reading | NoReading:
+        """Read a process that may not have loaded the present settings, and so may listen elsewhere."""
+        first, tried = self.read(pod, config), {config.metrics_endpoint()}
+        for address in (*addresses, METRICS.default) if isinstance(first, NoReading) else ():
+            other = Configuration(config.version, {METRICS.name: [address]})
+            if other.metrics_endpoint() not in tried and isinstance(reading := self.read(pod, other), Reading):
+                return reading
+            tried.add(other.metrics_endpoint())
+        return first
 
     def read_kubelet(self, node: str) -> Reading | None:
         """Where kube-proxy is part of the kubelet's process, the kubelet's own pages show it."""

@@ -47,8 +47,10 @@ def follow(
                 stop.wait(0.1)
             except KproxyError as error:
                 # What we believe may be out of date now, so no node's time may run out meanwhile.
-                api.last_outage = time.monotonic()
-                if isinstance(error, ApiError) and error.status in (410, 504):
+                status = error.status if isinstance(error, ApiError) else 0
+                if status != 403:
+                    api.last_outage = time.monotonic()
+                if status in (410, 504):
                     version = ""
                 stop.wait(0.5)
 

@@ -88,7 +88,7 @@ class Attempt:
         most = None if read_all else 1 if policy.dry_run else preflight.SAMPLE
         with ThreadPoolExecutor() as pool:
             user = None if policy.dry_run else pool.submit(access.username, api)
-            parts = self.session.reader, situation.fleet, situation.installation, record.unfinished
+            parts = api.server_time, self.session.reader, situation.fleet, situation.installation, record.unfinished
             baseline = pool.submit(preflight.survey, *parts, most, policy.canary_node)
             try:
                 each(lambda call: call(), calls)

@@ -19,6 +19,7 @@ from kubectl_kproxy.rollout import leftovers, preflight, revisions
 from kubectl_kproxy.rollout.policy import Overridden, Policy
 from kubectl_kproxy.rollout.record import Change, Record
 from kubectl_kproxy.rollout.verdict import Expectation
+from kubectl_kproxy.syntax.credentials import is_redacted
 from kubectl_kproxy.syntax.image import Image
 
 
@@ -47,6 +48,7 @@ def proposal(command: str, asked: Settings) -> Proposal:
 def carry_out(situation: Situation, policy: Policy, proposed: Proposal) -> ChangeReport:
     live, asked, record = situation.installation, proposed.asked, situation.store.record
     attempt, plan = Attempt(situation, policy, asked), proposed.plan(live)
+    durability.require_mutable(situation.signs, live, plan.edits, asked)
     if not plan.edits and not proposed.restarts:
         if record.unfinished and _repeats(record.unfinished, asked):
             return resume.carry_on(attempt, record.unfinished)
@@ -114,7 +116,16 @@ def _if_already_running(attempt: Attempt, plan: Plan, asked: Settings) -> Change
     attempt.tell(plan.findings)
     verified = sum(result.state == "verified" for result in nodes.values())
     what = summary.what(attempt.report.settings)
-    return attempt.unchanged(f"nothing to do: {verified} of {len(nodes)} nodes already run {what}", nodes)
+    total = max(len(nodes), live.desired)
+    report = attempt.unchanged(f"nothing to do: {verified} of {total} nodes already run {what}", nodes)
+    report.exit_code = Exit.UNPROVEN if total > len(nodes) else report.exit_code
+    # Otherwise the next `apply` would bring back what the operator has just said is no longer wanted.
+    record, lasting = situation.store.record, durability.without_credentials(_lasting(asked))
+    wanted = settings.merged(record.wanted, lasting)
+    if set(record.wanted) - set(wanted) and not attempt.policy.dry_run:
+        situation.store.amend(replace(record, wanted=wanted))
+        attempt.tell([Finding("note", "the record wanted something else, and has been corrected")])
+    return report
 
 
 def _opened(situation: Situation, policy: Policy, proposed: Proposal, plan: Plan) -> tuple[Record, Change]:
@@ -141,8 +152,11 @@ def _opened(situation: Situation, policy: Policy, proposed: Proposal, plan: Plan
     situation.session.progress.finding(
         Finding("note", f"this takes over the unfinished change {old.id} ({old.command}): a rollback reverses both")
     )
-    standing = {edit.place for edit in edits.net(old.edits) if edits.holds(live, edit.place, edit.after)}
-    inherited = revisions.revealed(api, live, [edit for edit in old.edits if edit.place in standing])
+    recorded = revisions.revealed(api, live, old)
+    # A value that is still hidden is in no template, so it was never written.
+    made = [edit for edit in edits.net(recorded) if not is_redacted(edit.after)]
+    standing = {edit.place for edit in made if edits.holds(live, edit.place, edit.after)}
+    inherited = [edit for edit in recorded if edit.place in standing]
     if len(inherited) == len(old.edits):
         synced = old.synced if change.synced is None else change.synced
         change = replace(

@@ -43,7 +43,7 @@ def _row(option: Option) -> Row:
         summary=option.summary,
         choices=list(option.choices),
         flag_versions=str(option.flag_in) if option.flag else None,
-        field_versions=str(option.field_in) if option.field else None,
+        field_versions="ignored" if option.field_is_dropped else str(option.field_in) if option.field else None,
         flag_beats_file=option.beats_file,
         modes=list(option.modes),
         accepts=(option.check.__doc__ or "").strip().rstrip("."),

@@ -57,7 +57,7 @@ def _at_a_glance(instance: Instance) -> State:
     if verdict.has_synced(reading, instance.node):
         return "ok", ""
     if verdict.failed_syncs(reading, instance.node):
-        return "failing", "it cannot apply its rules"
+        return "failing", verdict.CANNOT_SYNC
     return (
         ("disconnected", "it cannot reach the API server") if reading.api_errors else ("failing", "it has never synced")
     )
@@ -84,7 +84,7 @@ def _watch(session: Session, suspects: list[Instance], window: float) -> dict[st
             if now[1] > then[1]:
                 found[instance.node.name] = "disconnected", "it has lost the API server, and its rules are going stale"
             elif now[0] > then[0]:
-                found[instance.node.name] = "failing", "it cannot apply its rules"
+                found[instance.node.name] = "failing", verdict.CANNOT_SYNC
     return found
 
 

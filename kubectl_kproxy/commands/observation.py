@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from kubectl_kproxy.cluster import discovery, probe_pod
@@ -12,7 +12,7 @@ from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.distributions import table
 from kubectl_kproxy.errors import KproxyError, Refused
 from kubectl_kproxy.model import Node, NoReading, Pod, Reading, Version
-from kubectl_kproxy.options.configuration import METRICS, Configuration
+from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout import verdict
 
@@ -134,35 +134,24 @@ def _read_all(
 def _read(
     session: Session, instance: Instance, image: str | None, address: str | None, stop: threading.Event
 ) -> Reading | NoReading:
+    def find(pod: Pod) -> Reading | NoReading:
+        return session.reader.find(pod, instance.configuration, *filter(None, [address]))
+
     name = instance.node.name
     if pod := instance.own_pod:
         if pod.state != "running":
             return NoReading("closed", pod.reason or "its container has not started")
-        reading = _through(session, pod, instance, address)
+        reading = find(pod)
         is_foreign = isinstance(reading, Reading) and instance.kind == "daemonset" and not verdict.is_own(reading, pod)
         return NoReading("foreign", "an older kube-proxy process answers on its port") if is_foreign else reading
-    if reading_ := session.reader.read_kubelet(name):
-        return reading_
+    if embedded := session.reader.read_kubelet(name):
+        return embedded
     if instance.pod:
-        return _through(session, instance.pod, instance, address)
+        return find(instance.pod)
     if not image:
         return NoReading("unreachable", "no hostNetwork pod runs there; --probe-image starts one")
     try:
         with probe_pod.on(session.api, session.scope.namespace or discovery.SYSTEM, name, image, stop) as probe:
-            return _through(session, probe, instance, address)
+            return find(probe)
     except KproxyError as error:
         return NoReading("unreachable", error.message)
-
-
-def _through(session: Session, pod: Pod, instance: Instance, address: str | None) -> Reading | NoReading:
-    """A process that has not loaded the present settings may listen elsewhere."""
-    config = instance.configuration
-    first = session.reader.read(pod, config)
-    tried = {config.metrics_endpoint()}
-    for text in filter(None, [address, METRICS.default]) if isinstance(first, NoReading) else ():
-        other = replace(config, flags={METRICS.name: [text]}, file=None)
-        if other.metrics_endpoint() not in tried:
-            tried.add(other.metrics_endpoint())
-            if isinstance(reading := session.reader.read(pod, other), Reading):
-                return reading
-    return first

@@ -28,7 +28,7 @@ def carry_on(attempt: Attempt, change: Change) -> ChangeReport:
         return take_back(attempt, change, "rolled-back" if change.error else "undone")
     live = attempt.situation.installation
     attempt.session.progress.say(f"resuming change {change.id}: {change.command}")
-    change = replace(change, edits=revisions.revealed(attempt.session.api, live, change.edits), error="")
+    change = replace(change, edits=revisions.revealed(attempt.session.api, live, change), error="")
     attempt.report.settings = [str(setting) for setting in change.settings]
 
     def step(now: Installation) -> Installation:
@@ -51,7 +51,7 @@ def carry_on(attempt: Attempt, change: Change) -> ChangeReport:
 def take_back(attempt: Attempt, change: Change, outcome: Outcome) -> ChangeReport:
     live = attempt.situation.installation
     attempt.session.progress.say(f"taking back the unfinished change {change.id}: {change.command}")
-    change = replace(change, edits=revisions.revealed(attempt.session.api, live, change.edits))
+    change = replace(change, edits=revisions.revealed(attempt.session.api, live, change))
     target = edits.backward(live, change.edits)[0]
     attempt.show(target)
     baseline = attempt.prepare(change, target)

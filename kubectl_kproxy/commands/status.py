@@ -49,11 +49,15 @@ def run(session: Session, selection: Selection, window: float) -> Status:
     distribution, authority = table.distribution(signs), table.authority(signs)
     states, findings = health.assess(session, observation, window)
     findings += diagnosis.of_settings(session, observation)
+    workloads = _workloads(observation)
     if not observation.instances:
         reason = session.runs_otherwise(())
         findings.append(
             Finding("note" if table.first(table.REPLACEMENTS, signs) else "problem", reason.message, reason.hint)
         )
+    elif not workloads:
+        reason = session.runs_otherwise(())
+        findings.append(Finding("warning", f"{reason.message}, and none was seen on any node", reason.hint))
     elif observation.uncovered and not session.scope.daemonset:
         findings.append(Finding("note", f"no daemonset puts kube-proxy on {listed(observation.uncovered)}"))
     is_wrong = any(finding.level == "problem" for finding in findings)
@@ -66,7 +70,7 @@ def run(session: Session, selection: Selection, window: float) -> Status:
         distribution=distribution.name,
         owner=None if authority is distribution else authority.name,
         overwrites=authority.overwrites or None,
-        workloads=_workloads(observation),
+        workloads=workloads,
         nodes=[_node(instance, *states[instance.node.name]) for instance in observation.instances],
     )
 
@@ -95,7 +99,7 @@ def _workloads(observation: Observation) -> list[Workload]:
             home = "unknown" if installation.obstacle else str(installation.config_file or "the DaemonSet's flags")
         elif installation:
             name, runs_as, home = None, "static pod", distribution.home or "the static pod's manifest on each node"
-        elif observation.census.active:
+        elif observation.census.active or not (mode or distribution.embedded):
             continue
         else:
             name, runs_as, home = None, f"process {distribution.embedded}".strip(), distribution.home or "unknown"

@@ -47,7 +47,7 @@ def run(session: Session, policy: Policy, number: int | None) -> ChangeReport:
 
 def _reversal(situation: Situation, target: Change) -> change.Proposal:
     live = situation.installation
-    recorded = revisions.revealed(situation.session.api, live, target.edits)
+    recorded = revisions.revealed(situation.session.api, live, target)
     notes = []
     if _keeps_gate(live, recorded):
         recorded = tuple(edit for edit in recorded if str(NFTABLES_GATE.gate) not in f"{edit.place}{edit.after}")

@@ -9,7 +9,7 @@ from kubectl_kproxy.commands.observation import Instance, Selection, observe
 from kubectl_kproxy.commands.report import NodeState, Report
 from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.errors import Exit, Unreachable
-from kubectl_kproxy.model import NoReading, Settings, counted
+from kubectl_kproxy.model import Finding, NoReading, Reading, Settings, counted, listed
 from kubectl_kproxy.options import names, running
 from kubectl_kproxy.options.configuration import METRICS, MODE, Configuration
 from kubectl_kproxy.rollout import verdict
@@ -33,6 +33,8 @@ def run(session: Session, selection: Selection, asked: Settings, timeout: float)
         try:
             report = _once(session, selection, asked)
             if report.exit_code == Exit.OK or began >= deadline:
+                for finding in report.findings:
+                    session.progress.finding(finding)
                 return report
             waiting = report.summary.partition("\n")[0]
         except Unreachable as error:
@@ -59,7 +61,13 @@ def _once(session: Session, selection: Selection, asked: Settings) -> Verificati
     is_unproven = "unproven" in states or "verified" not in states
     words = [str(setting) for setting in asked]
     head = f"{states.count('verified')} of {counted(len(observation.ready), 'Ready node')} run {summary.what(words)}"
+    readings = [(each.node, each.reading) for each in observation.ready if isinstance(each.reading, Reading)]
+    findings = []
+    if troubled := [node.name for node, reading in readings if verdict.failed_syncs(reading, node)]:
+        hint = "`kubectl kproxy status --observe 70s` shows whether they go on"
+        findings.append(Finding("warning", f"{listed(troubled)} counted failed syncs", hint))
     return Verification(
+        findings=findings,
         exit_code=Exit.CHECK_FAILED if "failed" in states else Exit.UNPROVEN if is_unproven else Exit.OK,
         settings=words,
         summary="\n".join([head, *summary.exceptions(results)]),

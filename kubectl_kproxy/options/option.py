@@ -39,6 +39,8 @@ class Option:
     field_in: Span = Span()
     # Whether the flag still counts next to --config.
     beats_file: bool = False
+    # Whether kube-proxy decodes the field and then overwrites it, so that only the flag works.
+    field_is_dropped: bool = False
     # Whether the file takes a zero for the default.
     zero_is_default: bool = False
     # The modes that read it; empty for all.
@@ -68,7 +70,7 @@ class Option:
         return self.flag is not None and version in self.flag_in
 
     def has_field(self, version: Version) -> bool:
-        return self.field is not None and version in self.field_in
+        return self.field is not None and version in self.field_in and not self.field_is_dropped
 
     def exists_in(self, version: Version) -> bool:
         return self.has_flag(version) or self.has_field(version)

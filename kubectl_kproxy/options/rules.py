@@ -35,15 +35,15 @@ def one_of(*choices: str) -> Rule:
     return rule
 
 
-def not_negative(value: str | int, version: Version) -> None:
+def not_negative(value: str, version: Version) -> None:
     """0s or more"""
-    if (value if isinstance(value, int) else nanoseconds(value)) < 0:
+    if nanoseconds(value) < 0:
         raise ValueError("expected 0s or more")
 
 
-def positive(value: str, version: Version) -> None:
+def positive(value: str | int, version: Version) -> None:
     """more than 0s"""
-    if nanoseconds(value) <= 0:
+    if (value if isinstance(value, int) else nanoseconds(value)) <= 0:
         raise ValueError("expected more than 0s")
 
 
@@ -80,13 +80,13 @@ def cluster_cidr(value: str, version: Version) -> None:
 
 
 def nodeport_addresses(value: list[str], version: Version) -> None:
-    """CIDRs, or primary alone from 1.30"""
+    """CIDRs, or primary alone from 1.31"""
     if version.minor >= 37 or not version.readable:
         cidrs([item for item in value if item not in ("primary", "localhost", "all")], version)
     elif "primary" not in value:
         cidrs(value, version)
-    elif version.minor < 30:
-        raise ValueError("primary needs kube-proxy 1.30 or later")
+    elif version.minor < 31:
+        raise ValueError("primary needs kube-proxy 1.31 or later")
     elif len(value) > 1:
         raise ValueError("primary cannot be combined with CIDRs")
 

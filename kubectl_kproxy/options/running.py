@@ -36,8 +36,8 @@ def value(option: Option, reading: Reading) -> Any:
         found = _at(reading.config, option.internal)
     if found is NOT_SHOWN:
         # These are left out when they are empty.
-        parent = {"vmodule": "logging", "splitStream": option.field.rpartition(".")[0], "featureGates": "mode"}
-        is_omitted = _at(reading.config, parent.get(option.path[-1], "")) is not NOT_SHOWN
+        neighbour = {"vmodule": "logging", "featureGates": "mode"}.get(option.path[-1], "")
+        is_omitted = _at(reading.config, neighbour) is not NOT_SHOWN
         return option.default if is_omitted else NOT_SHOWN
     if option.flag == "cluster-cidr" and isinstance(found, list):
         found = ",".join(found)

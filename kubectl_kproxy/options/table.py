@@ -57,7 +57,7 @@ def _logging(flag: str, field: str, kind: t.Type, default: Any, summary: str, fi
 def _log_streams(form: str, first: int) -> tuple[Option, Option]:
     return (
         _logging(f"log-{form}-split-stream", f"options.{form}.splitStream", t.BOOLEAN, False,
-                 "errors to stderr, the rest to stdout (gate LoggingAlphaOptions)", first),
+                 "errors to stderr, the rest to stdout (gate LoggingAlphaOptions)", first, field_is_dropped=True),
         _logging(f"log-{form}-info-buffer-size", f"options.{form}.infoBufferSize", t.QUANTITY, "0",
                  "buffer for stdout with split streams (gate LoggingAlphaOptions)", first),
     )  # fmt: skip
@@ -137,7 +137,7 @@ OPTIONS: tuple[Option, ...] = (
     _logging("v", "verbosity", t.INTEGER, 0, "log verbosity", 21, check=rules.between(0)),
     _logging("vmodule", "vmodule", t.VMODULE, [], "log verbosity by source file", 21),
     _logging("log-flush-frequency", "flushFrequency", t.DURATION_OR_NANOSECONDS, "5s", "time between log flushes", 21,
-             check=rules.not_negative, zero_is_default=True),
+             check=rules.positive, zero_is_default=True),
     _logging("logging-format", "format", t.STRING, "text", "the log format", 28,
              check=rules.one_of("text", "json"), choices=("text", "json")),
     *_log_streams("json", 28),

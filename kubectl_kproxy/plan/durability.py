@@ -1,11 +1,11 @@
 """What will undo a change later, and how to make it last."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from kubectl_kproxy.distributions import table, upgrades
 from kubectl_kproxy.distributions.request import Request
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Finding, Setting, Settings, Version
+from kubectl_kproxy.model import Edit, Finding, Setting, Settings, Version
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.syntax.credentials import redact_variable
 
@@ -27,6 +27,13 @@ def review(signs: Collection[str], installation: Installation, asked: Settings) 
     if row.policy == "refuse" and not row.home:
         form = row.form(request(without_credentials(asked), installation, installation.version))
         yield Finding("objection", row.overwrites, f"the lasting way:\n{form}" if asked else "")
+
+
+def require_mutable(signs: Collection[str], installation: Installation, edits: Sequence[Edit], asked: Settings) -> None:
+    for name in sorted({edit.place.owner for edit in edits if edit.place.kind == "field"}):
+        if installation.configmaps[name].get("immutable"):
+            form = table.authority(signs).form(request(without_credentials(asked), installation, installation.version))
+            raise Refused(f"configmap/{name} is immutable", f"change it where it comes from:\n{form}")
 
 
 def afterwards(signs: Collection[str], installation: Installation, asked: Settings) -> Iterator[Finding]:

@@ -88,14 +88,13 @@ def forward(installation: Installation, edits: Sequence[Edit]) -> tuple[Installa
     """Make the edits that are not made yet. Also returns the places that someone else has changed."""
     conflicts = []
     for edit in net(edits):
+        if is_redacted(edit.after):
+            hint = "take the rest back with `kubectl kproxy undo`, and run the command again"
+            raise Refused(f"{edit.place} was not written, and its value was not recorded: it has a credential", hint)
         if holds(installation, edit.place, edit.after):
             continue
-        earlier = [step.before for step in edits if step.place == edit.place]
-        if not any(holds(installation, edit.place, value) for value in earlier):
+        if not any(holds(installation, step.place, step.before) for step in edits if step.place == edit.place):
             conflicts.append(edit.place)
-        elif is_redacted(edit.after):
-            hint = "run the command again, or: kubectl kproxy undo"
-            raise Refused(f"{edit.place} was not written, and its value was not recorded: it has a credential", hint)
         else:
             installation = write(installation, edit.place, edit.after)
     return installation, conflicts
@@ -116,7 +115,9 @@ def backward(installation: Installation, edits: Sequence[Edit]) -> tuple[Install
         now = read(installation, edit.place)
         made.append(Edit(edit.place, now, edit.before, inverse if redact_all(now) == now else None, edit.position))
         installation = result
-    return installation, made, [edit.place for edit in net(edits) if not holds(installation, edit.place, edit.before)]
+    # Two hidden credentials look alike, so one that could not be looked up never counts as restored.
+    left = [edit for edit in net(edits) if is_redacted(edit.before) or not holds(installation, edit.place, edit.before)]
+    return installation, made, [edit.place for edit in left]
 
 
 def _file(place: Place) -> File:

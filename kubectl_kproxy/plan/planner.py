@@ -14,6 +14,7 @@ from kubectl_kproxy.plan import edits, settings
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.syntax import variables
 from kubectl_kproxy.syntax.image import Image
+from kubectl_kproxy.syntax.no_proxy import as_address
 
 # Values with $(NAME) are checked as they would be on such a node.
 ANY_NODE = Node("node", addresses=("192.0.2.1",))
@@ -49,9 +50,6 @@ def plan(installation: Installation, asked: Settings) -> Plan:
         _STEPS[setting.kind](draft, setting, asked)
     if (draft.target.workload, draft.target.configmaps) == (installation.workload, installation.configmaps):
         return Plan(installation, [], draft.findings)
-    for name in {edit.place.owner for edit in draft.edits if edit.place.kind == "field"}:
-        if installation.configmaps[name].get("immutable"):
-            raise Refused(f"configmap/{name} is immutable", "change it through whatever created it")
     return draft
 
 
@@ -117,7 +115,13 @@ def _stray(draft: Plan, setting: Setting, _: Settings) -> None:
 def _argument(draft: Plan, setting: Setting, asked: Settings) -> None:
     before = draft.target.configuration
     option = before.effective(names.resolve(setting.name))
-    if setting.value is None:
+    gates = before.value(GATES)
+    if setting.value is None and option is GATES and isinstance(gates, dict) and gates:
+        # One by one, so that no edit covers the place of another.
+        for gate in map(table.gate, gates):
+            if all(other.name != gate.name for other in asked):
+                _unset(draft, gate)
+    elif setting.value is None:
         _unset(draft, option)
     else:
         _set(draft, option, setting.value)
@@ -134,10 +138,15 @@ def _set(draft: Plan, option: Option, text: str) -> None:
             raise Refused(f"{option.name} goes into the config file, where $({references[0]}) is not expanded", hint)
         if unknown := [name for name in references if name not in draft.target.environment(ANY_NODE)]:
             raise Refused(f"the container has no variable {unknown[0]} whose value can be known")
-    settings.check_value(option, variables.expand(text, draft.target.environment(ANY_NODE)), config.version)
+    settings.check_value(
+        option, variables.expand(text, draft.target.environment(ANY_NODE)), config.version, as_flag=as_flag
+    )
     if text == "" and option.default:
         draft.note(f"an empty {option.name} means the default, {option.text(option.default)}; it does not turn it off")
     if as_flag:
+        if option.type.name == "ip:port" and (bare := as_address(text)):
+            # The file adds the default port itself, where a flag would take it from --metrics-port.
+            text = f"{f'[{bare}]' if bare.version == 6 else bare}:{option.default.rpartition(':')[2]}"
         _set_flag(draft, option, text)
         return
     value = option.type.parse(text)

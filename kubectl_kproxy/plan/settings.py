@@ -63,13 +63,13 @@ def _argument(name: str, text: str | None) -> Iterator[Setting]:
             raise invalid(option, text, str(error)) from None
 
 
-def check_value(option: Option, text: str, version: Version) -> None:
+def check_value(option: Option, text: str, version: Version, *, as_flag: bool = False) -> None:
     if not option.exists_in(version):
         span = option.flag_in if option.flag else option.field_in
         raise Refused(f"kube-proxy {version} has no option {option.name}", f"it exists in {span}")
     try:
         value = option.type.parse(text)
-        if not option.means_default(value):
+        if not option.means_default(value) or (as_flag and text):  # only the file turns a zero into the default
             option.check(value, version)
     except ValueError as error:
         raise invalid(option, text, str(error)) from None

@@ -51,6 +51,8 @@ def is_dropped(setting: Setting, live: Installation) -> bool:
 
 def missing(live: Installation, usable: Settings) -> Settings:
     """Those that the installation lacks. An option is judged with the wanted mode and variables in place."""
+    if not planner.plan(live, usable).edits:
+        return ()  # a later setting may have overridden an earlier one
     groundwork = tuple(setting for setting in usable if setting.kind != "arg" or setting.name == MODE.name)
     prepared = planner.plan(live, groundwork).target
     return tuple(s for s in usable if planner.plan(live if s in groundwork else prepared, (s,)).edits)

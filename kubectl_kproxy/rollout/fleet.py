@@ -49,6 +49,11 @@ class Fleet:
     def pods(self) -> list[Pod]:
         return [pod for name in self.names() if (pod := self.pod(name))]
 
+    def forget(self, name: str) -> None:
+        with self._lock:
+            if not self._pods.get(name):
+                self._pods.pop(name, None)
+
     def wait(self, name: str, seconds: float) -> None:
         """Return early if the node or its pod has changed since the last wait."""
         with self._lock:

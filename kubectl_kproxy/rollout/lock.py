@@ -80,6 +80,10 @@ class Store:
         self._api.gate = self._gate
         threading.Thread(target=self._renew, daemon=True).start()
 
+    def amend(self, contents: Record) -> None:
+        """One write that needs no lock, since it fails if anyone has written the record since it was read."""
+        self._object = self._put({"data": {record.KEY: record.encode(contents)}})
+
     def save(self, contents: Record) -> None:
         self._write(contents, keep=True)
 

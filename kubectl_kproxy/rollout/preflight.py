@@ -1,6 +1,7 @@
 """What is found out before the first write, so that every refusal comes before it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from kubectl_kproxy.cluster import access, objects
@@ -23,7 +24,7 @@ from kubectl_kproxy.syntax.duration import roughly
 
 # The other nodes are read just before their turn.
 SAMPLE = 8
-_LONG_ROLLOUT, _LONG_SOAK = 600, 30
+_LONG_ROLLOUT, _LONG_SOAK, _STUCK_SECONDS = 600, 30, 120
 
 
 def ready_pods(fleet: Fleet) -> list[tuple[Pod, Node]]:
@@ -31,6 +32,7 @@ def ready_pods(fleet: Fleet) -> list[tuple[Pod, Node]]:
 
 
 def survey(
+    now: float,
     reader: Reader,
     fleet: Fleet,
     installation: Installation,
@@ -41,13 +43,14 @@ def survey(
     """How the nodes stand, and whether they can be read. Over an unfinished change, as they stood before that."""
     untouched = [pod for pod in fleet.pods() if not unfinished or pod.touched < unfinished.since]
     baseline = Baseline(installation, {pod.process for pod in untouched})
-    baseline.failing = {pod.node for pod in untouched if pod.broken} | set(unfinished.failing if unfinished else ())
+    stuck = [pod for pod in untouched if pod.state != "running" and (pod.reason or now - pod.created > _STUCK_SECONDS)]
+    baseline.failing = {pod.node for pod in stuck} | set(unfinished.failing if unfinished else ())
     up = sorted(
         (pair for pair in ready_pods(fleet) if pair[0].state == "running"), key=lambda pair: pair[1].name != first
     )
 
     def read(pair: tuple[Pod, Node]) -> None:
-        baseline.note(*pair, reader.read(pair[0], installation.on(pair[1])))
+        baseline.note(*pair, reader.find(pair[0], installation.on(pair[1])))
 
     each(read, up[:most])
     if baseline.readings and all(map(baseline.is_out_of_reach, baseline.readings)):
@@ -124,7 +127,8 @@ def standing(reader: Reader, fleet: Fleet, expected: Expectation) -> dict[str, V
             for *_, seen in verdict.differences(reading, target.on(node), expected.options)
         ):
             return None
-        result = verdict.of_reading(reading, pod, node, expected)
+        # Failed syncs in a long life may be long past. `status` tells whether they go on.
+        result = verdict.of_reading(replace(reading, sync_failures={}), pod, node, expected)
         return result if result.state in ("verified", "unproven") else Verdict("failed", result.detail)
 
     pairs = ready_pods(fleet)

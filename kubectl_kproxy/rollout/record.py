@@ -87,6 +87,8 @@ class Record:
             result = replace(result, synced=change.synced or ()).with_change(change)
         if undone := self.find(change.undoes):
             result = result.with_change(replace(undone, outcome="undone"))
+            if redone := self.find(undone.undoes):
+                result = result.with_change(replace(redone, outcome="done"))
         return result
 
 

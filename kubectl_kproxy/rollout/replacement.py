@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
-from kubectl_kproxy.cluster import paths
+from kubectl_kproxy.cluster import objects, paths
 from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.cluster.reader import Reader, routes
 from kubectl_kproxy.errors import ApiError
@@ -18,6 +18,8 @@ from kubectl_kproxy.syntax import logs
 from kubectl_kproxy.syntax.duration import roughly
 
 BLIND_SOAK = 10
+# A dead node looks Ready for 50 s.
+UNTIL_NOT_READY = 65
 # How long a kubelet that could not be reached gets to act on a deletion.
 _SUSPECT_SECONDS = 5
 # Multiples of --node-timeout, for pulling an image and for a first sync that shows no error.
@@ -58,12 +60,24 @@ class Baseline:
     def note(self, pod: Pod, node: Node, reading: Reading | NoReading) -> None:
         self.readings[node.name] = reading
         if isinstance(reading, NoReading):
-            is_failing = reading.kind == "closed" and not self.installation.obstacle
+            # A pod that is older than the file may work well, on a port that we do not know.
+            is_failing = reading.kind == "closed" and not self.installation.obstacle and pod.created >= self._written
         else:
-            is_failing = not verdict.has_synced(reading, node) or bool(verdict.failed_syncs(reading, node))
+            is_failing = not verdict.has_synced(reading, node)
         # A container that restarted meanwhile may have loaded our own file, and then its failure is ours.
         if is_failing and pod.process in self.processes:
             self.failing.add(node.name)
+
+    def excuses(self, node: Node, failure: Verdict) -> bool:
+        """A counter of failed syncs may be old, so it excuses only that same failure."""
+        reading = self.readings.get(node.name)
+        had_failed_syncs = isinstance(reading, Reading) and verdict.failed_syncs(reading, node) > 0
+        return node.name in self.failing or (had_failed_syncs and failure.detail.startswith(verdict.CANNOT_SYNC))
+
+    @property
+    def _written(self) -> float:
+        file = self.installation.config_file
+        return objects.last_written(self.installation.configmaps[file.configmap]) if file else 0
 
     def is_out_of_reach(self, name: str) -> bool:
         reading = self.readings.get(name)
@@ -79,7 +93,10 @@ class Replacement:
     goal: Goal
     node_timeout: float
     stop: threading.Event
+    desired: Callable[[], int]
     name: str
+    # Whether the pod was verified before, and so is to be judged as it stands.
+    is_second_look: bool = False
     pod: Pod | None = None
     _phase: object = None
     _phase_began: float = 0
@@ -88,9 +105,7 @@ class Replacement:
 
     def run(self) -> Verdict | None:
         """None if the rollout stopped first."""
-        found = self.fleet.pod(self.name)
-        # A pod that restarted before we looked gets a fair try as a new one.
-        tainted = found.uid if found and (found.restarts or found.broken) else None
+        found, tainted = None if self.is_second_look else self.fleet.pod(self.name), None
         while not self.stop.is_set():
             node, self.pod = self.fleet.node(self.name), self.fleet.pod(self.name)
             if node is None or not node.ready:
@@ -101,6 +116,15 @@ class Replacement:
                 result = self._remove(self.pod, node)
             else:
                 result = self._judge(self.pod, node)
+                # What went wrong before we looked may be long past, so the node gets a fair try with a new pod.
+                if (
+                    result
+                    and result.state == "failed"
+                    and found
+                    and found.state != "unseen"
+                    and found.uid == self.pod.uid
+                ):
+                    tainted, result = found.uid, None
             if result:
                 return result
             self.fleet.wait(self.name, min(0.05 + (time.monotonic() - self._phase_began) / 10, 0.5))
@@ -114,7 +138,11 @@ class Replacement:
 
     def _await_pod(self) -> Verdict | None:
         # A rate-limited controller is still working through a wave for as long as other pods appear.
-        if self._spent("absent", self.fleet.last_new_pod) > self.node_timeout:
+        spent = self._spent("absent", self.fleet.last_new_pod)
+        if spent > _SUSPECT_SECONDS and len(self.fleet.pods()) >= self.desired():
+            self.fleet.forget(self.name)
+            return Verdict("skipped", "the DaemonSet no longer wants a pod there")
+        if spent > self.node_timeout:
             return Verdict("failed", "the controller made no new pod; `kubectl describe daemonset` shows why")
         return None
 
@@ -123,7 +151,7 @@ class Replacement:
             if len(self._deleted) == _MOST_DELETIONS:
                 return Verdict("failed", "its pod keeps coming back from another template")
             if pod.state == "running" and self.name not in self.baseline.readings and not self.baseline.blind:
-                self.baseline.note(pod, node, self.reader.read(pod, self.baseline.installation.on(node)))
+                self.baseline.note(pod, node, self.reader.find(pod, self.baseline.installation.on(node)))
             if self.stop.is_set():
                 return None
             if not pod.deleting:
@@ -161,6 +189,8 @@ class Replacement:
             return explained(result, pod, self.reader)
         if result.state in ("waiting", "syncing"):
             limit = self.node_timeout * (_SYNC_PATIENCE if result.state == "syncing" else 1)
+            if isinstance(reading, NoReading) and reading.kind == "unreachable":
+                limit = max(limit, UNTIL_NOT_READY)  # the node may have died, which is not the change's fault
             return self._timed_out(result, pod, limit) if self._spent(("running", pod.uid)) > limit else None
         self._first_verified = self._first_verified or time.monotonic()
         is_ambiguous = isinstance(reading, Reading) and "" in reading.synced

@@ -9,6 +9,7 @@ from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.model import Edit, Json
 from kubectl_kproxy.plan import edits
 from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.rollout.record import Change
 from kubectl_kproxy.syntax.credentials import is_redacted, redact_all
 
 
@@ -24,23 +25,33 @@ def located(api: Api, installation: Installation, made: Sequence[Edit]) -> tuple
     return tuple(map(locate, made))
 
 
-def revealed(api: Api, installation: Installation, recorded: Sequence[Edit]) -> tuple[Edit, ...]:
-    """The edits with their earlier values in full, as far as the revisions still exist."""
-    revisions = _templates(api, installation) if any(edit.revision for edit in recorded) else {}
-    return tuple(
-        replace(edit, before=edits.read(revisions[edit.revision], edit.place))
-        if edit.revision in revisions and is_redacted(edit.before)
-        else edit
-        for edit in recorded
-    )
+def revealed(api: Api, live: Installation, change: Change) -> tuple[Edit, ...]:
+    """The change's edits with their values in full, as far as the revisions still exist."""
+    hidden = [edit for edit in change.edits if edit.place.kind != "field" and is_redacted((edit.before, edit.after))]
+    revisions = _templates(api, live) if hidden else {}
+    # Later templates keep the annotation, so the oldest that has it is the one that the change wrote.
+    written = next((each for each in (*revisions.values(), live) if each.token == change.token), None)
+    latest = {edit.place: edit for edit in change.edits}
+
+    def reveal(edit: Edit) -> Edit:
+        before = edits.read(revisions[edit.revision], edit.place) if edit.revision in revisions else edit.before
+        is_there = written and latest[edit.place] is edit and edits.holds(written, edit.place, edit.after)
+        return replace(
+            edit, before=before, after=edits.read(written, edit.place) if written and is_there else edit.after
+        )
+
+    return tuple(reveal(edit) if edit in hidden else edit for edit in change.edits)
 
 
 def _templates(api: Api, installation: Installation) -> dict[str, Installation]:
-    def parse(item: Json) -> tuple[str, Installation] | None:
+    def parse(item: Json) -> Json | None:
         owners = [owner["uid"] for owner in item["metadata"].get("ownerReferences", [])]
         is_ours = installation.workload["metadata"]["uid"] in owners
-        return (item["metadata"]["name"], Installation(item["data"], {})) if is_ours else None
+        return item if is_ours else None
 
     path = paths.of("controllerrevisions", installation.namespace)
     found = discovery.if_allowed(partial(api.listing, path, parse, labelSelector=discovery.selector(installation)))
-    return dict(found.items.values()) if found else {}
+    ordered = sorted(
+        found.items.values() if found else (), key=lambda r: (r["metadata"]["creationTimestamp"], r["revision"])
+    )
+    return {item["metadata"]["name"]: Installation(item["data"], {}) for item in ordered}

@@ -12,7 +12,7 @@ from kubectl_kproxy.cluster import discovery, paths
 from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.cluster.reader import Reader
 from kubectl_kproxy.errors import ApiError, Exit, KproxyError, Refused
-from kubectl_kproxy.model import MANAGER, Edit, Finding, Place, Progress, counted, dig, listed
+from kubectl_kproxy.model import MANAGER, Edit, Finding, Place, Pod, Progress, counted, dig, listed
 from kubectl_kproxy.plan import edits, planner
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout import leftovers, replacement
@@ -63,12 +63,13 @@ class Transaction:
     _signals: Signals = field(init=False)
     _deadline: float = float("inf")
     _was_paused: bool = False
+    _missing_pods: int = 0
     _waves: Waves | None = None
 
     @property
     def exit(self) -> Exit:
         code = EXITS.get(self.change.outcome, Exit.UNFINISHED)
-        is_open_to_doubt = any(result.state in ("unproven", "failed") for result in self.restored.values())
+        is_open_to_doubt = self._missing_pods or any(result.state != "verified" for result in self.restored.values())
         return Exit.UNPROVEN if code == Exit.OK and is_open_to_doubt else code
 
     def go_forward(self, step: Step, user: str, *, resuming: bool = False) -> None:
@@ -119,7 +120,7 @@ class Transaction:
         if policy.no_wait:
             self._finish("unverified")
             return
-        doomed = {pod.uid for pod in pods if not resuming or (change.nodes and pod.created < change.started)}
+        doomed = {pod.uid for pod in pods if not (resuming and self._is_done_with(pod))}
         goal = Goal(self._expectation(change.edits), change.token, doomed, only=set(change.nodes))
         waves = self._roll(goal, policy, lambda: self.writer.check_watched(change.edits, change.started))
         self.writer.check(discovery.reload(self.api, self.writer.live), change.edits, change.started)
@@ -131,10 +132,14 @@ class Transaction:
             self.error = KproxyError(why, f"look at the node, then {RESUME_OR_UNDO}")
             self._pause("paused")
         else:
-            if missing := waves.missing_pods():
-                self._tell(Finding("warning", f"{counted(missing, 'node')} should have a kube-proxy pod, and got none"))
-            is_proven = not missing and all(result.state in ("verified", "skipped") for result in self.nodes.values())
-            self._finish("done" if is_proven else "unproven")
+            is_proven = all(result.state in ("verified", "skipped") for result in self.nodes.values())
+            self._finish("done" if is_proven and not self._missing_pods else "unproven")
+
+    def _is_done_with(self, pod: Pod) -> bool:
+        """Our annotation does not show that someone changed the template during a pause."""
+        if self.change.nodes:
+            return pod.created >= self.change.started
+        return pod.template_generation == self.writer.live.template_generation
 
     def _stop_short(self, error: KproxyError) -> None:
         passed = self._was_paused or bool(self._waves and self._waves.canary_passed)
@@ -212,7 +217,8 @@ class Transaction:
         )
         parts = self.api, self.reader, self.fleet, self.baseline, goal, policy, self.progress
         waves = Waves(*parts, self.writer.daemonset, supervise, is_rollback=guard is None)
-        waves.down = {pod.node for pod in self.fleet.pods() if pod.broken}
+        idle = [pod for pod in self.fleet.pods() if pod.state != "running"]
+        waves.down = {pod.node for pod in idle if pod.reason or pod.node in self.baseline.failing}
         if guard:
             self._waves = waves
         else:
@@ -222,6 +228,9 @@ class Transaction:
             if waves.todo():
                 self._await_controller(supervise)
             waves.run()
+            self._missing_pods = waves.missing_pods()
+            if self._missing_pods:
+                self._tell(Finding("warning", f"{counted(self._missing_pods, 'node')} should have a pod, and got none"))
         finally:
             stop.set()
             names = [name for name in self.fleet.names() if not goal.only or name in goal.only]

@@ -25,6 +25,7 @@ class Verdict:
 
 
 VERIFIED = Verdict("verified")
+CANNOT_SYNC = "it cannot apply its rules"
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def of_reading(reading: Reading | NoReading, pod: Pod, node: Node, expected: Exp
         if seen is not running.NOT_SHOWN:
             return Verdict("failed", f"it runs {option.name}={option.text(seen)}, not {option.text(wanted)}")
     if failed_syncs(reading, node):
-        return Verdict("failed", "it cannot apply its rules")
+        return Verdict("failed", CANNOT_SYNC)
     if not has_synced(reading, node):
         if reading.api_errors > reading.api_successes:
             return Verdict("waiting", "it cannot reach the API server")

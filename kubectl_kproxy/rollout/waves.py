@@ -1,10 +1,12 @@
 """The canary, and then the other nodes in waves."""
 
 import os
+import signal
 import subprocess
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -14,12 +16,10 @@ from kubectl_kproxy.cluster.reader import Reader
 from kubectl_kproxy.model import Json, Pod, Progress, Reading, counted, dig, listed
 from kubectl_kproxy.rollout.fleet import Fleet
 from kubectl_kproxy.rollout.policy import MOST_IN_FLIGHT, Failed, Policy, wave_size
-from kubectl_kproxy.rollout.replacement import Baseline, Goal, Replacement, explained
+from kubectl_kproxy.rollout.replacement import UNTIL_NOT_READY, Baseline, Goal, Replacement, explained
 from kubectl_kproxy.rollout.verdict import Verdict
 from kubectl_kproxy.syntax.duration import roughly
 
-# A dead node looks Ready for 50 s.
-_UNTIL_NOT_READY = 65
 # Up to this many nodes, each gets a line of its own.
 _FEW = 20
 _PASSED = ("verified", "unproven")
@@ -43,26 +43,34 @@ class Waves:
     results: dict[str, Verdict] = field(default_factory=dict)
     canary_passed: bool = False
     _judged: dict[str, Pod | None] = field(default_factory=dict)
+    _failures: dict[str, Failed] = field(default_factory=dict)
     _gave_up: float = 0
     _total: int = 0
 
     def run(self) -> None:
-        self._await(self._has_all_pods, self.policy.node_timeout)
-        number = 0
-        while True:
-            todo = self.todo()
-            if not todo or (self.policy.canary_only and self.canary_passed):
-                if todo or self._is_settled():
-                    return
-                continue
+        if not self.is_rollback:
+            # A run that was killed may have deleted a pod, and that node must be the canary again.
+            self._await(self._has_all_pods, self.policy.node_timeout)
+        number, queue = 0, deque[str]()
+        while not (self.policy.canary_only and self.canary_passed and self.todo()):
             is_canary = not self.canary_passed and not self.is_rollback
-            wave = self._canaries(todo) if is_canary else self._wave(todo, number)
-            self._total = len(self.results) + len(todo)
+            if is_canary or not queue:
+                # Looked for only when the queue has run dry: after every wave, that would be quadratic.
+                queue = deque(sorted(self.todo(), key=lambda name: not self._is_free(name)))
+                self._total = len(self.results) + len(queue)
+            if not queue:
+                if not self._is_settled():
+                    continue
+                if self._failures:
+                    raise next(iter(self._failures.values()))
+                return
             self.progress.nodes(len(self.results), self._total)
-            passed = self._run_wave(wave, is_canary=is_canary)
-            if passed and not self.is_rollback:
-                self._hold(passed, is_canary=is_canary)
+            wave = self._canaries(list(queue)) if is_canary else self._wave(queue, number)
+            passed = self._run_wave(wave, is_canary=is_canary) if wave else []
+            if passed and not self.is_rollback and self._hold(passed, is_canary=is_canary):
                 self.canary_passed = True
+            if is_canary:
+                queue.clear()
             number += bool(passed)
 
     def todo(self) -> list[str]:
@@ -76,11 +84,16 @@ class Waves:
         ]
 
     def missing_pods(self) -> int:
-        desired = dig(self.daemonset(), "status", "desiredNumberScheduled", default=0)
-        return 0 if self.goal.only else max(0, int(desired) - len(self.fleet.names()))
+        return 0 if self.goal.only else max(0, self._desired() - len(self.fleet.names()))
+
+    def _desired(self) -> int:
+        return int(dig(self.daemonset(), "status", "desiredNumberScheduled", default=0))
 
     def _has_all_pods(self) -> bool:
-        return self.is_rollback or not self.missing_pods()
+        return not self.missing_pods()
+
+    def _is_free(self, name: str) -> bool:
+        return name in self.down or self._is_current(name)
 
     def _is_settled(self) -> bool:
         """Look again at the end: at nodes that joined, and at those whose kubelet did not act."""
@@ -88,7 +101,7 @@ class Waves:
         silent = [name for name, result in self.results.items() if result.state == "unresponsive"]
         if not self.is_rollback and any(map(self.fleet.is_ready, silent)):
             self.progress.say(f"waiting to see whether {listed(silent)} turns NotReady")
-            left = self._gave_up + _UNTIL_NOT_READY - time.monotonic()
+            left = self._gave_up + UNTIL_NOT_READY - time.monotonic()
             self._await(lambda: not any(self.fleet.is_ready(n) and n in self.results for n in silent), left)
         self._await(self._has_all_pods, self.policy.node_timeout)
         return not self.todo()
@@ -111,22 +124,27 @@ class Waves:
         ahead = [name for name in todo if self._is_current(name) and name not in self.baseline.failing]
         return ahead[:MOST_IN_FLIGHT] or [min(todo, key=rank)]
 
-    def _wave(self, todo: list[str], number: int) -> list[str]:
-        free = [name for name in todo if name in self.down or self._is_current(name)][:MOST_IN_FLIGHT]
+    def _wave(self, queue: deque[str], number: int) -> list[str]:
+        wave: list[str] = []
+        while queue and self._is_free(queue[0]) and len(wave) < MOST_IN_FLIGHT:
+            wave.append(queue.popleft())
         # Those that are in the middle of being replaced already use the budget up.
-        busy = sum(name not in self.down and not _is_running(self.fleet.pod(name)) for name in free)
-        size = wave_size(number, self.policy.budget(self.daemonset())) - busy
-        if self.is_rollback and free:
-            return free
-        taken = set(free)
-        return [*free, *[name for name in todo if name not in taken][: max(size, 0)]]
+        busy = sum(name not in self.down and not _is_running(self.fleet.pod(name)) for name in wave)
+        room = 0 if self.is_rollback and wave else wave_size(number, self.policy.budget(self.daemonset())) - busy
+        while queue and room > 0:
+            if self.fleet.is_ready(name := queue.popleft()):
+                wave.append(name)
+                room -= 1
+        return wave
 
-    def _run_wave(self, wave: list[str], *, is_canary: bool) -> list[str]:
+    def _run_wave(self, wave: list[str], *, is_canary: bool, again: bool = False) -> list[str]:
         stop = threading.Event()
         pool = ThreadPoolExecutor(len(wave))
         try:
             parts = self.api, self.reader, self.fleet, self.baseline, self.goal, self.policy.node_timeout, stop
-            jobs = {pool.submit(job.run): job for job in (Replacement(*parts, name) for name in wave)}
+            jobs = {
+                pool.submit(job.run): job for job in (Replacement(*parts, self._desired, name, again) for name in wave)
+            }
             while jobs:
                 for future in wait(jobs, 0.05, FIRST_COMPLETED).done:
                     job = jobs.pop(future)
@@ -149,11 +167,18 @@ class Waves:
 
     def _conclude(self, name: str, pod: Pod | None, result: Verdict, *, is_canary: bool) -> None:
         if result.state == "skipped":
+            self.results.pop(name, None)
+            self._judged.pop(name, None)
             return
         self.results[name], self._judged[name] = result, pod
         label = " (canary)" if is_canary else ""
-        if result.state == "failed" and (is_canary or name not in self.baseline.failing):
-            raise Failed(f"kube-proxy failed on {name}{label}: {result.detail}")
+        node = self.fleet.node(name)
+        if result.state == "failed" and (is_canary or not (node and self.baseline.excuses(node, result))):
+            self._failures[name] = failure = Failed(f"kube-proxy failed on {name}{label}: {result.detail}")
+            # One node's own trouble must not keep the others from being restored. A second means that the old
+            # settings do not work either.
+            if not self.is_rollback or len(self._failures.keys() - self.down) > 1:
+                raise failure
         if result.state == "unresponsive":
             self._gave_up = time.monotonic()
         if self._total <= _FEW or is_canary or result.state not in _PASSED:
@@ -162,32 +187,37 @@ class Waves:
             self.progress.say(f"{name} {word.get(result.state, result.state)}{label}{detail}")
         self.progress.nodes(len(self.results), self._total)
 
-    def _hold(self, passed: list[str], *, is_canary: bool) -> None:
-        """What comes between a wave's verdicts and the next wave."""
+    def _hold(self, passed: list[str], *, is_canary: bool) -> bool:
+        """What comes between a wave's verdicts and the next wave. False if the canary went away meanwhile."""
         soak = self.policy.soak if is_canary else 0
         if soak:
             self.progress.say(f"watching {listed(passed)} for {roughly(soak)}")
         self._await(lambda: False, max(soak, dig(self.daemonset(), "spec", "minReadySeconds", default=0)))
         if soak:
-            self._run_wave(passed, is_canary=True)
-        if self.policy.check:
+            passed = self._run_wave(passed, is_canary=True, again=True)
+        if passed and self.policy.check:
             self._check(self.policy.check, passed)
+        return bool(passed)
 
-    def _check(self, command: str, nodes: Iterable[str]) -> None:
+    def _check(self, command: str, nodes: list[str]) -> None:
         environment = os.environ | {"KPROXY_NODES": " ".join(nodes)}
         with tempfile.TemporaryFile("w+", errors="replace") as output:
             streams: Json = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            with subprocess.Popen(["/bin/sh", "-c", command], env=environment, **streams) as process:
+            # In a session of its own, so that Ctrl-C is ours to weigh, and is not taken for a failed check.
+            with subprocess.Popen(
+                ["/bin/sh", "-c", command], env=environment, start_new_session=True, **streams
+            ) as process:
                 try:
                     self._await(lambda: process.poll() is not None, float("inf"))
                 finally:
-                    process.kill()
+                    if process.poll() is None:
+                        os.killpg(process.pid, signal.SIGKILL)
             output.seek(0)
             for line in output.read().splitlines()[-20:]:
                 self.progress.say(f"check: {line}")
         if process.returncode:
-            raise Failed(f"--check exited with code {process.returncode} after {listed(list(nodes))}")
-        self.progress.say(f"check passed after {counted(len(list(nodes)), 'node')}")
+            raise Failed(f"--check exited with code {process.returncode} after {listed(nodes)}")
+        self.progress.say(f"check passed after {counted(len(nodes), 'node')}")
 
     def _await(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds

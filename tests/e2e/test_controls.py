@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import time
 from contextlib import suppress
 
 import pytest
@@ -11,7 +12,7 @@ import yaml
 
 from tests.harness import layouts, simulated, users
 from tests.harness.cluster import DAEMONSETS
-from tests.harness.plugin import RECORD, Plugin, contents, pod_ids, replaced, written
+from tests.harness.plugin import RECORD, Plugin, contents, finish, pod_ids, replaced, written
 from tests.harness.sandbox import wait_for
 
 
@@ -149,9 +150,7 @@ def test_a_record_that_cannot_be_read_is_never_overwritten(sim, kproxy, text, me
 
 @pytest.mark.parametrize(("resource", "verb"), [("daemonsets", "patch"), ("configmaps", "patch"), ("pods", "delete")])
 def test_a_missing_right_is_refused_before_any_write(sim, kproxy, resource, verb):
-    env = users.from_the_docs(
-        sim, "change", without=lambda rule: rule["resources"] == [resource] and verb in rule["verbs"]
-    )
+    env = users.from_the_docs(sim, "change", without=[(verb, resource)])
     error = kproxy.refuses("set-arg profiling", env=env).err
     assert re.search(f"error: .*{verb} .*{resource}.*\nhint: ", error)
 
@@ -274,3 +273,54 @@ def test_undoing_the_alpha_nftables_mode_keeps_the_gate_that_cleans_up_after_it(
     kproxy("set-mode nftables")
     assert "stays on" in kproxy("undo").err
     kproxy("verify proxy-mode=iptables feature-gates=NFTablesProxyMode=true")
+
+
+def test_undo_does_not_take_one_hidden_credential_for_another(sim, kproxy):
+    kproxy("set-env API_TOKEN=one")
+    sim.kubectl("set env daemonset/kube-proxy API_TOKEN=two")
+    simulated.settle(sim)
+    assert "API_TOKEN has changed since" in kproxy.refuses("undo").err
+
+
+def test_a_credential_that_was_never_written_cannot_be_resumed(sim, kproxy, sim_gateway):
+    kproxy("set-env API_TOKEN=one")
+    sim_gateway.after = lambda request: request.is_write and b"OnDelete" in request.body and process.kill()
+    process = kproxy.start("set-env API_TOKEN=two", env=sim_gateway.env)
+    finish(process, -9)
+    assert "was not written" in kproxy.refuses("resume").err
+    kproxy("undo")
+    assert layouts.container(sim.daemonset())["env"][-1] == {"name": "API_TOKEN", "value": "one"}
+
+
+def test_resume_replaces_pods_of_a_template_that_was_changed_during_the_pause(sim, kproxy):
+    kproxy("set-arg profiling --canary-only", exits=4)
+    sim.kubectl("set env daemonset/kube-proxy A=1")
+    pods = pod_ids(sim)
+    kproxy("resume")
+    assert replaced(sim, pods) == {"sim1", "sim2", "sim3"}
+
+
+def test_undo_is_unproven_while_the_canarys_kubelet_does_not_act(sim, kproxy):
+    kproxy("set-arg profiling --canary-only", exits=4)
+    simulated.tell(sim, "dead", "sim1")
+    assert kproxy("undo --node-timeout 1s -o json", exits=5).states("restored") == {"sim1": "unresponsive"}
+
+
+def test_reads_that_hang_end_as_unproven(sim, kproxy, sim_gateway):
+    sim_gateway.before = lambda request: "portforward" in request.path and time.sleep(10)
+    assert kproxy("restart --node sim1 -o json", exits=5, env=sim_gateway.env).states() == {"sim1": "unproven"}
+
+
+def test_a_node_that_the_daemonset_stops_wanting_is_left_out(sim, kproxy, sim_gateway):
+    relabel = {"metadata": {"labels": {"kubernetes.io/os": "other"}}}
+    sim_gateway.before = lambda r: r.method == "DELETE" and sim.api("PATCH", "/api/v1/nodes/sim3", relabel) and None
+    assert kproxy("restart -o json", env=sim_gateway.env).states() == {"sim1": "verified", "sim2": "verified"}
+
+
+def test_unsetting_what_is_gone_already_corrects_the_record(sim, kproxy):
+    kproxy("set-env A=1")
+    sim.kubectl("set env daemonset/kube-proxy A-")
+    simulated.settle(sim)
+    kproxy("diff", exits=1)
+    kproxy("set-env A-")
+    kproxy("diff")

@@ -71,7 +71,10 @@ def projected(cluster):
     spec(daemonset)["volumes"][0] = {"name": "kube-proxy", "projected": {"sources": [source]}}
     own = layouts.container(daemonset)
     own["volumeMounts"][0] |= {"mountPath": "/etc/proxy.yaml", "subPath": "deep/file"}
-    own["command"], own["args"] = ["/go-runner"], ["--log-file=/log", layouts.PROGRAM, "--config=/etc/proxy.yaml"]
+    own["command"], own["args"] = (
+        ["/go-runner"],
+        ["--log-file=/log", layouts.PROGRAM, "--config=/etc/proxy.yaml", layouts.HOSTNAME],
+    )
     return [daemonset, config]
 
 
@@ -247,7 +250,7 @@ def test_refused_with_the_way_that_works(_simulated, sim_kproxy, name):
         mirror_pods(_simulated, *static)
     error = sim_kproxy.refuses(CHANGE).err
     assert [words for words in advice if words not in error] == []
-    code = 5 if name in ("k3s", "MicroK8s") else 1 if name == "unknown" else 0
+    code = 5 if name in ("k3s", "MicroK8s", "unknown") else 0
     assert sim_kproxy("status -o json", exits=code).json["distribution"] == name.split()[0]
 
 

@@ -65,12 +65,14 @@ BY_NAME = {
     "log-dir": ["."],
     "log-file": ["log"],
 }
-# Values that the binary takes, and that we refuse because they would not work: an option, and the versions.
+# Where we refuse values that the binary takes: the option, and the versions.
 STRICTER = {
     "detect-local-mode": range(21, 26),  # a misspelling is taken for no detection at all
-    "cluster-cidr": range(31, 99),  # unchecked until detect-local-mode names it
-    "log-flush-frequency": range(21, 29),  # a negative one ends the process later
-    "proxy-port-range": range(31, 99),  # decoded, but no longer checked
+    "log-flush-frequency": range(21, 26),  # zero or less
+    "v": range(21, 26),  # below zero
+    "log-file-max-size": range(21, 26),  # over 32 bits
+    "cluster-cidr": range(31, 35),  # unchecked until detect-local-mode names it
+    "proxy-port-range": range(31, 35),  # decoded, and then dropped
 }
 
 
@@ -81,7 +83,7 @@ class Binary:
 
     def run(self, *flags):
         command = ["unshare", "-n", programs.kubernetes(self.minor) / "kube-proxy", *flags]
-        return subprocess.run(command, capture_output=True, text=True, cwd=self.folder)
+        return subprocess.run(command, capture_output=True, errors="replace", cwd=self.folder)
 
     def written(self, flags=(), file=None):
         """The configuration that it would run with, or None if it rejects its input."""
@@ -126,7 +128,7 @@ def test_every_flag_and_field_is_known_with_its_versions_and_default(binary):
     defaults = dict(fields(binary.written(file=HEAD)))
     known = {option.field for option in table.OPTIONS if option.has_field(binary.version)}
     assert defaults.keys() <= known
-    assert {field.rpartition(".")[2] for field in known - defaults.keys()} <= {"featureGates", "vmodule", "splitStream"}
+    assert {field.rpartition(".")[2] for field in known - defaults.keys()} <= {"featureGates", "vmodule"}
     for field, value in defaults.items():
         option = table.BY_FIELD[field]
         assert value in (None, "") or not option.is_read_in("iptables") or option.same(value, option.default), field
@@ -165,7 +167,8 @@ def disagreement(binary, before, option, text):
     if written is None:
         return "only the binary rejects it"
     ours, theirs = after.configuration.value(option), dig(written, *option.path)
-    if option.has_field(binary.version) and not option.same(ours, option.default if theirs is None else theirs):
+    is_kept = option.has_field(binary.version) and not (option.field == "portRange" and binary.minor >= 31)
+    if is_kept and not option.same(ours, option.default if theirs is None else theirs):
         return f"we expect {ours}, and the binary has {theirs}"
     return None
 
@@ -187,7 +190,7 @@ def test_only_the_flags_that_the_table_names_beat_the_file(binary):
     options = [
         o for o in table.OPTIONS if o.type in samples and o.has_flag(binary.version) and o.has_field(binary.version)
     ]
-    options = [option for option in options if "split-stream" not in option.flag and option.default is not True]
+    options = [option for option in options if option.default is not True]
     written = binary.written([f"--{option.flag}={samples[option.type]}" for option in options], HEAD)
     heeded = {o.flag for o in options if o.same(dig(written, *o.path), o.type.parse(samples[o.type]))}
     assert heeded == {option.flag for option in options if option.beats_file}

@@ -27,7 +27,7 @@ def login(*args):
 
 
 LOGIN = """#!/bin/sh
-echo "$KUBERNETES_EXEC_INFO" >> "$(dirname "$0")/runs"
+printf '%s\\n' "$KUBERNETES_EXEC_INFO" >> "$(dirname "$0")/runs"
 echo "hello $WHO" >&2
 [ -n "$1" ] && cat "$(dirname "$0")/$1"
 """
@@ -173,7 +173,7 @@ def test_same_server_and_same_user(cluster, sim_kproxy, folder, user, fields, fl
     assert {name: (folder / name).read_text() for name in files} == files
     if "exec" in user and not flags:
         assert result.err.count("hello ann") == 1
-        runs = [json.loads(line)["spec"] for line in (folder / "runs").read_text().splitlines()]
+        runs = [json.loads(line)["spec"] for line in (folder / "runs").read_text().splitlines() if line]
         assert runs[-1]["cluster"].items() <= runs[0]["cluster"].items()
 
 

@@ -158,7 +158,7 @@ def test_a_kubelet_that_stopped_just_before_neither_stalls_nor_fails_the_change(
 
 
 def test_without_port_forward_the_rollout_works_and_is_unproven(cluster, kproxy):
-    env = users.from_the_docs(cluster, "change", without=lambda rule: "pods/portforward" in rule["resources"])
+    env = users.from_the_docs(cluster, "change", without=[("get", "pods/portforward"), ("create", "pods/portforward")])
     result = kproxy("set-arg profiling --max-unavailable 2 -o json", exits=5, env=env)
     assert set(result.states().values()) == {"unproven"}
     kproxy("verify profiling")

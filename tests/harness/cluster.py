@@ -75,11 +75,11 @@ class Cluster(Sandbox):
         self.kubectl("create clusterrolebinding kubelet-api --clusterrole=system:kubelet-api-admin",
                      "--user=kube-apiserver-kubelet-client")  # fmt: skip
 
-    def join(self, count, *kubelet_flags):
+    def join(self, count):
         fresh = [Node(self, len(self.nodes) + 1 + offset) for offset in range(count)]
         self.nodes |= {node.name: node for node in fresh}
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda node: node.boot(*kubelet_flags), fresh))
+            list(pool.map(Node.boot, fresh))
         wait_for(lambda: self.ready_nodes() >= set(self.nodes), "the nodes to be Ready")
         return fresh
 
@@ -111,6 +111,8 @@ class Cluster(Sandbox):
             "networking": {"podSubnet": "10.244.0.0/16", "serviceSubnet": "10.96.0.0/12"},
         }
         # With any other maxPerCore, kube-proxy resizes the machine-wide conntrack table.
+        if self.minor >= 31:
+            cluster["encryptionAlgorithm"] = "ECDSA-P256"  # the tests make thousands of TLS handshakes
         proxy = {
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
             "kind": "KubeProxyConfiguration",

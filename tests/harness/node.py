@@ -40,7 +40,7 @@ class Node(Sandbox):
         self.cgroups = Cgroups(f"kproxy-{cluster.pid}-{self.name}")
         super().__init__(cluster.home / self.name, cluster.environment, self.cgroups.joining())
 
-    def boot(self, *kubelet_flags):
+    def boot(self):
         self._connect()
         self._mount()
         self._configure()
@@ -54,7 +54,7 @@ class Node(Sandbox):
             f"--config={self.home}/kubelet.json",
             f"--kubeconfig={self.cluster.kubeconfig}",
             "--container-runtime-endpoint=unix:///run/containerd/containerd.sock",
-            *kubelet_flags,
+            "--housekeeping-interval=5m",
         )
 
     def load(self, image):
@@ -113,7 +113,7 @@ class Node(Sandbox):
             "oomScoreAdj": 0,
             "maxOpenFiles": 10000,
             "failSwapOn": False,
-            "nodeStatusUpdateFrequency": "2s",
+            "nodeStatusUpdateFrequency": "5s",
             "resolvConf": "",
             "imageGCHighThresholdPercent": 100,
             "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},

@@ -47,6 +47,7 @@ def environment(minor):
     libraries = [*debian().glob("usr/lib/*-linux-gnu"), *debian().glob("lib/*-linux-gnu")]
     return {
         "PATH": ":".join(map(str, path)),
+        "GOGC": "300",  # several clusters share the cores, and memory is the cheaper of the two
         "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
         "XTABLES_LIBDIR": str(next(debian().glob("usr/lib/*/xtables"))),
     }

@@ -18,7 +18,7 @@ def wait_for(condition, what, seconds=90):
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds}s for {what}")
-        time.sleep(0.1)
+        time.sleep(0.2)
     return result
 
 

@@ -28,19 +28,21 @@ def kubeconfig(cluster, user, server=SERVER):
     return {"KUBECONFIG": str(path)}
 
 
-def from_the_docs(cluster, purpose, without=lambda rule: False):
+def from_the_docs(cluster, purpose, without=()):
     return kubeconfig(cluster, {"token": cluster.kubectl(f"create token {account(cluster, purpose, without)}").strip()})
 
 
-def account(cluster, purpose, without=lambda rule: False):
-    """A service account with the rights of docs/rbac/, to look or also to change, less some of their rules."""
+def account(cluster, purpose, without=()):
+    """A service account with the rights of docs/rbac/, to look or also to change, less some (verb, resource)."""
     name = f"{purpose}-{next(_numbers)}"
     objects = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}]
     for file in dict.fromkeys(["look", purpose]):
         for item in yaml.safe_load_all((toolchain.ROOT / f"docs/rbac/{file}.yaml").read_text()):
             item["metadata"]["name"] += f"-{name}"
             if "rules" in item:
-                item["rules"] = [rule for rule in item["rules"] if not without(rule)]
+                for rule in item["rules"]:
+                    rule["verbs"] = [verb for verb in rule["verbs"] if (verb, *rule["resources"]) not in without]
+                item["rules"] = [rule for rule in item["rules"] if rule["verbs"]]
             else:
                 item["roleRef"]["name"] += f"-{name}"
                 item["subjects"] = [{"kind": "ServiceAccount", "name": name, "namespace": "kube-system"}]

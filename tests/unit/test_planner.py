@@ -218,3 +218,9 @@ def test_settings_that_a_version_has_dropped_are_named_and_the_rest_stay_usable(
         "logtostderr=true,",
         "show-hidden-metrics-for-version=1.24,",
     ]
+
+
+def test_gates_can_be_reset_and_set_in_one_command():
+    line, before = "set-arg feature-gates- featureGates.B=true", kubeadm(more="featureGates: {A: true, B: false}\n")
+    assert changes(before, line) == {"featureGates.A": None, "featureGates.B": True}
+    assert wanted.missing(planned(before, line).target, asked(line)) == ()

@@ -6,6 +6,7 @@ from kubectl_kproxy.model import NoReading, Place, Pod, Reading
 from kubectl_kproxy.options import names
 from kubectl_kproxy.rollout import leftovers, verdict
 from kubectl_kproxy.rollout.policy import Policy, wave_size
+from kubectl_kproxy.rollout.replacement import Baseline
 from kubectl_kproxy.syntax import logs, metrics
 from tests.unit.objects import NODES, kubeadm, planned
 
@@ -100,3 +101,19 @@ def test_a_sysctl_that_stays_is_named():
     )
     assert ["conntrack-tcp-be-liberal" in each.message for each in leftovers.sysctls(liberal, plain)] == [True]
     assert list(leftovers.sysctls(plain, liberal)) == []
+
+
+def test_an_old_failed_sync_excuses_only_another_failed_sync():
+    baseline = Baseline(TARGET, {POD.process})
+    baseline.note(POD, NODES[0], replace(GOOD, sync_failures={"IPv4": 1}))
+    assert baseline.excuses(NODES[0], verdict.Verdict("failed", verdict.CANNOT_SYNC))
+    assert not baseline.excuses(NODES[0], verdict.Verdict("failed", "exited with code 1"))
+
+
+@pytest.mark.parametrize(("created", "is_failing"), [(0, False), (2e9, True)])
+def test_a_closed_port_counts_only_for_a_pod_that_has_the_present_file(created, is_failing):
+    installation = kubeadm()
+    installation.configmaps["kube-proxy"]["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z"
+    baseline = Baseline(installation, {POD.process})
+    baseline.note(replace(POD, created=created), NODES[0], NoReading("closed", ""))
+    assert bool(baseline.failing) == is_failing
