@@ -26,9 +26,9 @@ def emit(stream: TextIO, text: str) -> None:
         stream.write(text)
         stream.flush()
     except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if stream is sys.stdout and error.errno not in (errno.EPIPE, errno.EIO):
             raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def safe(text: str) -> str:
@@ -62,17 +62,26 @@ class Console:
 
     def __init__(self) -> None:
         self.is_structured = False
+        self.target = ""
         self._lock = threading.RLock()
         self._bar = ""
         self._first: tuple[float, int] = (0, 0)
         self._done = 0
+
+    def aimed(self, hint: str) -> str:
+        """With the flags without which its commands would go to another cluster."""
+        return (
+            re.sub(r"kubectl kproxy (?!explain|\S+ --help)", lambda m: f"{m[0]}{self.target} ", hint)
+            if self.target
+            else hint
+        )
 
     def say(self, message: str) -> None:
         self._line(safe(message))
 
     def finding(self, finding: Finding) -> None:
         label = "error" if finding.level == "objection" else finding.level
-        self._line(labelled(label, finding.message, finding.hint, sys.stderr))
+        self._line(labelled(label, finding.message, self.aimed(finding.hint), sys.stderr))
 
     def error(self, message: str) -> None:
         self._line(labelled("error", message, "", sys.stderr))

@@ -1,5 +1,7 @@
 """The entry point."""
 
+import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -10,14 +12,23 @@ from kubectl_kproxy.cli.console import Console, emit
 from kubectl_kproxy.cli.verbs import VERBS
 from kubectl_kproxy.errors import Exit, KproxyError
 
+# Flags that decide which kube-proxy is meant. A command in a hint has to repeat them.
+_TARGET = ("kubeconfig", "context", "cluster", "namespace", "daemonset")
+
 
 def main() -> NoReturn:
     frozen.settle()
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for name in ("stdout", "stderr"):
+        # An export is a UTF-8 file whatever the locale. A stream that was closed before we started is None.
+        setattr(sys, name, stream := getattr(sys, name) or open(os.devnull, "w"))  # noqa: SIM115
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
-    sys.exit(run(sys.argv[1:]))
+    try:
+        sys.exit(run(sys.argv[1:]))
+    except OSError as error:
+        Console().error(f"cannot write the result: {error.strerror}")
+        sys.exit(Exit.REFUSED)
 
 
 def complete() -> NoReturn:
@@ -44,17 +55,19 @@ def run(words: Sequence[str]) -> int:
 
 def _execute(name: str, words: list[str]) -> int:
     import logging
+    from dataclasses import replace
 
     from kubectl_kproxy.cli import views
     from kubectl_kproxy.cli.call import Call
     from kubectl_kproxy.commands.report import Report
 
-    console, output, log = Console(), None, logging.getLogger("kubectl_kproxy")
+    console, output, log = Console(), parser.wanted_output(words), logging.getLogger("kubectl_kproxy")
     try:
         verb = parser.find(name)
         values = parser.parse(verb, words)
         output = values.get("output")
         console.is_structured = bool(output)
+        console.target = shlex.join(f"--{key}={values[key]}" for key in _TARGET if values.get(key))
         if values.get("debug"):
             handler = logging.Handler()
             handler.emit = lambda record: console.say(handler.format(record))  # type: ignore[method-assign]
@@ -70,6 +83,8 @@ def _execute(name: str, words: list[str]) -> int:
         log.debug("stopped", exc_info=True)
         report = Report(exit_code=Exit.REFUSED, error=f"internal error: {error!r}", hint="--debug shows where")
     console.close()
+    report.hint = console.aimed(report.hint)
+    report.findings = [replace(finding, hint=console.aimed(finding.hint)) for finding in report.findings]
     if report.error:
         console.error(report.error)
     try:

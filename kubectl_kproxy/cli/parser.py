@@ -27,6 +27,12 @@ def split(words: Sequence[str]) -> tuple[str, list[str]]:
     return name, rest
 
 
+def wanted_output(words: Sequence[str]) -> str | None:
+    """So that even a mistake in the other flags is reported in the format that a script expects."""
+    match = re.search(r"(?:^|\0)(?:-o|--output)[=\0]?(json|yaml)(?:\0|$)", "\0".join(words))
+    return match[1] if match else None
+
+
 def find(name: str) -> Verb:
     if name not in VERBS:
         near = [full for full in VERBS if full.startswith(f"{name} ")] or get_close_matches(name, VERBS, n=1)
@@ -72,7 +78,7 @@ def parse(verb: Verb, words: Sequence[str]) -> dict[str, Any]:
 def _as_kubectl_reads(verb: Verb, words: Sequence[str]) -> list[str]:
     """kubectl's flag library also takes --boolean=true and -o=json."""
     booleans = {name for flag in verb.flags if not flag.metavar for name in flag.names}
-    result = []
+    result: list[str] = []
     for at, word in enumerate(words):
         name, equals, value = word.partition("=")
         if not equals or (at and words[at - 1] in TAKE_VALUES):
@@ -82,7 +88,7 @@ def _as_kubectl_reads(verb: Verb, words: Sequence[str]) -> list[str]:
             if value not in ("true", "false"):
                 choices = "client, server or none" if name == "--dry-run" else "true or false"
                 raise Refused(f'invalid value "{value}" for {name}: expected {choices}')
-            result += [name] if value == "true" else []
+            result = [*result, name] if value == "true" else [earlier for earlier in result if earlier != name]
         else:
             result += [name, value] if re.fullmatch(r"-\w", name) and name in TAKE_VALUES else [word]
     return result

@@ -5,12 +5,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
-from kubectl_kproxy.cluster import objects, paths
+from kubectl_kproxy.cluster import access, objects, paths
 from kubectl_kproxy.cluster.api import Api
-from kubectl_kproxy.cluster.discovery import if_allowed
-from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.errors import ApiError, Refused
 from kubectl_kproxy.model import MANAGER, Json, Pod
 
 _START_SECONDS = 60
@@ -18,6 +16,8 @@ _START_SECONDS = 60
 
 @contextmanager
 def on(api: Api, namespace: str, node: str, image: str, stop: threading.Event) -> Iterator[Pod]:
+    if not access.may(api, "delete", "pods", namespace):
+        raise Refused(f"no probe pod was started, because you may not delete pods in {namespace}")
     name = f"kproxy-probe-{secrets.token_hex(4)}"
     path = paths.of("pods", namespace, name)
     try:
@@ -29,7 +29,11 @@ def on(api: Api, namespace: str, node: str, image: str, stop: threading.Event) -
             pod = objects.pod(api.get(path), "probe")
         yield pod
     finally:
-        if_allowed(partial(api.write, "DELETE", path, {"gracePeriodSeconds": 0}))
+        try:
+            api.write("DELETE", path, {"gracePeriodSeconds": 0})
+        except ApiError as error:
+            if error.status != 404:
+                raise Refused(f"the probe pod {namespace}/{name} could not be removed: {error.message}") from None
 
 
 def _manifest(name: str, node: str, image: str) -> Json:

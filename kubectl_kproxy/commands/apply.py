@@ -22,6 +22,8 @@ class Difference(Report):
 
 
 def read_file(path: str) -> Settings:
+    if path == "-" and sys.stdin is None:
+        raise Refused("stdin is closed", "pipe the file in, or pass its path")
     try:
         with sys.stdin.buffer if path == "-" else open(path, "rb") as source:
             return settings_file.parse(source.read(settings_file.LARGEST + 1), "stdin" if path == "-" else path)
@@ -56,7 +58,10 @@ def diff(session: Session, path: str | None) -> Difference:
     live = session.installation()
     asked = Store(session.api, live).record.wanted if from_file is None else from_file
     sorted_out = wanted.sort_out(live, asked)
-    missing = (*wanted.missing(live, sorted_out.usable), *sorted_out.withheld)
+    # No `apply` can bring back a recorded setting that the version has dropped, so it is only named.
+    dropped = () if from_file is None else sorted_out.dropped
+    missing = (*wanted.missing(live, sorted_out.usable), *sorted_out.withheld, *dropped)
+    asked = tuple(setting for setting in asked if setting in dropped or setting not in sorted_out.dropped)
     for finding in sorted_out.findings:
         session.progress.finding(finding)
     return Difference(

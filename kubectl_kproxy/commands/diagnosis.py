@@ -9,11 +9,11 @@ from kubectl_kproxy.commands.observation import Instance, Observation
 from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.distributions import table as distributions
 from kubectl_kproxy.errors import ApiError, Refused
-from kubectl_kproxy.model import Finding, Place, Reading, listed
+from kubectl_kproxy.model import Finding, Place, Pod, Reading, listed
 from kubectl_kproxy.options import running, table, validation
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.plan import durability, wanted
-from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.plan.installation import Broken, Installation
 from kubectl_kproxy.rollout import lock, verdict
 from kubectl_kproxy.rollout.transaction import RESUME_OR_UNDO
 from kubectl_kproxy.rollout.verdict import Expectation
@@ -35,9 +35,10 @@ def of_settings(session: Session, observation: Observation) -> list[Finding]:
         members = [each for each in observation.ready if each.installation is installation]
         found = [*_in_objects(installation), *_not_loaded(members), *_in_record(session, installation, observation)]
         if len(observation.census.active) > 1:
-            which = f"(with --daemonset {installation.name})"
+            aim = f"kubectl kproxy --daemonset {installation.name} "
             found = [
-                Finding(f.level, f"{installation.name}: {f.message}", f.hint and f"{f.hint} {which}") for f in found
+                Finding(f.level, f"{installation.name}: {f.message}", f.hint.replace("kubectl kproxy ", aim))
+                for f in found
             ]
         findings += found
     others = [each for each in observation.ready if each.kind != "daemonset"]
@@ -50,7 +51,7 @@ def _set_arg(word: str) -> str:
 
 def _in_objects(installation: Installation) -> Iterator[Finding]:
     if error := installation.obstacle:
-        yield Finding("problem" if "not valid YAML" in error.message else "warning", error.message, error.hint)
+        yield Finding("problem" if isinstance(error, Broken) else "warning", error.message, error.hint)
         return
     config = installation.configuration
     for fault in validation.faults(config):
@@ -63,7 +64,7 @@ def _in_objects(installation: Installation) -> Iterator[Finding]:
         yield Finding("warning" if is_harmless else "problem", message, fix)
     for path, value in validation.ignored_keys(config.file, config.version):
         key, meant_option = ".".join(map(str, path)), validation.misspelled(path, config.version)
-        if meant_option:
+        if meant_option and value not in (None, {}):
             message = f"kube-proxy ignores the key {key}: it is spelled {meant_option.field}"
             yield Finding("problem", message, _set_arg(f"{meant_option.field}={meant_option.text(value)}"))
         else:
@@ -85,16 +86,30 @@ def _not_loaded(members: list[Instance]) -> Iterator[Finding]:
                 message = f"{option.name} is configured as {configured}, but runs as {runs}"
                 behind[message] += [each.node.name for each in group]
         if instance.kind == "daemonset" and instance.installation and instance.pod:
-            container = instance.installation.container
-            places = [Place("image", container["name"])]
-            places += [Place("env", container["name"], (entry["name"],)) for entry in container.get("env", [])]
+            places = _places(instance.installation, instance.pod)
             for place in verdict.spec_differences(instance.pod, Expectation(instance.installation, (), places)):
-                behind[f"the pod does not have the template's {place}"] += [each.node.name for each in group]
+                behind[f"the pod and the template differ in {place}"] += [each.node.name for each in group]
     fix = (
         "kubectl kproxy restart" if members and members[0].kind == "daemonset" else "restart kube-proxy on those nodes"
     )
     for message, names in list(behind.items())[:20]:
         yield Finding("problem", f"{message} on {listed(sorted(names))}", fix)
+
+
+def _places(installation: Installation, pod: Pod) -> list[Place]:
+    container, name = installation.container, installation.container["name"]
+    # What a pod of the present template has besides was put there by admission.
+    is_current = pod.template_generation == installation.template_generation
+    variables = {
+        entry["name"] for each in (container, {} if is_current else pod.container) for entry in each.get("env", [])
+    }
+    # The other flags show in /configz.
+    flags = [o.flag for o in table.OPTIONS if o.flag and not o.has_field(installation.version)]
+    return [
+        Place("image", name),
+        *(Place("env", name, (v,)) for v in sorted(variables)),
+        *(Place("flag", name, (f,)) for f in flags),
+    ]
 
 
 def _differing(members: list[Instance], home: str) -> Iterator[Finding]:

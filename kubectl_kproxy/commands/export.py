@@ -1,5 +1,6 @@
 """`export`: the settings, or all of kube-proxy, as files."""
 
+import os
 import re
 import shlex
 from dataclasses import dataclass, replace
@@ -13,12 +14,11 @@ from kubectl_kproxy.distributions import forms
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.export import defaults, helm, manifests
 from kubectl_kproxy.model import Finding, Json, Setting, Settings, Version
-from kubectl_kproxy.options import names
 from kubectl_kproxy.plan import checks, durability, planner, settings, settings_file
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout.lock import Store
 from kubectl_kproxy.rollout.transaction import RESUME_OR_UNDO
-from kubectl_kproxy.syntax import go_yaml, variables
+from kubectl_kproxy.syntax import go_yaml
 from kubectl_kproxy.syntax.credentials import HIDDEN, is_redacted, redact_variable
 
 _FORMS = {"talos": forms.talos, "kubeadm": forms.kubeadm, "k3s": forms.k3s, "rke2": forms.rke2}
@@ -44,7 +44,11 @@ def run(session: Session, form: str, source: Source, folder: str | None) -> Docu
         raise Refused("--defaults goes with `export manifests` and `export helm`", "for the other formats, use -f FILE")
     if not whole:
         return _settings(session, form, source)
-    if folder is not None and Path(folder).exists() and not (Path(folder).is_dir() and not any(Path(folder).iterdir())):
+    if (
+        folder is not None
+        and os.path.exists(folder)
+        and not (Path(folder).is_dir() and not any(Path(folder).iterdir()))
+    ):
         raise Refused(f"{folder} exists and is not an empty folder", "choose another --dir")
     objects = _objects(session, source)
     if folder is None:
@@ -78,13 +82,19 @@ def _settings(session: Session, form: str, source: Source) -> Document:
         return Document(text=go_yaml.dump(document), data=document)
     version = _version(source.kubernetes_version) if source.kubernetes_version else Version("")
     request = durability.request(asked, live, version)
-    if live is None:
-        for setting in asked:
-            if setting.kind == "arg" and setting.value and not variables.references(setting.value):
-                settings.check_value(names.resolve(setting.name), setting.value, version)
-        request.image = f"{defaults.IMAGE}:{version if version.readable else 'VERSION'}"
     if source.layout:
         request.flags_only = source.layout == "flags"
+    if live is None:
+        for objection in checks.without_a_cluster(asked, version)[:1]:
+            raise Refused(objection.message, objection.hint)
+        if form == "talos" and (not request.flags_only or any(s.kind == "repository" for s in asked)):
+            if not version.readable:
+                raise Refused(
+                    "this patch has to name kube-proxy's image, and so its version", "add --kubernetes-version"
+                )
+            request.image = f"{defaults.IMAGE}:{version}"
+        if form == "talos" and not request.flags_only:
+            request.mode = "nftables"  # the default of its KubeProxyConfig
     result = _FORMS[form](request)
     for reason in result.left_out:
         session.progress.finding(Finding("warning", f"not expressed: {reason}"))

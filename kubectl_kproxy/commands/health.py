@@ -21,24 +21,29 @@ _FIXES = {
 }
 
 
-def assess(session: Session, observation: Observation, window: float) -> tuple[dict[str, State], list[Finding]]:
+def assess(
+    session: Session, observation: Observation, window: float, probe_image: str | None
+) -> tuple[dict[str, State], list[Finding]]:
     """Each node's state with its detail, and a finding for each thing that is wrong."""
     states = {instance.node.name: _at_a_glance(instance) for instance in observation.instances}
     suspects = [
         each for each in observation.ready if states[each.node.name][0] == "ok" and any(_errors(each, each.reading))
     ]
-    rising = _watch(session, suspects[:_MOST_WATCHED], window)
+    rising = _watch(session, suspects[:_MOST_WATCHED], window, probe_image)
     states |= rising
     failing = [each for each in observation.ready if states[each.node.name][0] not in ("ok", "unread") and each.own_pod]
     for instance, line in zip(failing, each(partial(_own_words, session), failing[:_MOST_LOGS]), strict=False):
         state, detail = states[instance.node.name]
         states[instance.node.name] = state, (line if state == "crashing" else f"{detail}: {line}") if line else detail
     findings = _findings(states, has_daemonset=bool(observation.census.active))
-    if quiet := [each.node.name for each in suspects if each.node.name not in rising]:
+    if quiet := [each.node.name for each in suspects[:_MOST_WATCHED] if each.node.name not in rising]:
         message = (
             f"{listed(quiet)} counted failed syncs or API requests earlier; no new one was seen in {roughly(window)}"
         )
         findings.append(Finding("note", message, "retries can be a minute apart: kubectl kproxy status --observe 70s"))
+    if unwatched := [each.node.name for each in suspects[_MOST_WATCHED:]]:
+        message = f"{listed(unwatched)} counted errors too, and were not watched"
+        findings.append(Finding("note", message, "narrow the nodes with -l or --node"))
     return states, findings
 
 
@@ -69,7 +74,7 @@ def _errors(instance: Instance, reading: Reading | NoReading) -> tuple[float, fl
     )
 
 
-def _watch(session: Session, suspects: list[Instance], window: float) -> dict[str, State]:
+def _watch(session: Session, suspects: list[Instance], window: float, image: str | None) -> dict[str, State]:
     """Counters hold old errors too. Only one that still rises is trouble, and nothing else shows a lost API server."""
     found: dict[str, State] = {}
     deadline = time.monotonic() + window
@@ -79,9 +84,11 @@ def _watch(session: Session, suspects: list[Instance], window: float) -> dict[st
         )
     while (left := [one for one in suspects if one.node.name not in found]) and time.monotonic() < deadline:
         time.sleep(max(0, min(1, deadline - time.monotonic())))
-        for instance, reading in zip(left, each(partial(read_again, session), left), strict=True):
+        for instance, reading in zip(left, read_again(session, image, left), strict=True):
             then, now = _errors(instance, instance.reading), _errors(instance, reading)
-            if now[1] > then[1]:
+            if isinstance(reading, NoReading):
+                found[instance.node.name] = "unread", reading.detail
+            elif now[1] > then[1]:
                 found[instance.node.name] = "disconnected", "it has lost the API server, and its rules are going stale"
             elif now[0] > then[0]:
                 found[instance.node.name] = "failing", verdict.CANNOT_SYNC

@@ -7,7 +7,7 @@ from kubectl_kproxy.commands import change
 from kubectl_kproxy.commands.report import ChangeReport, Document
 from kubectl_kproxy.commands.session import Session, Situation
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Finding
+from kubectl_kproxy.model import Finding, listed
 from kubectl_kproxy.plan import no_proxy_list, planner
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.planner import Plan
@@ -29,17 +29,17 @@ def add(session: Session, policy: Policy, words: list[str]) -> ChangeReport:
     situation = Situation.of(session, no_proxy_list.as_settings(entries), wait_for_lock=not policy.dry_run)
     # What is added by hand is no longer a sync's to remove.
     synced = no_proxy_list.removed(situation.store.record.synced, entries)
-    result = no_proxy_list.added(no_proxy_list.both(situation.installation), entries)
+    result = no_proxy_list.added(_present(situation), entries)
     return _write(situation, policy, f"no-proxy add {' '.join(entries)}", result, synced)
 
 
 def remove(session: Session, policy: Policy, words: list[str]) -> ChangeReport:
     entries = _entries(words)
     situation = Situation.of(session, (), wait_for_lock=not policy.dry_run)
-    listed = no_proxy_list.both(situation.installation)
-    result, notes = no_proxy_list.removed(listed, entries), []
+    present = _present(situation)
+    result, notes = no_proxy_list.removed(present, entries), []
     for entry in entries:
-        if no_proxy_list.removed(listed, [entry]) == listed:
+        if no_proxy_list.removed(present, [entry]) == present:
             no_proxy.check(entry)
             notes.append(Finding("note", f"{entry} is not in the list"))
         if no_proxy.Matcher(result).covers(entry):
@@ -53,7 +53,7 @@ def sync(session: Session, policy: Policy, *, no_nodes: bool) -> ChangeReport:
     live, earlier = situation.installation, situation.store.record.synced
     needed, notes = networks.internal(session.api, session.census, live)
     nodes = list(session.census.nodes.items.values())
-    result, synced = no_proxy_list.synced(no_proxy_list.both(live), needed, nodes, earlier, add_nodes=not no_nodes)
+    result, synced = no_proxy_list.synced(_present(situation), needed, nodes, earlier, add_nodes=not no_nodes)
     if set(synced) - set(earlier):
         notes.append(_ONE_CIDR)
     return _write(situation, policy, f"no-proxy sync{' --no-nodes' * no_nodes}", result, synced, *notes)
@@ -74,6 +74,16 @@ def show(session: Session, *, one_line: bool) -> Document:
     safe = redact_all(entries)
     text = "".join(f"{line}\n" for line in ([",".join(safe)] if one_line else safe))
     return Document(text=text, data={"entries": safe, "value": ",".join(safe)})
+
+
+def _present(situation: Situation) -> list[str]:
+    """The live list, with what the record wants and an upgrade has wiped: writing the list replaces the record's."""
+    live = no_proxy_list.both(situation.installation)
+    recorded = next((s.value for s in situation.store.record.wanted if (s.kind, s.name) == ("env", "NO_PROXY")), None)
+    entries = no_proxy_list.added(live, no_proxy.split(recorded or ""))
+    if lost := entries[len(live) :]:
+        situation.session.progress.finding(Finding("note", f"putting back what the list has lost: {listed(lost)}"))
+    return entries
 
 
 def _entries(words: list[str]) -> list[str]:

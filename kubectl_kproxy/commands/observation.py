@@ -64,7 +64,7 @@ class Observation:
     census: Census
     daemonsets: list[Installation]
     instances: list[Instance]
-    # Linux nodes that no daemonset wants a pod on.
+    # Ready Linux nodes that no daemonset wants a pod on.
     uncovered: list[str]
     signs: set[str]
 
@@ -98,13 +98,16 @@ def observe(session: Session, selection: Selection, metrics_address: str | None 
         neighbours = {} if census.active else discovery.host_network_pods(api)
         found |= {name: Instance(nodes[name], "process", None, neighbours.get(name)) for name in rest}
         rest = []
-    result = Observation(census, daemonsets, [found[name] for name in sorted(found)], rest, signs)
+    result = Observation(
+        census, daemonsets, [found[name] for name in sorted(found)], [n for n in rest if nodes[n].ready], signs
+    )
     _read_all(session, result.ready, selection.probe_image, metrics_address, has_daemonset=bool(census.active))
     return result
 
 
-def read_again(session: Session, instance: Instance) -> Reading | NoReading:
-    return _read(session, instance, None, None, threading.Event())
+def read_again(session: Session, image: str | None, instances: Sequence[Instance]) -> list[Reading | NoReading]:
+    stop = threading.Event()
+    return each(lambda instance: _read(session, instance, image, None, stop), instances, stop)
 
 
 def _selected(census: Census, selection: Selection) -> dict[str, Node]:

@@ -44,7 +44,7 @@ class Session:
         candidates = self.census.active or (self.census.proxies if may_be_idle else [])
         if len(candidates) > 1:
             names = [f"{item['metadata']['namespace']}/{item['metadata']['name']}" for item in candidates]
-            hint = f"choose one: --daemonset {candidates[0]['metadata']['name']}"
+            hint = "choose one: -n {namespace} --daemonset {name}".format_map(candidates[0]["metadata"])
             raise Refused(f"{len(names)} daemonsets run kube-proxy: {listed(names)}", hint)
         if not candidates:
             raise self.runs_otherwise(asked)

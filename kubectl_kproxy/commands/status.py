@@ -47,7 +47,7 @@ def run(session: Session, selection: Selection, window: float) -> Status:
     observation = observe(session, selection)
     signs, connection = observation.signs, session.api.connection
     distribution, authority = table.distribution(signs), table.authority(signs)
-    states, findings = health.assess(session, observation, window)
+    states, findings = health.assess(session, observation, window, selection.probe_image)
     findings += diagnosis.of_settings(session, observation)
     workloads = _workloads(observation)
     if not observation.instances:

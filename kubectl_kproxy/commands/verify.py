@@ -8,8 +8,8 @@ from kubectl_kproxy.commands.get import running_value
 from kubectl_kproxy.commands.observation import Instance, Selection, observe
 from kubectl_kproxy.commands.report import NodeState, Report
 from kubectl_kproxy.commands.session import Session
-from kubectl_kproxy.errors import Exit, Unreachable
-from kubectl_kproxy.model import Finding, NoReading, Reading, Settings, counted, listed
+from kubectl_kproxy.errors import ApiError, Exit, Unreachable
+from kubectl_kproxy.model import NoReading, Settings, counted
 from kubectl_kproxy.options import names, running
 from kubectl_kproxy.options.configuration import METRICS, MODE, Configuration
 from kubectl_kproxy.rollout import verdict
@@ -33,13 +33,11 @@ def run(session: Session, selection: Selection, asked: Settings, timeout: float)
         try:
             report = _once(session, selection, asked)
             if report.exit_code == Exit.OK or began >= deadline:
-                for finding in report.findings:
-                    session.progress.finding(finding)
                 return report
             waiting = report.summary.partition("\n")[0]
-        except Unreachable as error:
+        except (ApiError, Unreachable) as error:
             # On k3s, the restart that is being waited for is the API server's too.
-            if began >= deadline:
+            if began >= deadline or (isinstance(error, ApiError) and error.status < 429):
                 raise
             waiting = error.message
         if waiting != said:
@@ -54,20 +52,14 @@ def _once(session: Session, selection: Selection, asked: Settings) -> Verificati
         raise session.runs_otherwise(())
     results = {instance.node.name: _judge(instance, asked) for instance in observation.instances}
     for name in observation.uncovered:
-        results[name] = Verdict(
-            "unproven" if name in (selection.nodes or ()) else "skipped", "no kube-proxy runs there"
-        )
+        if name in (selection.nodes or ()) or not session.scope.daemonset:
+            results[name] = Verdict("unproven", "no kube-proxy runs there; -l narrows the nodes")
     states = [result.state for result in results.values()]
     is_unproven = "unproven" in states or "verified" not in states
     words = [str(setting) for setting in asked]
-    head = f"{states.count('verified')} of {counted(len(observation.ready), 'Ready node')} run {summary.what(words)}"
-    readings = [(each.node, each.reading) for each in observation.ready if isinstance(each.reading, Reading)]
-    findings = []
-    if troubled := [node.name for node, reading in readings if verdict.failed_syncs(reading, node)]:
-        hint = "`kubectl kproxy status --observe 70s` shows whether they go on"
-        findings.append(Finding("warning", f"{listed(troubled)} counted failed syncs", hint))
+    ready = counted(len(states) - states.count("skipped"), "Ready node")
+    head = f"{states.count('verified')} of {ready} run {summary.what(words)}"
     return Verification(
-        findings=findings,
         exit_code=Exit.CHECK_FAILED if "failed" in states else Exit.UNPROVEN if is_unproven else Exit.OK,
         settings=words,
         summary="\n".join([head, *summary.exceptions(results)]),
@@ -94,4 +86,6 @@ def _judge(instance: Instance, asked: Settings) -> Verdict:
         wanted = option.type.parse(text) if text else fallback
         if not running.matches(option, wanted, seen):
             return Verdict("failed", f"it runs {option.name}={option.text(seen)}")
+    if verdict.failed_syncs(reading, node):
+        return Verdict("unproven", "it has counted failed syncs; `kubectl kproxy status` shows whether they go on")
     return result if verdict.has_synced(reading, node) else Verdict("unproven", "it has not finished a sync")

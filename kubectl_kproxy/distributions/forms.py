@@ -6,7 +6,7 @@ import shlex
 from kubectl_kproxy.distributions.request import Form, Request, nest
 from kubectl_kproxy.model import Json
 from kubectl_kproxy.options.validation import API_VERSION, KIND
-from kubectl_kproxy.syntax import duration
+from kubectl_kproxy.syntax import duration, variables
 from kubectl_kproxy.syntax.image import Image
 
 _MODE_NAMES = {"iptables": "IPTables", "ipvs": "IPVS", "nftables": "NFTables"}
@@ -63,21 +63,23 @@ def rke2(request: Request) -> Form:
 
 
 def _rancher(request: Request, product: str, server_unit: str, more: Json) -> Form:
-    arguments = [f"{name}={value}" for name, value in request.take_flags().items()]
+    arguments = _literal_flags(request)
     return request.form(
         nest("kube-proxy-arg+", arguments) | more,
         f"On each node, add this to /etc/rancher/{product}/config.yaml.d/90-kproxy.yaml (the + keeps earlier lists).",
         "Then, one node at a time:",
         f"  on servers: systemctl restart {server_unit}",
         f"  on agents:  systemctl restart {product}-agent",
+        *["A feature-gates item must name every gate that you want, also those of earlier files."]
+        * ("feature-gates=" in str(arguments)),
         *_verify(arguments),
     )
 
 
 def microk8s(request: Request) -> Form:
-    arguments = [f"{name}={value}" for name, value in request.take_flags().items()]
+    arguments = _literal_flags(request)
     return request.form(
-        "".join(f"--{shlex.quote(argument)}\n" for argument in arguments),
+        "".join(f"--{argument}\n" for argument in arguments),
         "On each node, put these lines in /var/snap/microk8s/current/args/kube-proxy, then:",
         "  snap restart microk8s.daemon-kubelite",
         *_verify(arguments),
@@ -174,6 +176,12 @@ def at_the_source(request: Request) -> Form:
 
 def none_known(request: Request) -> Form:
     return request.form("", "No lasting way to set kube-proxy's options is known here.")
+
+
+def _literal_flags(request: Request) -> list[str]:
+    """For a process that no kubelet starts, and so nothing expands $(NAME)."""
+    request.reserve(lambda setting: bool(variables.references(setting.value or "")))
+    return [f"{name}={value}" for name, value in request.take_flags().items()]
 
 
 def _assignments(environment: dict[str, str]) -> str:

@@ -82,7 +82,8 @@ class Request:
             for s in self.settings
             if s not in self._taken
         )
-        return Form(steps, text, left_out)
+        is_empty = not text and not isinstance(document, str)
+        return Form(() if is_empty else steps, text, left_out)
 
     def _configuration(self) -> Configuration:
         asked = next((s.value for s in self.settings if (s.kind, s.name) == ("arg", MODE.name)), None)

@@ -14,7 +14,7 @@ from kubectl_kproxy.syntax.duration import nanoseconds
 
 API_VERSION, KIND = "kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration"
 NFTABLES_GATE = table.gate("NFTablesProxyMode")
-_SECTIONS = {option.path[:depth] for option in BY_FIELD.values() for depth in range(1, len(option.path))}
+SECTIONS = {option.path[:depth] for option in BY_FIELD.values() for depth in range(1, len(option.path))}
 _NOT_OURS = ("apiVersion", "kind", "winkernel", "windowsRunAsService")
 
 
@@ -50,7 +50,7 @@ def ignored_keys(file: Json | None, version: Version, under: tuple[str, ...] = (
             continue
         if isinstance(value, dict) and value:
             yield from ignored_keys(value, version, path)
-        elif path not in _SECTIONS:
+        elif path not in SECTIONS:
             yield path, value
 
 
@@ -80,7 +80,7 @@ def _in_file(config: Configuration) -> Iterator[Fault]:
         return
     if not config.file.get("apiVersion") or config.file.get("kind") != KIND:
         yield Fault((), f"the config file lacks `apiVersion: {API_VERSION}` or `kind: {KIND}`")
-    for section in sorted(_SECTIONS):
+    for section in sorted(SECTIONS):
         if not isinstance(dig(config.file, *section, default={}), dict):
             yield Fault((), f"{'.'.join(section)} in the config file is not a mapping")
     for option in BY_FIELD.values():

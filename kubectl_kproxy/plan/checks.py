@@ -8,6 +8,7 @@ from kubectl_kproxy.options import names, validation
 from kubectl_kproxy.plan import check_environment, check_mode, check_options, mounts, planner
 from kubectl_kproxy.plan.installation import Installation, is_windows, proxy_container
 from kubectl_kproxy.plan.planner import Plan
+from kubectl_kproxy.syntax import variables
 from kubectl_kproxy.syntax.image import Image
 
 
@@ -34,6 +35,21 @@ def review(before: Installation, plan: Plan, asked: Settings, around: Surroundin
         if before.best_guess.mode != after.configuration.mode:
             found += check_mode.review(before, after, around.nodes, around.node_port_services, around.readings)
     return list(dict.fromkeys(found))
+
+
+def without_a_cluster(asked: Settings, version: Version) -> list[Finding]:
+    """The objections to these options that hold on any cluster."""
+    options = tuple(s for s in asked if s.kind == "arg" and s.value is not None and not variables.references(s.value))
+    container = {"name": "kube-proxy", "image": f"kube-proxy:{version}", "command": ["kube-proxy", "--config=/c/file"]}
+    spec = {
+        "containers": [container | {"volumeMounts": [{"name": "c", "mountPath": "/c"}]}],
+        "volumes": [{"name": "c", "configMap": {"name": "c"}}],
+    }
+    text = f"apiVersion: {validation.API_VERSION}\nkind: {validation.KIND}\n"
+    blank = Installation({"spec": {"template": {"spec": spec}}}, {"c": {"data": {"file": text}}})
+    found = review(blank, planner.plan(blank, options), options, Surroundings())
+    # Such a setting is each node's own, where there is no DaemonSet to share it.
+    return [each for each in found if each.level == "objection" and not each.message.startswith("every node shares")]
 
 
 def _rejected(before: Installation, after: Installation) -> Iterator[Finding]:

@@ -6,7 +6,11 @@ from kubectl_kproxy.distributions import table, upgrades
 from kubectl_kproxy.distributions.request import Request
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Edit, Finding, Setting, Settings, Version
+from kubectl_kproxy.options.configuration import GATES
+from kubectl_kproxy.options.table import gate
+from kubectl_kproxy.plan import checks
 from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.plan.settings import merged
 from kubectl_kproxy.syntax.credentials import redact_variable
 
 
@@ -18,6 +22,10 @@ def request(settings: Settings, installation: Installation | None, version: Vers
     if installation is None:
         return Request(settings, version)
     config = installation.best_guess
+    gates = config.value(GATES)
+    if config.file is None and isinstance(gates, dict) and any(s.name.startswith("featureGates.") for s in settings):
+        # One flag holds all gates, so a form that named only the new one would drop the others.
+        settings = merged([Setting("arg", gate(name).name, str(on).lower()) for name, on in gates.items()], settings)
     return Request(settings, config.version, config.mode, config.file is None, installation.container["image"])
 
 
@@ -58,5 +66,10 @@ def no_daemonset(signs: Collection[str], runs: str, asked: Settings, version: Ve
         hint = "edit the manifest on each node, usually in /etc/kubernetes/manifests, then run: kubectl kproxy verify"
         other = "check --namespace and the node selector; `kubectl kproxy export manifests --defaults` makes a new one"
         return Refused(runs, hint if "static" in runs else other)
+    if not asked:
+        return Refused(runs, f"its settings are in {row.home}" if row.home else f"{row.name} decides its settings")
+    # No canary will catch a mistake there, so it is not worth a recipe.
+    for objection in checks.without_a_cluster(asked, version)[:1]:
+        return Refused(f"{runs}; and {objection.message}", objection.hint)
     form = row.form(request(without_credentials(asked), None, version))
     return Refused(f"{runs}, so nothing in the cluster can change it", f"on {row.name}:\n{form}")

@@ -15,6 +15,10 @@ from kubectl_kproxy.syntax.command_line import CommandLine
 from kubectl_kproxy.syntax.image import Image
 
 
+class Broken(Refused):
+    """The settings cannot be read, by us or by a kube-proxy that starts now."""
+
+
 def proxy_container(pod_spec: Json) -> Json | None:
     """The container that runs kube-proxy, as opposed to a sidecar that shares its image."""
     for container in pod_spec["containers"]:
@@ -119,6 +123,9 @@ class Installation:
         try:
             expanded = variables.expand(path, self.environment())
             return mounts.trace(expanded, self.template["spec"], self.container, self.configmaps)
+        except LookupError as error:
+            hint = "restore the ConfigMap from your backup; on kubeadm, `kubeadm init phase addon kube-proxy` resets it"
+            raise Broken(f"{error}, so no new pod can start", hint) from None
         except ValueError as error:
             raise self._untraced(str(error)) from None
 
@@ -132,7 +139,7 @@ class Installation:
                 raise ValueError("it is empty, or not a mapping")
         except ValueError as error:
             hint = f"mend it with `kubectl -n {self.namespace} edit configmap {file.configmap}`, then run: "
-            raise Refused(f"{file} is not valid YAML: {error}", hint + "kubectl kproxy restart") from None
+            raise Broken(f"{file} is not valid YAML: {error}", hint + "kubectl kproxy restart") from None
         return data
 
     def environment(self, node: Node | None = None) -> dict[str, str]:

@@ -30,7 +30,7 @@ def configmap_names(pod_spec: Json, containers: list[Json]) -> list[str]:
 
 
 def trace(path: str, pod_spec: Json, container: Json, configmaps: dict[str, Json]) -> File:
-    """Raises ValueError with the point at which the trail ends."""
+    """Raises ValueError where the trail leads elsewhere, and LookupError where the key is missing."""
     path = normpath(path if path.startswith("/") else f"{container.get('workingDir', '')}/{path}")
     mounts = {normpath(mount["mountPath"]): mount for mount in container.get("volumeMounts", [])}
     folder = max((at for at in mounts if f"{path}/".startswith(f"{at.rstrip('/')}/")), key=len, default=None)
@@ -47,7 +47,7 @@ def trace(path: str, pod_spec: Json, container: Json, configmaps: dict[str, Json
         keys = {normpath(item["path"]): item["key"] for item in source.get("items", [])} or {inside: inside}
         if dig(configmaps, source["name"], "data", keys.get(inside, "")) is not None:
             return File(source["name"], keys[inside])
-    raise ValueError(f"{path} is no key of configmap {' or '.join(source['name'] for source in sources)}")
+    raise LookupError(f"{path} is no key of configmap {' or '.join(source['name'] for source in sources)}")
 
 
 def _sources(volume: Json) -> list[Json]:

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Edit, Finding, Node, Path, Place, Setting, Settings
+from kubectl_kproxy.model import Edit, Finding, Node, Path, Place, Setting, Settings, dig
 from kubectl_kproxy.options import names, table, validation
 from kubectl_kproxy.options.configuration import GATES, MODE
 from kubectl_kproxy.options.option import Option
@@ -107,7 +107,7 @@ def _stray(draft: Plan, setting: Setting, _: Settings) -> None:
     draft.put_in_container("flag", setting.name.replace("_", "-"), None)
     for path, _value in validation.ignored_keys(config.file, config.version):
         if ".".join(map(str, path)) == setting.name:
-            _put_field(draft, path, None)
+            _remove_ignored(draft, path)
     if len(draft.edits) == count:
         names.resolve(setting.name)
 
@@ -201,7 +201,16 @@ def _remove_rivals(draft: Plan, option: Option) -> None:
     for path, _ in validation.ignored_keys(config.file, config.version):
         meant = validation.misspelled(path, config.version)
         if meant and meant.field == option.field:
-            _put_field(draft, path, None)
+            _remove_ignored(draft, path)
+
+
+def _remove_ignored(draft: Plan, path: Path) -> None:
+    """With the misspelled section around it, if that holds nothing else."""
+    while len(path) > 1 and path[:-1] not in validation.SECTIONS:
+        if len(dig(draft.target.configuration.file, *path[:-1])) > 1:
+            break
+        path = path[:-1]
+    _put_field(draft, path, None)
 
 
 def _follow_mode(draft: Plan, old_mode: str, asked: Settings) -> None:

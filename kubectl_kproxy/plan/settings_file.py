@@ -1,6 +1,7 @@
 """The settings file that `export settings` writes, and `diff -f` and `apply -f` read."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,11 +35,18 @@ def parse(data: bytes, name: str) -> Settings:
         raise Refused(f"{name} is over 1 MiB, which no settings file is", _SHAPE)
     try:
         text = _decode(data)
+        if text.lstrip().startswith("{"):
+            text = re.sub(r"(?m)^\t+", " ", text)  # JSON may be indented with tabs, and YAML may not
         _check_size(text)
         roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if not _is_null(root)]
         if len(roots) != 1:
             raise _at(roots[1], "a second document begins here") if roots else Refused("is empty", _SHAPE)
         return tuple(_settings(roots[0]))
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise Refused(f"{name} line {line}: a control character", "remove it") from None
+    except (OverflowError, ValueError):
+        raise Refused(f"{name} has an escape sequence that is no character", "quote such text with ' instead") from None
     except yaml.YAMLError as error:
         raise Refused(
             f"{name} {go_yaml.describe(error)}", "indent with spaces, and quote a value with : or #"

@@ -17,6 +17,8 @@ class SortedOut:
     usable: Settings = ()
     # Those that are missing, and cannot be put back without their credential.
     withheld: Settings = ()
+    # Those that this version does not take.
+    dropped: Settings = ()
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -33,6 +35,7 @@ def sort_out(live: Installation, wanted: Settings) -> SortedOut:
         elif setting.value is not None and is_dropped(setting, live):
             message = f"kube-proxy {live.version} does not take {setting}, so it is left out"
             result.findings.append(Finding("warning", message, f"see: kubectl kproxy explain {setting.name}"))
+            result.dropped += (setting,)
         else:
             result.usable += (setting,)
     return result

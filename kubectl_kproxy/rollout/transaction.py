@@ -4,15 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 
-from kubectl_kproxy.cluster import discovery, paths
+from kubectl_kproxy.cluster import discovery, events
 from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.cluster.reader import Reader
 from kubectl_kproxy.errors import ApiError, Exit, KproxyError, Refused
-from kubectl_kproxy.model import MANAGER, Edit, Finding, Place, Pod, Progress, counted, dig, listed
+from kubectl_kproxy.model import Edit, Finding, Place, Pod, Progress, counted, dig, listed
 from kubectl_kproxy.plan import edits, planner
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout import leftovers, replacement
@@ -24,8 +23,7 @@ from kubectl_kproxy.rollout.replacement import Baseline, Goal
 from kubectl_kproxy.rollout.signals import Signals
 from kubectl_kproxy.rollout.verdict import Expectation, Verdict
 from kubectl_kproxy.rollout.waves import Waves
-from kubectl_kproxy.rollout.writer import HOLD, Writer
-from kubectl_kproxy.syntax.credentials import redact
+from kubectl_kproxy.rollout.writer import HOLD, Writer, culprit
 from kubectl_kproxy.syntax.duration import roughly
 
 # How long an API server may be away.
@@ -108,11 +106,18 @@ class Transaction:
     def _advance(self, step: Step, *, resuming: bool) -> None:
         change, policy, pods = self.change, self.policy, self.fleet.pods()
         self._deadline = time.monotonic() + (policy.timeout or float("inf"))
-        if not (policy.no_wait or change.nodes):
+        holds = not (policy.no_wait or change.nodes)
+
+        def stamped(live: Installation) -> Installation:
+            if holds and live.strategy != HOLD:
+                raise Overridden(f"{culprit(live.workload, change.started)} changed the DaemonSet's update strategy")
+            return edits.with_token(step(live), change.token)
+
+        if holds:
             self._heed()
             self.writer.set_strategy(HOLD)
         self._heed()
-        self.writer.write(lambda live: edits.with_token(step(live), change.token))
+        self.writer.write(stamped)
         if lost := [e.place for e in edits.net(change.edits) if not edits.holds(self.writer.live, e.place, e.after)]:
             raise Overridden(
                 f"{lost[0]} does not have the value that was written: admission or another writer changed it"
@@ -304,25 +309,13 @@ class Transaction:
         self._announce()
 
     def _announce(self, why: str = "") -> None:
-        change, metadata = self.change, self.writer.live.workload["metadata"]
-        now = datetime.fromtimestamp(self.api.server_time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        event = {
-            "metadata": {"generateName": f"{metadata['name']}."},
-            "involvedObject": {"apiVersion": "apps/v1", "kind": "DaemonSet"}
-            | {key: metadata[key] for key in ("namespace", "name", "uid")},
-            "type": "Normal" if self.exit == Exit.OK else "Warning",
-            "reason": f"Change{change.outcome.title().replace('-', '')}",
-            "message": redact(f"change {change.id} by {change.user}: {change.command}; {why or change.error}")[
-                :1000
-            ].rstrip("; "),
-            "source": {"component": MANAGER},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
+        change = self.change
+        reason = f"Change{change.outcome.title().replace('-', '')}"
+        message = "; ".join(
+            filter(None, [f"change {change.id} by {change.user}: {change.command}", why or change.error])
+        )
         self._lose_patience()
-        with suppress(KproxyError):  # the record is what counts
-            self.api.write("POST", paths.of("events", metadata["namespace"]), event, gated=False)
+        events.emit(self.api, self.writer.live.workload, reason, message, is_warning=self.exit != Exit.OK)
 
 
 SHARED_FILE = Finding(

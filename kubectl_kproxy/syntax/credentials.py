@@ -5,10 +5,10 @@ from typing import Any
 
 HIDDEN = "REDACTED"
 # Go takes the last @ as the end of the user info.
-_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S+@")
+_PASSWORD = re.compile(r'(://[^\s:/@"]*:)[^\s"]+@')
 # A proxy's address needs no scheme. Its port tells it from a user's name such as oidc:ann@corp.example.
 _BARE_PASSWORD = re.compile(r"""((?<![^\s="',])[\w.%~+\\-]+:(?!//))\S+@(?!sha256:)(?=[\w.-]+:\d)""")
-_TOKEN_AS_USER = re.compile(r"(://)[^\s:/@]+@")
+_TOKEN_AS_USER = re.compile(r'(://)[^\s:/@"]+@')
 _SECRET_NAME = re.compile(r"TOKEN|PASSWORD|PASSWD|SECRET|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY", re.IGNORECASE)
 
 

@@ -258,7 +258,9 @@ def test_a_settings_file_moves_between_layouts(sim, kproxy):
 def test_no_proxy_as_a_list(sim, kproxy):
     assert "write 10.0.0.0/16" in kproxy.refuses("no-proxy add 10.0.*").err
     kproxy("no-proxy add b.example,10.0.0.0/16 .a.example")
-    kproxy("no-proxy remove B.example")
+    sim.kubectl("set env daemonset/kube-proxy NO_PROXY- no_proxy-")
+    simulated.settle(sim)
+    assert "putting back what the list has lost" in kproxy("no-proxy remove B.example").err
     assert kproxy("no-proxy list").out == "10.0.0.0/16\n.a.example\n"
     assert kproxy("no-proxy list --one-line").out == "10.0.0.0/16,.a.example\n"
     assert [entry.get("value") for entry in layouts.container(sim.daemonset())["env"][1:]] == [
@@ -324,3 +326,22 @@ def test_unsetting_what_is_gone_already_corrects_the_record(sim, kproxy):
     kproxy("diff", exits=1)
     kproxy("set-env A-")
     kproxy("diff")
+
+
+def test_status_names_a_missing_configmap_and_pods_of_an_older_template(sim, kproxy):
+    sim.kubectl("patch daemonset kube-proxy -p", '{"spec": {"updateStrategy": {"type": "OnDelete"}}}')
+    kproxy("set-arg master=https://a.example --no-wait")
+    result = kproxy(f"status --kubeconfig {sim.kubeconfig}", exits=1)
+    assert "differ in --master on sim1, sim2 and sim3" in result.out
+    assert f"kubectl kproxy --kubeconfig={sim.kubeconfig} restart" in result.out
+    sim.kubectl("delete configmap kube-proxy")
+    assert "no new pod can start" in kproxy("status", exits=1).out
+
+
+def test_verify_does_not_pass_a_ready_node_that_has_no_kube_proxy(sim, kproxy):
+    sim.kubectl("patch daemonset kube-proxy -p", '{"spec": {"template": {"spec": {"nodeSelector": {"pool": "a"}}}}}')
+    sim.kubectl("label node sim1 pool=a")
+    kproxy("verify proxy-mode=iptables -l pool=a --timeout 60s")
+    wait_for(lambda: list(sim.pods()) == ["sim1"], "the other pods to go")
+    simulated.settle(sim)
+    assert "1 of 3 Ready nodes" in kproxy("verify proxy-mode=iptables", exits=5).out

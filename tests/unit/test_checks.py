@@ -29,7 +29,7 @@ SAYS = [
     (kubeadm(), "set-arg ipvs-scheduler=round", "objection", "does not check"),
     (kubeadm(), "set-arg metricsBindAddresses=0.0.0.0", "refused", "did you mean metrics-bind-address?"),
     (kubeadm(), "set-arg metricsBindAddresses-", "refused", "did you mean metrics-bind-address?"),
-    (kubeadm(), "set-arg syncPeriod=1m", "refused", "ipvs.syncPeriod or nftables.syncPeriod"),
+    (kubeadm(), "set-arg syncPeriod=1m", "refused", "ipvs-sync-period or nftables.syncPeriod"),
     (kubeadm(), "set-arg v=1 logging.verbosity=2", "refused", "given twice"),
     (kubeadm(), "set-arg feature-gates=A", "refused", "Name=true"),
     (kubeadm(), "set-arg iptables-min-sync-period=0s", "note", "into 1s"),

@@ -106,3 +106,7 @@ def test_explain(kproxy):
 def test_completion(typed, values, directive):
     *lines, last = completion.answer(typed.split(" ")).splitlines()
     assert ([line.split("\t")[0] for line in lines], last) == (values, f":{directive}")
+
+
+def test_a_mistake_in_a_flag_is_reported_as_json_too(kproxy):
+    assert json.loads(kproxy("restart --timeout=x -ojson")[1])["exitCode"] == 2

@@ -122,5 +122,5 @@ def test_a_path_is_followed_to_its_key():
     ],
 )
 def test_a_path_that_leads_nowhere(path, volume, reason):
-    with pytest.raises(ValueError, match=reason):
+    with pytest.raises(LookupError if "no key" in reason else ValueError, match=reason):
         traced(path, ({"mountPath": "/p"}, volume))

@@ -5,8 +5,10 @@ import yaml
 
 from kubectl_kproxy.distributions import forms, table
 from kubectl_kproxy.distributions.request import Request
+from kubectl_kproxy.export import manifests
 from kubectl_kproxy.model import Setting, Version
-from tests.unit.objects import asked
+from kubectl_kproxy.plan import durability
+from tests.unit.objects import asked, planned, talos
 
 SETTINGS = asked("set-arg mode=nftables masquerade-all feature-gates=A=true profiling-") + asked("set-env X=1")
 FLAGS = {"proxy-mode": "nftables", "masquerade-all": "true", "feature-gates": "A=true"}
@@ -77,3 +79,41 @@ def test_no_setting_is_dropped_in_silence(row):
 def test_text_cannot_break_out_of_a_comment():
     result = forms.k3s(request((Setting("env", "A", "1\nb: 2\u2028c: 3"), *asked("set-arg v=2"))))
     assert yaml.safe_load(str(result)) == {"kube-proxy-arg+": ["v=2"]}
+
+
+def test_a_form_names_the_gates_that_are_set_already():
+    line = "set-arg feature-gates=New=true"
+    target = planned(talos("--feature-gates=Old=true"), line).target
+    assert (
+        "feature-gates: Old=true,New=true"
+        in forms.talos(durability.request(asked(line), target, target.version)).document
+    )
+
+
+def test_what_k3s_cannot_take_gets_no_recipe():
+    def refusal(line):
+        return durability.no_daemonset(
+            {"kubelet:v1.34.3+k3s1"}, "it is embedded", asked(line), Version.parse("v1.34.3")
+        )
+
+    assert "the kubelet's port" in refusal("set-arg metrics-bind-address=0.0.0.0:10250").message
+    for line in ("set-env A=1", "set-arg metrics-bind-address=$(POD_IP):10249"):
+        assert "Not expressed" in refusal(line).hint
+        assert "systemctl" not in refusal(line).hint
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "hidden"),
+    [
+        ("API_TOKEN", "sesame", "REDACTED"),
+        ("HTTPS_PROXY", "u:sesame@proxy", "u:REDACTED@proxy"),
+        (
+            "kubeconfig",
+            "users:\n- user:\n    token: >-\n      sesame\n    as: a\n",
+            "users:\n- user:\n    token: REDACTED\n    as: a\n",
+        ),
+        ("kubeconfig", '{"server":"https://a:6443","name":"a@b"}', '{"server":"https://a:6443","name":"a@b"}'),
+    ],
+)
+def test_placeholders_in_exported_configmaps(key, text, hidden):
+    assert manifests.with_placeholders({"kind": "ConfigMap", "data": {key: text}})["data"] == {key: hidden}

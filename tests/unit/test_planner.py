@@ -42,6 +42,11 @@ CASES = {
         {"enableProfiling": True, "--profiling": None},
     ),
     "a miscased key goes": (kubeadm(more="Mode: ipvs\n"), "set-arg mode=iptables", {"mode": "iptables", "Mode": None}),
+    "a miscased section goes": (
+        kubeadm(more="IPVS:\n  strictARP: true\n"),
+        "set-arg ipvs-strict-arp",
+        {"ipvs.strictARP": True, "IPVS": None},
+    ),
     "a flag that beats the file": (kubeadm(), "set-arg v=4", {"--v": ["4"]}),
     "its field, and the flag that would beat it": (
         kubeadm(flags=["--v=2"]),

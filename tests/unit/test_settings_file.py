@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from kubectl_kproxy.errors import Refused
@@ -15,6 +17,7 @@ SETTINGS = asked("set-arg profiling nodeport-addresses=10.0.0.0/8,::/0 v-") + as
         TEXT.encode(),
         TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
         TEXT.encode("utf-16"),
+        json.dumps(go_yaml.load(TEXT), indent="\t").encode(),
         f"# ours\n---\n{TEXT}\n\n---\n".encode(),
         b'{"args": {"enableProfiling": true, "nodePortAddresses": ["10.0.0.0/8", "::/0"], "v": null},'
         b' "env": {"A": "010"}}',
@@ -55,6 +58,7 @@ BOMB = "a: &a [x, x]\n" + "".join(f"k{n}: &a{n} [{', '.join(['*a'] * 9)}]\n" for
         ("args: {}\n---\nenv: {}\n", "line 3: a second document"),
         ("env:\n  A: caf\udce9\n", "line 2: this is not UTF-8"),
         ("env:\n  A: {b: c}\n", "line 2: expected a single value"),
+        ("env:\n  A: \a\n", "line 2: a control character"),
         ("# nothing\n", "is empty"),
         ("[" * 100_000, "nested, aliased or repeated"),
         (BOMB, "nested, aliased or repeated"),
