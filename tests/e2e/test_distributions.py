@@ -65,7 +65,7 @@ def openshift(cluster):
 
 
 def projected(cluster):
-    daemonset, config, _ = layouts.kubeadm(cluster)
+    daemonset, config, landmark = layouts.kubeadm(cluster)
     config["data"]["settings"] = config["data"].pop("config.conf")
     source = {"configMap": {"name": "kube-proxy", "items": [{"key": "settings", "path": "deep/file"}]}}
     spec(daemonset)["volumes"][0] = {"name": "kube-proxy", "projected": {"sources": [source]}}
@@ -75,7 +75,7 @@ def projected(cluster):
         ["/go-runner"],
         ["--log-file=/log", layouts.PROGRAM, "--config=/etc/proxy.yaml", layouts.HOSTNAME],
     )
-    return [daemonset, config]
+    return [daemonset, config, landmark]
 
 
 def idle(selector):

@@ -134,6 +134,7 @@ def test_every_flag_and_field_is_known_with_its_versions_and_default(binary):
         assert value in (None, "") or not option.is_read_in("iptables") or option.same(value, option.default), field
 
 
+@pytest.mark.parametrize("binary", [21, 25, 29, 31, 34], indirect=True)
 @pytest.mark.parametrize("has_file", [True, False], ids=["file", "flags"])
 def test_values_are_accepted_and_land_as_in_the_binary(binary, has_file):
     rng, disagreements = random.Random(f"{binary.minor} {has_file}"), []
