@@ -25,7 +25,7 @@ def redact_variable(name: str, value: str) -> str:
         return HIDDEN
     if name.lower().endswith("_proxy") and "@" in value:
         # The whole value is one address, so its password may hold spaces too.
-        return re.sub(r"^((?:\w+://)?+(?:[^:@]*:)?).*@", rf"\1{HIDDEN}@", value, flags=re.DOTALL)
+        return re.sub(r"^((?:\w+://)?(?:[^:@]*:)?).*@", rf"\1{HIDDEN}@", value, flags=re.DOTALL)
     return redact(value)
 
 

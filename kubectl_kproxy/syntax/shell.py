@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 
 _EXPANSION = r"\$\((?:[^()]|\([^()]*\))*\)|\$\{[^}]*\}|`[^`]*`"
-_PIECE = rf"""'[^']*'|"(?:\\.|{_EXPANSION}|[^"\\])*+"|\\.|{_EXPANSION}|[^\s'"\\;&|<>()]"""
+_PIECE = rf"""'[^']*'|"(?:\\.|{_EXPANSION}|(?!{_EXPANSION})[^"\\])*"|\\.|{_EXPANSION}|[^\s'"\\;&|<>()]"""
 _TOKEN = re.compile(
     rf"""(?P<blank>[ \t\r]+|\\\n|\#[^\n]*)
        | (?P<document><<-?[ \t]*['"]?(?P<end>\w+)['"]?[^\n]*\n.*?^\t*(?P=end)$)
        | (?P<redirect>(?:\d*[<>]&|&>>?|\d*(?:>>|>\||<<<|[<>])))
        | (?P<separator>[;&|()\n])
-       | (?P<word>(?:{_PIECE})++)""",
+       | (?P<word>(?:{_PIECE})+)""",
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
 _VARIABLE = re.compile(r"\$\$|\$\{(\w+)\}|\$([A-Za-z_]\w*)")
