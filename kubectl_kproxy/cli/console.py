@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import re
+import shlex
 import sys
 import threading
 import time
@@ -62,7 +63,7 @@ class Console:
 
     def __init__(self) -> None:
         self.is_structured = False
-        self.target = ""
+        self.target: dict[str, str] = {}
         self._lock = threading.RLock()
         self._bar = ""
         self._first: tuple[float, int] = (0, 0)
@@ -70,11 +71,10 @@ class Console:
 
     def aimed(self, hint: str) -> str:
         """With the flags without which its commands would go to another cluster."""
-        return (
-            re.sub(r"kubectl kproxy (?!explain|\S+ --help)", lambda m: f"{m[0]}{self.target} ", hint)
-            if self.target
-            else hint
-        )
+        # A hint that names a DaemonSet means another than ours.
+        own = ("namespace", "daemonset") if "--daemonset" in hint else ()
+        flags = "".join(f"--{name}={shlex.quote(value)} " for name, value in self.target.items() if name not in own)
+        return re.sub(r"kubectl kproxy (?!explain|\S+ --help)", lambda match: match[0] + flags, hint)
 
     def say(self, message: str) -> None:
         self._line(safe(message))

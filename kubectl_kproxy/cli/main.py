@@ -1,7 +1,6 @@
 """The entry point."""
 
 import os
-import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -67,7 +66,7 @@ def _execute(name: str, words: list[str]) -> int:
         values = parser.parse(verb, words)
         output = values.get("output")
         console.is_structured = bool(output)
-        console.target = shlex.join(f"--{key}={values[key]}" for key in _TARGET if values.get(key))
+        console.target = {name: values[name] for name in _TARGET if values.get(name)}
         if values.get("debug"):
             handler = logging.Handler()
             handler.emit = lambda record: console.say(handler.format(record))  # type: ignore[method-assign]

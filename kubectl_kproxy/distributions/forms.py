@@ -155,6 +155,8 @@ def kops(request: Request) -> Form:
 def gardener(request: Request) -> Form:
     body = nest("mode", _MODE_NAMES.get(request.take("arg", "proxy-mode") or ""))
     body |= nest("featureGates", request.take_gates())
+    if not body:
+        return request.form("", "Gardener takes only the mode and feature gates, from the Shoot.")
     return request.form(nest("kubeProxy", body), "Set this in the Kubernetes section of the Shoot.")
 
 
