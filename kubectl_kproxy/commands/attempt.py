@@ -12,7 +12,7 @@ from kubectl_kproxy.commands import summary
 from kubectl_kproxy.commands.report import ChangeReport, NodeState
 from kubectl_kproxy.commands.session import Situation
 from kubectl_kproxy.errors import ApiError, Exit, Refused
-from kubectl_kproxy.model import Finding, Settings, listed
+from kubectl_kproxy.model import Finding, Settings
 from kubectl_kproxy.plan import difference, edits
 from kubectl_kproxy.plan.durability import without_credentials
 from kubectl_kproxy.plan.installation import Installation
@@ -42,17 +42,9 @@ class Attempt:
             template_generation=live.template_generation,
         )
         if policy.canary_node:
-            self.require_ready([policy.canary_node])
+            situation.require_ready([policy.canary_node])
         if policy.dry_run and situation.store.holder:
             self.tell([Finding("warning", f"{lock.describe(situation.store.holder)} holds the lock")])
-
-    def require_ready(self, names: Iterable[str]) -> None:
-        fleet = self.situation.fleet
-        for name in names:
-            if name not in fleet.names():
-                raise Refused(f'no node "{name}" runs this kube-proxy', f"it runs on {listed(fleet.names())}")
-            if not fleet.is_ready(name):
-                raise Refused(f"{name} is NotReady, so nothing can be verified there", "choose another node")
 
     def tell(self, findings: Iterable[Finding]) -> None:
         """Show the findings, and refuse if one is an objection that --force does not override."""

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from kubectl_kproxy.commands import change
-from kubectl_kproxy.commands.attempt import Attempt
 from kubectl_kproxy.commands.report import ChangeReport
 from kubectl_kproxy.commands.session import Session, Situation
 from kubectl_kproxy.errors import Refused
@@ -17,7 +16,7 @@ def run(session: Session, policy: Policy, nodes: list[str]) -> ChangeReport:
     if nodes and policy.no_wait:
         raise Refused("--no-wait leaves the work to the controller, which cannot restart single nodes", "drop one flag")
     situation = Situation.of(session, (), wait_for_lock=not policy.dry_run)
-    Attempt(situation, Policy()).require_ready(nodes)
+    situation.require_ready(nodes)
     unfinished = situation.store.record.unfinished
     if nodes and unfinished and not unfinished.nodes:
         raise Refused(f"change {unfinished.id} is unfinished, and a new pod would get it", RESUME_OR_UNDO)

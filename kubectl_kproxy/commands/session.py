@@ -98,3 +98,11 @@ class Situation:
         what = f"daemonset {installation.namespace}/{installation.name} {installation.version}"
         session.progress.say(f"{where}, {what}, {counted(len(fleet.names()), 'node')}")
         return cls(session, store, installation, fleet, session.census.signs(installation))
+
+    def require_ready(self, names: list[str]) -> None:
+        known = self.fleet.names()
+        for name in names:
+            if name not in known:
+                raise Refused(f'no node "{name}" runs this kube-proxy', f"it runs on {listed(known)}")
+            if not self.fleet.is_ready(name):
+                raise Refused(f"{name} is NotReady, so nothing can be verified there", "choose another node")
