@@ -53,9 +53,14 @@ class Kubelet:
         self.files = {}
 
     async def watch(self):
+        """From version 0, which is the API server's cache as it stands.
+
+        With no version, the server waits for its cache to catch up with etcd. Debian's etcd cannot report progress,
+        so that watch times out unless a pod happens to change meanwhile.
+        """
         while True:
             with suppress(aiohttp.ClientError):
-                async with self.session.get("/api/v1/pods?watch=true") as response:
+                async with self.session.get("/api/v1/pods?watch=true&resourceVersion=0") as response:
                     async for line in response.content:
                         self.on_event(json.loads(line))
             await asyncio.sleep(0.2)

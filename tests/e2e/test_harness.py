@@ -1,0 +1,15 @@
+"""The harness itself, where a fault in it would pass for a race in the product."""
+
+from tests.harness import layouts, simulated
+from tests.harness.sandbox import wait_for
+
+
+def test_the_stand_in_kubelet_runs_pods_that_were_scheduled_while_it_was_not_watching(sim):
+    sim.stop("kubelet")
+    layouts.remove(sim)
+    layouts.create(sim, layouts.kubeadm(sim))
+    wait_for(lambda: set(sim.pods()) == {"sim1", "sim2", "sim3"}, "the scheduler")
+    sim.api("PATCH", "/api/v1/nodes/sim1", {"metadata": {"labels": {"written": "after-the-last-pod"}}})
+    sim.start("kubelet")
+    simulated.settle(sim)
+    assert [pod["status"]["phase"] for pod in sim.pods().values()] == ["Running"] * 3
