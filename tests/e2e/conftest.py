@@ -12,6 +12,16 @@ from tests.harness.gateway import Gateway
 from tests.harness.plugin import Plugin
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A cluster is gone by the time that a failure is read, so its state goes into the report."""
+    report = yield
+    if report.failed:
+        clusters = {each for each in item.funcargs.values() if isinstance(each, real_nodes.Cluster)}
+        report.sections += [("the cluster", each.describe()) for each in clusters]
+    return report
+
+
 @pytest.fixture(scope="session")
 def capable():
     if reason := programs.obstacle():

@@ -191,6 +191,19 @@ class Cluster(Sandbox):
         except OSError:
             return False
 
+    def describe(self):
+        """Its main objects, and the daemons that have died, with their last words."""
+        try:
+            parts = [self.kubectl("get nodes,daemonsets,pods -o wide --request-timeout=10s")]
+        except RuntimeError as error:
+            parts = [str(error)]
+        for host in (self, *self.nodes.values()):
+            for name, daemon in host.daemons.items():
+                if daemon.poll() is not None:
+                    log = host.home / f"{name}.log"
+                    parts.append(f"{host.home.name}: {name} ended with {daemon.returncode}\n{log.read_text()[-1000:]}")
+        return "\n".join(parts)
+
     def ready_nodes(self):
         return {
             node["metadata"]["name"]
