@@ -40,6 +40,12 @@ def glibc_needed(binary: Path) -> tuple[int, ...]:
     return max(tuple(map(int, found.split("."))) for found in re.findall(r"GLIBC_([\d.]+)", symbols.stdout))
 
 
+def write_notices(binary: Path, target: Path) -> None:
+    python = freeze.dependencies(freeze.python()) / "bin/python"
+    with target.open("wb") as output:
+        subprocess.run([python, "-X", "utf8", toolchain.ROOT / "build/notices.py", binary], stdout=output, check=True)
+
+
 def pack(binary: Path, folder: Path) -> None:
     if binary.stat().st_size > MOST_BYTES:
         sys.exit(f"{binary} is over {MOST_BYTES} bytes")
@@ -51,12 +57,13 @@ def pack(binary: Path, folder: Path) -> None:
         clean.size, clean.mode = member.size, 0o755 if member.mode & 0o100 else 0o644
         return clean
 
+    write_notices(binary, notices := folder / "THIRD_PARTY_NOTICES")
     arch = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
     with (
         gzip.GzipFile(folder / f"{PREFIX}_{sys.platform}_{arch}.tar.gz", "wb", mtime=0) as packed,
         tarfile.open(fileobj=packed, mode="w") as archive,
     ):
-        for path in (binary, toolchain.ROOT / "LICENSE"):
+        for path in (binary, toolchain.ROOT / "LICENSE", notices):
             archive.add(path, path.name, filter=anonymous)
 
 

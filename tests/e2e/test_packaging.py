@@ -47,10 +47,17 @@ def test_the_release_follows_krews_rules_and_works_as_krew_lays_it_out(cluster, 
 
     store, links = tmp_path / f"store/kproxy/{spec['version']}", tmp_path / "bin"
     with tarfile.open(archive) as contents:
-        assert {member.name: member.isfile() for member in contents} == {platform["bin"]: True, "LICENSE": True}
+        assert [member.name for member in contents] == [platform["bin"], "LICENSE", "THIRD_PARTY_NOTICES"]
+        assert all(member.isfile() for member in contents)
     for folder in (store, links):
         folder.mkdir(parents=True)
     run("tar", "-xf", archive, "-C", store)
+    notices = dict(
+        re.findall(r"(?ms)^==== (\S+) \S+ ====$(.*?)(?=^==== |\Z)", (store / "THIRD_PARTY_NOTICES").read_text())
+    )
+    assert notices.keys() >= {"python", "openssl", "kubernetes", "PyYAML", "typer"}
+    assert "Permission is hereby granted" in notices["urllib3"]
+    assert "rich" not in notices
     (links / "kubectl-kproxy").symlink_to(store / platform["bin"])
     kproxy = Plugin(cluster, links)
     kproxy(MAIN_JOB)
