@@ -1,14 +1,14 @@
 """`apply` and `diff`: the recorded settings, or those of a file, against the cluster."""
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kubectl_kproxy.commands import change
 from kubectl_kproxy.commands.attempt import Attempt
 from kubectl_kproxy.commands.report import ChangeReport, Report
 from kubectl_kproxy.commands.session import Session, Situation
 from kubectl_kproxy.errors import Exit, Refused
-from kubectl_kproxy.model import Finding, Settings
+from kubectl_kproxy.model import Settings
 from kubectl_kproxy.plan import difference, durability, planner, settings_file, wanted
 from kubectl_kproxy.rollout.lock import Store
 from kubectl_kproxy.rollout.policy import Policy
@@ -38,12 +38,10 @@ def apply(session: Session, policy: Policy, path: str | None) -> ChangeReport:
     sorted_out = wanted.sort_out(situation.installation, asked)
     attempt = Attempt(situation, policy)
     # A file is a request to be met in full. The record is the past, of which as much as can be is put back.
-    level = "warning" if from_file is None else "objection"
-    attempt.tell(Finding(level, each.message, each.hint) for each in sorted_out.findings)  # type: ignore[arg-type]
+    attempt.tell(each if from_file is None else replace(each, level="objection") for each in sorted_out.findings)
     if sorted_out.usable:
         command = "apply" if path is None else f"apply -f {path}"
-        report = change.carry_out(situation, policy, change.proposal(command, sorted_out.usable))
-        report.findings[:0] = attempt.report.findings
+        report = change.carry_out(attempt, change.proposal(command, sorted_out.usable))
     else:
         report = attempt.unchanged(
             "nothing to apply" if asked or path else "nothing to apply: no settings are recorded"

@@ -12,9 +12,8 @@ from kubectl_kproxy.commands import summary
 from kubectl_kproxy.commands.report import ChangeReport, NodeState
 from kubectl_kproxy.commands.session import Situation
 from kubectl_kproxy.errors import ApiError, Exit, Refused
-from kubectl_kproxy.model import Finding, Settings
+from kubectl_kproxy.model import Finding
 from kubectl_kproxy.plan import difference, edits
-from kubectl_kproxy.plan.durability import without_credentials
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout import lock, preflight
 from kubectl_kproxy.rollout.policy import Policy
@@ -26,7 +25,7 @@ from kubectl_kproxy.rollout.writer import HOLD, Writer
 
 
 class Attempt:
-    def __init__(self, situation: Situation, policy: Policy, asked: Settings = ()) -> None:
+    def __init__(self, situation: Situation, policy: Policy) -> None:
         self.situation, self.policy, self.session = situation, policy, situation.session
         self.writer = Writer(self.session.api, situation.installation)
         self.user = ""
@@ -37,7 +36,6 @@ class Attempt:
             server=connection.server,
             daemon_set=f"{live.namespace}/{live.name}",
             version=str(live.version),
-            settings=[str(setting) for setting in without_credentials(asked)],
             template_generation_before=live.template_generation,
             template_generation=live.template_generation,
         )

@@ -38,16 +38,18 @@ def run(session: Session, policy: Policy, verb: str, asked: Settings) -> ChangeR
     situation = Situation.of(session, asked, wait_for_lock=not policy.dry_run)
     words = [str(s) if verb in ("set-arg", "set-env") else str(s.value) for s in durability.without_credentials(asked)]
     words = [f"--repository {word}" if s.kind == "repository" else word for s, word in zip(asked, words, strict=True)]
-    return carry_out(situation, policy, proposal(" ".join([verb, *words]), asked))
+    return carry_out(Attempt(situation, policy), proposal(" ".join([verb, *words]), asked))
 
 
 def proposal(command: str, asked: Settings) -> Proposal:
     return Proposal(command, lambda live: planner.plan(live, asked), asked)
 
 
-def carry_out(situation: Situation, policy: Policy, proposed: Proposal) -> ChangeReport:
-    live, asked, record = situation.installation, proposed.asked, situation.store.record
-    attempt, plan = Attempt(situation, policy, asked), proposed.plan(live)
+def carry_out(attempt: Attempt, proposed: Proposal) -> ChangeReport:
+    situation, policy, asked = attempt.situation, attempt.policy, proposed.asked
+    live, record = situation.installation, situation.store.record
+    attempt.report.settings = [str(setting) for setting in durability.without_credentials(asked)]
+    plan = proposed.plan(live)
     durability.require_mutable(situation.signs, live, plan.edits, asked)
     if not plan.edits and not proposed.restarts:
         if record.unfinished and _repeats(record.unfinished, asked):

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from kubectl_kproxy.cluster import discovery, related
@@ -13,13 +13,13 @@ from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.distributions import forms
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.export import defaults, helm, manifests
-from kubectl_kproxy.model import Finding, Json, Setting, Settings, Version
-from kubectl_kproxy.plan import checks, durability, planner, settings, settings_file
+from kubectl_kproxy.model import Finding, Json, Settings, Version
+from kubectl_kproxy.plan import checks, durability, planner, settings, settings_file, wanted
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout.lock import Store
 from kubectl_kproxy.rollout.transaction import RESUME_OR_UNDO
 from kubectl_kproxy.syntax import go_yaml
-from kubectl_kproxy.syntax.credentials import HIDDEN, is_redacted, redact_variable
+from kubectl_kproxy.syntax.credentials import HIDDEN, is_redacted
 
 _FORMS = {"talos": forms.talos, "kubeadm": forms.kubeadm, "k3s": forms.k3s, "rke2": forms.rke2}
 _PLACEHOLDERS = Finding("warning", f"credentials are replaced by {HIDDEN}", "fill them in, or pass --show-secrets")
@@ -69,7 +69,7 @@ def _settings(session: Session, form: str, source: Source) -> Document:
     live = None
     if source.file is None:
         live = session.installation()
-        asked = tuple(_revealed(setting, live) for setting in Store(session.api, live).record.wanted)
+        asked = tuple(wanted.revealed(setting, live) for setting in Store(session.api, live).record.wanted)
         if not asked:
             session.progress.finding(Finding("note", "no settings are recorded: only those made with this plugin are"))
     else:
@@ -101,15 +101,6 @@ def _settings(session: Session, form: str, source: Source) -> Document:
     return Document(
         text=str(result), data={"document": result.document, "steps": result.steps, "leftOut": result.left_out}
     )
-
-
-def _revealed(setting: Setting, live: Installation) -> Setting:
-    """The record has no credentials, but the DaemonSet may still have this one."""
-    value = live.environment().get(setting.name, "")
-    is_same = (
-        setting.kind == "env" and is_redacted(setting.value) and redact_variable(setting.name, value) == setting.value
-    )
-    return replace(setting, value=value) if is_same else setting
 
 
 def _objects(session: Session, source: Source) -> list[Json]:

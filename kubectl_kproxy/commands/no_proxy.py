@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from kubectl_kproxy.cluster import networks
 from kubectl_kproxy.commands import change
+from kubectl_kproxy.commands.attempt import Attempt
 from kubectl_kproxy.commands.report import ChangeReport, Document
 from kubectl_kproxy.commands.session import Session, Situation
 from kubectl_kproxy.errors import Refused
@@ -104,4 +105,4 @@ def _write(
         return result
 
     proposed = change.Proposal(command, plan, asked, amend=lambda opened: replace(opened, synced=tuple(synced)))
-    return change.carry_out(situation, policy, proposed)
+    return change.carry_out(Attempt(situation, policy), proposed)

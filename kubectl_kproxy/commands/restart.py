@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from kubectl_kproxy.commands import change
+from kubectl_kproxy.commands.attempt import Attempt
 from kubectl_kproxy.commands.report import ChangeReport
 from kubectl_kproxy.commands.session import Session, Situation
 from kubectl_kproxy.errors import Refused
@@ -25,4 +26,4 @@ def run(session: Session, policy: Policy, nodes: list[str]) -> ChangeReport:
         return replace(opened, nodes=tuple(dict.fromkeys(nodes)), token=opened.previous_token) if nodes else opened
 
     command = " ".join(["restart", *(f"--node {name}" for name in nodes)])
-    return change.carry_out(situation, policy, change.Proposal(command, Plan, restarts=True, amend=amend))
+    return change.carry_out(Attempt(situation, policy), change.Proposal(command, Plan, restarts=True, amend=amend))

@@ -1,5 +1,6 @@
 """`resume`: finish an unfinished change, working out its progress from the live objects."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from kubectl_kproxy.commands.attempt import Attempt
@@ -12,6 +13,7 @@ from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout import revisions
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.rollout.record import Change, Outcome
+from kubectl_kproxy.rollout.transaction import Transaction
 
 
 def run(session: Session, policy: Policy) -> ChangeReport:
@@ -38,25 +40,23 @@ def carry_on(attempt: Attempt, change: Change) -> ChangeReport:
             raise Refused(message, "make the change again, or take back the rest: kubectl kproxy undo")
         return target
 
-    target = step(live)
-    attempt.show(target)
-    baseline = attempt.prepare(change, target)
-    if attempt.policy.dry_run:
-        return attempt.rehearsed()
-    transaction = attempt.transaction(attempt.situation.store.record, change, baseline)
-    transaction.go_forward(step, attempt.user, resuming=True)
-    return attempt.concluded(transaction)
+    return _finish(attempt, change, step(live), lambda run: run.go_forward(step, attempt.user, resuming=True))
 
 
 def take_back(attempt: Attempt, change: Change, outcome: Outcome) -> ChangeReport:
     live = attempt.situation.installation
     attempt.session.progress.say(f"taking back the unfinished change {change.id}: {change.command}")
     change = replace(change, edits=revisions.revealed(attempt.session.api, live, change))
-    target = edits.backward(live, change.edits)[0]
+    return _finish(
+        attempt, change, edits.backward(live, change.edits)[0], lambda run: run.go_back(attempt.user, outcome)
+    )
+
+
+def _finish(attempt: Attempt, change: Change, target: Installation, go: Callable[[Transaction], None]) -> ChangeReport:
     attempt.show(target)
     baseline = attempt.prepare(change, target)
     if attempt.policy.dry_run:
         return attempt.rehearsed()
     transaction = attempt.transaction(attempt.situation.store.record, change, baseline)
-    transaction.go_back(attempt.user, outcome)
+    go(transaction)
     return attempt.concluded(transaction)

@@ -42,7 +42,7 @@ def run(session: Session, policy: Policy, number: int | None) -> ChangeReport:
     if target.outcome not in IN_EFFECT or not target.edits:
         why = f"is already {target.outcome.replace('-', ' ')}" if target.edits else "edited nothing"
         return attempt.unchanged(f"nothing to undo: change {number} ({target.command}) {why}")
-    return change.carry_out(situation, policy, _reversal(situation, target))
+    return change.carry_out(attempt, _reversal(situation, target))
 
 
 def _reversal(situation: Situation, target: Change) -> change.Proposal:
@@ -67,8 +67,8 @@ def _reversal(situation: Situation, target: Change) -> change.Proposal:
     def amend(opened: Change) -> Change:
         # With nothing in between, the template becomes exactly what it was.
         token = target.previous_token if live.token == target.token else opened.token
-        wanted = {"settings": target.replaced, "forgets": target.settings, "synced": target.synced_before}
-        return replace(opened, undoes=target.id, token=token, **wanted)  # type: ignore[arg-type]
+        opened = replace(opened, settings=target.replaced, forgets=target.settings, synced=target.synced_before)
+        return replace(opened, undoes=target.id, token=token)
 
     return change.Proposal(f"undo {target.id}", plan, restarts=True, amend=amend)
 

@@ -1,6 +1,6 @@
 """Settings from the record or a file, which may come from another version and lack their credentials."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Finding, Setting, Settings
@@ -26,7 +26,7 @@ def sort_out(live: Installation, wanted: Settings) -> SortedOut:
     result = SortedOut()
     for setting in wanted:
         if is_redacted(setting.value):
-            if redact_variable(setting.name, live.environment().get(setting.name, "")) != setting.value:
+            if revealed(setting, live) == setting:
                 message = f"{setting.name} has a credential, which is never stored, so it must be given again"
                 result.findings.append(
                     Finding("warning", message, f"kubectl kproxy set-{setting.kind} {setting.name}=...")
@@ -39,6 +39,13 @@ def sort_out(live: Installation, wanted: Settings) -> SortedOut:
         else:
             result.usable += (setting,)
     return result
+
+
+def revealed(setting: Setting, live: Installation) -> Setting:
+    """The record has no credentials, but the DaemonSet may still have this one."""
+    value = live.environment().get(setting.name, "")
+    is_same = setting.kind == "env" and redact_variable(setting.name, value) == setting.value
+    return replace(setting, value=value) if is_same else setting
 
 
 def is_dropped(setting: Setting, live: Installation) -> bool:
