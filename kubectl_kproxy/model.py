@@ -191,6 +191,7 @@ class Reading:
     sync_failures: Mapping[str, float]
     api_errors: float = 0
     api_successes: float = 0
+    last_heard: float = 0  # when a change to a Service or its endpoints last arrived
     mode: str = ""
     config: Json | None = None  # without the hostname, so that nodes that agree share one object
     hostname: str = ""

@@ -213,7 +213,7 @@ def _resume(call: Call) -> Report:
     return resume.run(call.session, call.policy)
 
 
-_OBSERVE = Flag("observe", "--observe", "D", "how long to watch error counters (10s)", convert=duration, default=10)
+_OBSERVE = Flag("observe", "--observe", "D", "how long to watch nodes that have counted errors (40s)", convert=duration)
 
 
 @_verb("status", _READING, _OBSERVE)

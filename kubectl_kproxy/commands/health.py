@@ -8,13 +8,17 @@ from kubectl_kproxy.cluster.reader import each
 from kubectl_kproxy.commands import summary
 from kubectl_kproxy.commands.observation import Instance, Observation, read_again
 from kubectl_kproxy.commands.session import Session
-from kubectl_kproxy.model import Finding, NoReading, Reading, listed
+from kubectl_kproxy.model import Finding, Node, NoReading, Reading, listed
 from kubectl_kproxy.rollout import verdict
 from kubectl_kproxy.syntax import logs
 from kubectl_kproxy.syntax.duration import roughly
 
 State = tuple[str, str]
+_WELL: State = "ok", ""
 _MOST_LOGS, _MOST_WATCHED = 10, 50
+# A failed sync is tried again after 30 s, and each of kube-proxy's watches after 30 to 60 s. An all-clear has to
+# outwait that; news of another problem should not.
+_WINDOW, _BRIEF_WINDOW, _LONGEST_PAUSE = 40, 10, 3
 _FIXES = {
     "crashing": "mend the setting with `kubectl kproxy set-arg`, or take the last change back: kubectl kproxy undo",
     "disconnected": "if it has moved: kubectl kproxy set-server URL; behind a proxy: kubectl kproxy no-proxy sync",
@@ -22,21 +26,22 @@ _FIXES = {
 
 
 def assess(
-    session: Session, observation: Observation, window: float, probe_image: str | None
+    session: Session, observation: Observation, window: float | None, probe_image: str | None
 ) -> tuple[dict[str, State], list[Finding]]:
     """Each node's state with its detail, and a finding for each thing that is wrong."""
     states = {instance.node.name: _at_a_glance(instance) for instance in observation.instances}
-    suspects = [
-        each for each in observation.ready if states[each.node.name][0] == "ok" and any(_errors(each, each.reading))
-    ]
-    rising = _watch(session, suspects[:_MOST_WATCHED], window, probe_image)
-    states |= rising
+    suspects = [each for each in observation.ready if states[each.node.name] == _WELL and _has_counted_errors(each)]
+    if window is None:
+        is_wrong_already = any(state not in ("ok", "unread", "NotReady") for state, _ in states.values())
+        window = _BRIEF_WINDOW if is_wrong_already else _WINDOW
+    decided = _watch(session, suspects[:_MOST_WATCHED], window, probe_image)
+    states |= decided
     failing = [each for each in observation.ready if states[each.node.name][0] not in ("ok", "unread") and each.own_pod]
     for instance, line in zip(failing, each(partial(_own_words, session), failing[:_MOST_LOGS]), strict=False):
         state, detail = states[instance.node.name]
         states[instance.node.name] = state, (line if state == "crashing" else f"{detail}: {line}") if line else detail
     findings = _findings(states, has_daemonset=bool(observation.census.active))
-    if quiet := [each.node.name for each in suspects[:_MOST_WATCHED] if each.node.name not in rising]:
+    if quiet := [each.node.name for each in suspects[:_MOST_WATCHED] if each.node.name not in decided]:
         message = (
             f"{listed(quiet)} counted failed syncs or API requests earlier; no new one was seen in {roughly(window)}"
         )
@@ -60,7 +65,7 @@ def _at_a_glance(instance: Instance) -> State:
         )
         return "silent" if is_evidence else "unread", reading.detail
     if verdict.has_synced(reading, instance.node):
-        return "ok", ""
+        return _WELL
     if verdict.failed_syncs(reading, instance.node):
         return "failing", verdict.CANNOT_SYNC
     return (
@@ -68,30 +73,42 @@ def _at_a_glance(instance: Instance) -> State:
     )
 
 
-def _errors(instance: Instance, reading: Reading | NoReading) -> tuple[float, float]:
-    return (
-        (verdict.failed_syncs(reading, instance.node), reading.api_errors) if isinstance(reading, Reading) else (0, 0)
+def _has_counted_errors(instance: Instance) -> bool:
+    reading = instance.reading
+    return isinstance(reading, Reading) and bool(reading.api_errors or verdict.failed_syncs(reading, instance.node))
+
+
+def trend(then: Reading, now: Reading | NoReading, node: Node) -> State | None:
+    """Counters hold old errors too. One that rises is trouble, and a success since shows that the trouble is past."""
+    if isinstance(now, NoReading):
+        return "unread", now.detail
+    if now.api_errors > then.api_errors:
+        return "disconnected", "it has lost the API server, and its rules are going stale"
+    if verdict.failed_syncs(now, node) > verdict.failed_syncs(then, node):
+        return "failing", verdict.CANNOT_SYNC
+    is_connected = not now.api_errors or now.api_successes > then.api_successes or now.last_heard > then.last_heard
+    is_syncing = not verdict.failed_syncs(now, node) or all(
+        now.synced.get(family, 0) > then.synced.get(family, 0) for family, count in now.sync_failures.items() if count
     )
+    return _WELL if is_connected and is_syncing else None
 
 
 def _watch(session: Session, suspects: list[Instance], window: float, image: str | None) -> dict[str, State]:
-    """Counters hold old errors too. Only one that still rises is trouble, and nothing else shows a lost API server."""
+    """The state of each suspect that shows a trend in time."""
     found: dict[str, State] = {}
-    deadline = time.monotonic() + window
+    deadline, pause = time.monotonic() + window, 0
     if suspects and window:
+        names = listed([each.node.name for each in suspects])
         session.progress.say(
-            f"watching the error counters of {listed([s.node.name for s in suspects])} for up to {roughly(window)}"
+            f"watching the error counters of {names} for up to {roughly(window)} (--observe 0 skips this)"
         )
     while (left := [one for one in suspects if one.node.name not in found]) and time.monotonic() < deadline:
-        time.sleep(max(0, min(1, deadline - time.monotonic())))
+        pause = min(pause + 1, _LONGEST_PAUSE)
+        time.sleep(max(0, min(pause, deadline - time.monotonic())))
         for instance, reading in zip(left, read_again(session, image, left), strict=True):
-            then, now = _errors(instance, instance.reading), _errors(instance, reading)
-            if isinstance(reading, NoReading):
-                found[instance.node.name] = "unread", reading.detail
-            elif now[1] > then[1]:
-                found[instance.node.name] = "disconnected", "it has lost the API server, and its rules are going stale"
-            elif now[0] > then[0]:
-                found[instance.node.name] = "failing", verdict.CANNOT_SYNC
+            assert isinstance(instance.reading, Reading)
+            if state := trend(instance.reading, reading, instance.node):
+                found[instance.node.name] = state
     return found
 
 

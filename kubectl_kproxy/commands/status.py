@@ -43,7 +43,7 @@ class Status(Report):
     nodes: list[NodeStatus]
 
 
-def run(session: Session, selection: Selection, window: float) -> Status:
+def run(session: Session, selection: Selection, window: float | None) -> Status:
     observation = observe(session, selection)
     signs, connection = observation.signs, session.api.connection
     distribution, authority = table.distribution(signs), table.authority(signs)

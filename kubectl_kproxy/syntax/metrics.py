@@ -9,7 +9,7 @@ from kubectl_kproxy.model import Json, Reading
 
 _SAMPLE = re.compile(
     rb"\n(process_start_time_seconds|rest_client_requests_total|kubernetes_build_info|kubeproxy_(?:"
-    rb"sync_proxy_rules_(?:last_timestamp_seconds|iptables_restore_failures_total|nftables_sync_failures_total)"
+    rb"sync_proxy_rules_(?:last_(?:queued_)?timestamp_seconds|iptables_restore_failures_total|nftables_sync_failures_total)"
     rb"|iptables_(?:localhost_nodeports_accepted|ct_state_invalid_dropped)_packets_total))(\{.*\})? ([0-9.e+-]+)"
 )
 _HOSTNAME = re.compile(rb'"[hH]ostnameOverride": ?"([^"]*)"')
@@ -23,12 +23,14 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
     totals: dict[str, float] = defaultdict(float)
     synced: dict[str, float] = {}
     failures: dict[str, float] = defaultdict(float)
-    version = ""
+    version, last_heard = "", 0.0
     for raw_name, raw_labels, number in _SAMPLE.findall(b"\n" + metrics):
         name, value = raw_name.decode(), float(number)
         labels = dict(re.findall(r'(\w+)="([^"]*)"', raw_labels.decode(errors="replace")))
         if name.endswith("last_timestamp_seconds"):
             synced[labels.get("ip_family", "")] = value
+        elif name.endswith("last_queued_timestamp_seconds"):
+            last_heard = max(last_heard, value)
         elif name.endswith("failures_total"):
             failures[labels.get("ip_family", "")] += value
         elif name == "rest_client_requests_total":
@@ -48,6 +50,7 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
         sync_failures=dict(failures),
         api_errors=totals["errors"],
         api_successes=totals["successes"],
+        last_heard=last_heard,
         mode=mode.decode(errors="replace").strip() if mode else configured_mode,
         config=config,
         hostname=hostname[1].decode(errors="replace") if hostname else "",

@@ -7,6 +7,7 @@ import pytest
 import toolchain
 from tests.harness import traffic
 from tests.harness.cluster import SERVER
+from tests.harness.gateway import status
 from tests.harness.plugin import crash_every_pod, finish
 from tests.harness.sandbox import wait_for
 
@@ -33,15 +34,29 @@ def test_on_a_healthy_cluster(follow, title):
     follow(title)
 
 
+def await_failed_requests(cluster, code):
+    for node in cluster.nodes.values():
+        wait_for(lambda node=node: f'code="{code}"' in node.fetch("127.0.0.1", 10249, "/metrics"), "a failed request")
+
+
 def test_the_address_has_moved(cluster, kproxy, gateway, follow):
     kproxy(f"set-server {gateway.url}")
     assert any("kube-proxy" in request.headers["User-Agent"] for request in gateway.requests)
+    gateway.before = lambda request: status(403)
+    gateway.drop_watches()
+    await_failed_requests(cluster, "403")
+    gateway.before = lambda request: None
+    with traffic.service(cluster):
+        watching = kproxy.start("status -o json")
+        wait_for(lambda: "watching the error counters" in watching.stderr.readline(), "the watch")
+    # The Service's removal reaches every node, which shows that the errors are past.
+    assert "counted failed" not in finish(watching, 0).out
+
     gateway.close()
     gateway.drop_watches()
-    for node in cluster.nodes.values():
-        wait_for(lambda node=node: 'code="<error>"' in node.fetch("127.0.0.1", 10249, "/metrics"), "a failed request")
+    await_failed_requests(cluster, "<error>")
     assert cluster.daemonset()["status"]["numberReady"] == 3
-    result = kproxy("status --observe 70s --node node2 -o json", exits=1)
+    result = kproxy("status --node node2 -o json", exits=1)
     assert result.states() == {"node2": "disconnected"}
     follow(INCIDENTS[0])
 

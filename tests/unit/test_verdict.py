@@ -68,7 +68,8 @@ kubeproxy_sync_proxy_rules_iptables_partial_restore_failures_total{ip_family="IP
 kubeproxy_sync_proxy_rules_nftables_sync_failures_total{ip_family="IPv4"} 2
 rest_client_requests_total{code="<error>",host="a",method="GET"} 3
 """
-    assert metrics.parse(page, b"nftables", None) == Reading(1.5e9, {"IPv6": 7}, {"IPv4": 2}, 3, mode="nftables")
+    expected = Reading(1.5e9, {"IPv6": 7}, {"IPv4": 2}, 3, last_heard=8, mode="nftables")
+    assert metrics.parse(page, b"nftables", None) == expected
     assert metrics.parse(b"process_start_time_seconds 1\n", None, None) is None
 
 
