@@ -145,11 +145,9 @@ def _change(data: Json) -> Change:
             value = tuple(map(_edit, value))
         elif member.type is Settings:
             value = _settings(value)
-        elif "tuple" in str(member.type):
+        elif member.type in (tuple[str, ...], tuple[str, ...] | None):
             value = _texts(value)
-        elif isinstance(value, str) != ("str" in str(member.type) or member.name == "outcome") or isinstance(
-            value, list | dict
-        ):
+        elif not isinstance(value, str if member.type in (str, str | None, Outcome) else int | float):
             raise ValueError(f"{camel(member.name)} has the wrong type")
         values[member.name] = value
     if values["outcome"] not in get_args(Outcome):
