@@ -195,6 +195,7 @@ class Reading:
     mode: str = ""
     config: Json | None = None  # without the hostname, so that nodes that agree share one object
     hostname: str = ""
+    server: str = ""  # the host and port that it dials
     version: str = ""
     localhost_nodeport_packets: float = 0
     invalid_packets: float = 0

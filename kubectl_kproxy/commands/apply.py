@@ -41,7 +41,7 @@ def apply(session: Session, policy: Policy, path: str | None) -> ChangeReport:
     attempt.tell(each if from_file is None else replace(each, level="objection") for each in sorted_out.findings)
     if sorted_out.usable:
         command = "apply" if path is None else f"apply -f {path}"
-        report = change.carry_out(attempt, change.proposal(command, sorted_out.usable))
+        report = change.carry_out(attempt, change.proposal(command, sorted_out.usable, situation.store.record))
     else:
         report = attempt.unchanged(
             "nothing to apply" if asked or path else "nothing to apply: no settings are recorded"

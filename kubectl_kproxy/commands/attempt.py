@@ -16,10 +16,10 @@ from kubectl_kproxy.model import Finding
 from kubectl_kproxy.plan import difference, edits
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout import lock, preflight
+from kubectl_kproxy.rollout.baseline import Baseline
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.rollout.record import Change, Record
-from kubectl_kproxy.rollout.replacement import Baseline
-from kubectl_kproxy.rollout.transaction import MOST_FAILING_RECORDED, RESUME_OR_UNDO, Transaction
+from kubectl_kproxy.rollout.transaction import MOST_FAILING_RECORDED, Transaction
 from kubectl_kproxy.rollout.verdict import Verdict
 from kubectl_kproxy.rollout.writer import HOLD, Writer
 
@@ -72,8 +72,7 @@ class Attempt:
         if not change.nodes:
             strategy = change.strategy if policy.no_wait else HOLD
             calls += self.writer.rehearsals(edits.with_token(target, change.token), strategy)
-        files = sorted({edit.place.owner for edit in change.edits if edit.place.kind == "field"})
-        calls += preflight.rights(api, situation.installation, files, waits=not policy.no_wait)
+        calls += preflight.rights(api, situation.installation, change.files, waits=not policy.no_wait)
         calls.append(partial(situation.store.rehearse, record.with_success(change)))
         most = None if read_all else 1 if policy.dry_run else preflight.SAMPLE
         with ThreadPoolExecutor() as pool:
@@ -85,7 +84,9 @@ class Attempt:
             except ApiError as error:
                 raise Refused(f"the API server would refuse this change: {error.message}", error.hint) from None
         self.user = user.result() if user else ""
-        return baseline.result()
+        result = baseline.result()
+        result.earlier = edits.backward(situation.installation, change.edits)[0] if record.unfinished else None
+        return result
 
     def rehearsed(self) -> ChangeReport:
         self.report.outcome, self.report.summary = "dry-run", "dry run: the checks pass, and nothing was written"
@@ -116,8 +117,8 @@ class Attempt:
         report.summary = summary.of(done, report)
         if done.error:
             report.error, report.hint = done.error.message, done.error.hint or summary.hint_for(done.error.message)
-        if done.change.outcome in ("paused", "halted") and RESUME_OR_UNDO not in report.hint:
-            report.hint = "\n".join(filter(None, [report.hint, RESUME_OR_UNDO]))
+        if done.change.outcome in ("paused", "halted") and done.change.ways_out not in report.hint:
+            report.hint = "\n".join(filter(None, [report.hint, done.change.ways_out]))
         return report
 
 

@@ -10,14 +10,14 @@ from kubectl_kproxy.commands import resume, summary
 from kubectl_kproxy.commands.attempt import Attempt
 from kubectl_kproxy.commands.report import ChangeReport
 from kubectl_kproxy.commands.session import Session, Situation
-from kubectl_kproxy.errors import Exit
+from kubectl_kproxy.errors import ApiError, Exit, Refused
 from kubectl_kproxy.model import Finding, Reading, Setting, Settings
-from kubectl_kproxy.plan import checks, durability, edits, planner, settings
+from kubectl_kproxy.plan import checks, durability, edits, planner, settings, wanted
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.planner import Plan
 from kubectl_kproxy.rollout import leftovers, preflight, revisions
 from kubectl_kproxy.rollout.policy import Overridden, Policy
-from kubectl_kproxy.rollout.record import Change, Record
+from kubectl_kproxy.rollout.record import IN_EFFECT, Change, Record
 from kubectl_kproxy.rollout.verdict import Expectation
 from kubectl_kproxy.syntax.credentials import is_redacted
 from kubectl_kproxy.syntax.image import Image
@@ -30,6 +30,8 @@ class Proposal:
     asked: Settings = ()
     # Roll the pods even if there is nothing to edit.
     restarts: bool = False
+    # The NO_PROXY entries that a sync may remove afterwards, if that changes.
+    synced: tuple[str, ...] | None = None
     # What else the record should say, such as the change that this one undoes.
     amend: Callable[[Change], Change] = lambda change: change
 
@@ -38,11 +40,18 @@ def run(session: Session, policy: Policy, verb: str, asked: Settings) -> ChangeR
     situation = Situation.of(session, asked, wait_for_lock=not policy.dry_run)
     words = [str(s) if verb in ("set-arg", "set-env") else str(s.value) for s in durability.without_credentials(asked)]
     words = [f"--repository {word}" if s.kind == "repository" else word for s, word in zip(asked, words, strict=True)]
-    return carry_out(Attempt(situation, policy), proposal(" ".join([verb, *words]), asked))
+    return carry_out(Attempt(situation, policy), proposal(" ".join([verb, *words]), asked, situation.store.record))
 
 
-def proposal(command: str, asked: Settings) -> Proposal:
-    return Proposal(command, lambda live: planner.plan(live, asked), asked)
+def proposal(command: str, asked: Settings, record: Record) -> Proposal:
+    # A name that is neither an option nor in the objects is a typo, unless an earlier run has removed it.
+    removed = {word for change in record.changes if change.outcome in IN_EFFECT for word in change.command.split()}
+
+    def plan(live: Installation) -> Plan:
+        left = tuple(s for s in asked if not (s.kind == "stray" and str(s) in removed and wanted.refusal(live, s)))
+        return wanted.plan(live, left, record.wanted)
+
+    return Proposal(command, plan, asked)
 
 
 def carry_out(attempt: Attempt, proposed: Proposal) -> ChangeReport:
@@ -52,9 +61,12 @@ def carry_out(attempt: Attempt, proposed: Proposal) -> ChangeReport:
     plan = proposed.plan(live)
     durability.require_mutable(situation.signs, live, plan.edits, asked)
     if not plan.edits and not proposed.restarts:
-        if record.unfinished and _repeats(record.unfinished, asked):
-            return resume.carry_on(attempt, record.unfinished)
-        if not record.unfinished and (report := _if_already_running(attempt, plan, asked)):
+        if unfinished := record.unfinished:
+            if _repeats(unfinished, proposed):
+                return resume.carry_on(attempt, unfinished)
+            message = f"there is nothing to edit, and change {unfinished.id} ({unfinished.command}) is unfinished"
+            raise Refused(message, unfinished.ways_out)
+        if report := _if_already_running(attempt, plan, proposed):
             return report
     attempt.show(plan.target)
     record, change = _opened(situation, policy, proposed, plan)
@@ -71,13 +83,12 @@ def carry_out(attempt: Attempt, proposed: Proposal) -> ChangeReport:
         readings={name: r for name, r in baseline.readings.items() if isinstance(r, Reading)},
         api_server=discovery.server_version(api) if live.version != plan.target.version else None,
     )
-    changing = planner.options_touched(plan.target, change.settings, change.edits)
-    edits_file = any(edit.place.kind == "field" for edit in change.edits)
     attempt.tell([
         *checks.review(live, plan, asked, around),
         *leftovers.sysctls(before, after),
         *([] if change.nodes else durability.review(situation.signs, plan.target, asked)),
-        *preflight.outlook(baseline, fleet, policy, changing, edits_file),
+        *preflight.other_edits(baseline, change, plan.target),
+        *preflight.outlook(baseline, fleet, policy, change),
     ])  # fmt: skip
     lasting = list(durability.afterwards(situation.signs, plan.target, asked)) if plan.edits else []
     if policy.dry_run:
@@ -103,13 +114,14 @@ def carry_out(attempt: Attempt, proposed: Proposal) -> ChangeReport:
     return attempt.concluded(transaction)
 
 
-def _repeats(unfinished: Change, asked: Settings) -> bool:
-    is_forward = unfinished.outcome != "rolling-back"
-    return is_forward and set(durability.without_credentials(_lasting(asked))) <= set(unfinished.settings)
+def _repeats(unfinished: Change, proposed: Proposal) -> bool:
+    lasting = set(durability.without_credentials(_lasting(proposed.asked)))
+    is_part = bool(lasting) and lasting <= set(unfinished.settings)
+    return unfinished.outcome != "rolling-back" and (is_part or proposed.command == unfinished.command)
 
 
-def _if_already_running(attempt: Attempt, plan: Plan, asked: Settings) -> ChangeReport | None:
-    live, situation = plan.target, attempt.situation
+def _if_already_running(attempt: Attempt, plan: Plan, proposed: Proposal) -> ChangeReport | None:
+    live, situation, asked = plan.target, attempt.situation, proposed.asked
     expected = Expectation(live, planner.options_touched(live, asked, ()), planner.places_touched(live, asked))
     nodes = preflight.standing(situation.session.reader, situation.fleet, expected)
     if nodes is None:
@@ -121,13 +133,27 @@ def _if_already_running(attempt: Attempt, plan: Plan, asked: Settings) -> Change
     total = max(len(nodes), live.desired)
     report = attempt.unchanged(f"nothing to do: {verified} of {total} nodes already run {what}", nodes)
     report.exit_code = Exit.UNPROVEN if total > len(nodes) else report.exit_code
-    # Otherwise the next `apply` would bring back what the operator has just said is no longer wanted.
-    record, lasting = situation.store.record, durability.without_credentials(_lasting(asked))
-    wanted = settings.merged(record.wanted, lasting)
-    if set(record.wanted) - set(wanted) and not attempt.policy.dry_run:
-        situation.store.amend(replace(record, wanted=wanted))
-        attempt.tell([Finding("note", "the record wanted something else, and has been corrected")])
+    if any(result.state == "failed" for result in nodes.values()):
+        report.hint = "see what is wrong, and what would mend it: kubectl kproxy status"
+    elif not attempt.policy.dry_run:
+        _remember(attempt, proposed)
     return report
+
+
+def _remember(attempt: Attempt, proposed: Proposal) -> None:
+    """What was in place already is wanted all the same, or `apply` would not bring it back after an upgrade."""
+    situation, record = attempt.situation, attempt.situation.store.record
+    now = settings.merged(record.wanted, durability.without_credentials(_lasting(proposed.asked)))
+    synced = record.synced if proposed.synced is None else proposed.synced
+    if (set(now), set(synced)) == (set(record.wanted), set(record.synced)):
+        return
+    try:
+        situation.store.amend(replace(record, wanted=now, synced=synced))
+    except ApiError as error:
+        attempt.tell([Finding("warning", f"`apply` will not know that this is wanted: {error.message}", error.hint)])
+    else:
+        noted = Finding("note", "the record now says that this is wanted")
+        attempt.tell([noted, *durability.afterwards(situation.signs, situation.installation, proposed.asked)])
 
 
 def _opened(situation: Situation, policy: Policy, proposed: Proposal, plan: Plan) -> tuple[Record, Change]:
@@ -144,6 +170,7 @@ def _opened(situation: Situation, policy: Policy, proposed: Proposal, plan: Plan
         strategy=live.strategy,
         since=api.server_time,
         settings=_lasting(proposed.asked, live),
+        synced=proposed.synced,
     )
     change = proposed.amend(change)
     if not (old := record.unfinished):
@@ -159,10 +186,12 @@ def _opened(situation: Situation, policy: Policy, proposed: Proposal, plan: Plan
     made = [edit for edit in edits.net(recorded) if not is_redacted(edit.after)]
     standing = {edit.place for edit in made if edits.holds(live, edit.place, edit.after)}
     inherited = [edit for edit in recorded if edit.place in standing]
-    if len(inherited) == len(old.edits):
-        synced = old.synced if change.synced is None else change.synced
+    if len(inherited) == len(old.edits) and old.outcome != "rolling-back":
         change = replace(
-            change, settings=settings.merged(old.settings, change.settings), forgets=old.forgets, synced=synced
+            change,
+            settings=settings.merged((s for s in old.settings if s not in change.forgets), change.settings),
+            forgets=(*old.forgets, *change.forgets),
+            synced=old.synced if change.synced is None else change.synced,
         )
     return record, replace(
         change,

@@ -9,14 +9,12 @@ from kubectl_kproxy.commands.observation import Instance, Observation
 from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.distributions import table as distributions
 from kubectl_kproxy.errors import ApiError, Refused
-from kubectl_kproxy.model import Finding, Place, Pod, Reading, listed
+from kubectl_kproxy.model import Finding, Reading, listed
 from kubectl_kproxy.options import running, table, validation
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.plan import durability, wanted
 from kubectl_kproxy.plan.installation import Broken, Installation
-from kubectl_kproxy.rollout import lock, verdict
-from kubectl_kproxy.rollout.transaction import RESUME_OR_UNDO
-from kubectl_kproxy.rollout.verdict import Expectation
+from kubectl_kproxy.rollout import lock, pending, verdict
 
 # Keys of old versions that stock config files still carry.
 _RETIRED = ("conntrack.max", "resourceContainer")
@@ -86,30 +84,16 @@ def _not_loaded(members: list[Instance]) -> Iterator[Finding]:
                 message = f"{option.name} is configured as {configured}, but runs as {runs}"
                 behind[message] += [each.node.name for each in group]
         if instance.kind == "daemonset" and instance.installation and instance.pod:
-            places = _places(instance.installation, instance.pod)
-            for place in verdict.spec_differences(instance.pod, Expectation(instance.installation, (), places)):
+            if pending.other_server(instance.installation, instance.reading):
+                message = f"the server is configured as {instance.installation.server()[1]}, but runs as "
+                behind[message + instance.reading.server] += [each.node.name for each in group]
+            for place in pending.in_template(instance.installation, instance.pod):
                 behind[f"the pod and the template differ in {place}"] += [each.node.name for each in group]
     fix = (
         "kubectl kproxy restart" if members and members[0].kind == "daemonset" else "restart kube-proxy on those nodes"
     )
     for message, names in list(behind.items())[:20]:
         yield Finding("problem", f"{message} on {listed(sorted(names))}", fix)
-
-
-def _places(installation: Installation, pod: Pod) -> list[Place]:
-    container, name = installation.container, installation.container["name"]
-    # What a pod of the present template has besides was put there by admission.
-    is_current = pod.template_generation == installation.template_generation
-    variables = {
-        entry["name"] for each in (container, {} if is_current else pod.container) for entry in each.get("env", [])
-    }
-    # The other flags show in /configz.
-    flags = [o.flag for o in table.OPTIONS if o.flag and not o.has_field(installation.version)]
-    return [
-        Place("image", name),
-        *(Place("env", name, (v,)) for v in sorted(variables)),
-        *(Place("flag", name, (f,)) for f in flags),
-    ]
 
 
 def _differing(members: list[Instance], home: str) -> Iterator[Finding]:
@@ -141,7 +125,7 @@ def _in_record(session: Session, installation: Installation, observation: Observ
     if change := record.unfinished:
         who = f", and {lock.describe(store.holder)} holds the lock" if store.holder else ""
         yield Finding(
-            "problem", f"change {change.id} ({change.command}) is unfinished: {change.outcome}{who}", RESUME_OR_UNDO
+            "problem", f"change {change.id} ({change.command}) is unfinished: {change.outcome}{who}", change.ways_out
         )
         return
     try:

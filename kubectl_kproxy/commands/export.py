@@ -17,7 +17,6 @@ from kubectl_kproxy.model import Finding, Json, Settings, Version
 from kubectl_kproxy.plan import checks, durability, planner, settings, settings_file, wanted
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout.lock import Store
-from kubectl_kproxy.rollout.transaction import RESUME_OR_UNDO
 from kubectl_kproxy.syntax import go_yaml
 from kubectl_kproxy.syntax.credentials import HIDDEN, is_redacted
 
@@ -115,7 +114,7 @@ def _objects(session: Session, source: Source) -> list[Json]:
         live = session.installation()
         if unfinished := Store(session.api, live).record.unfinished:
             raise Refused(
-                f"change {unfinished.id} is unfinished, and would be exported half done", f"first {RESUME_OR_UNDO}"
+                f"change {unfinished.id} is unfinished, and would be exported half done", f"first {unfinished.ways_out}"
             )
         found = related.objects(session.api, live)
     objects = [manifests.cleaned(kind, item) for kind, item in found]

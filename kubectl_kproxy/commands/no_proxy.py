@@ -1,7 +1,5 @@
 """`no-proxy add`, `remove`, `sync` and `list`."""
 
-from dataclasses import replace
-
 from kubectl_kproxy.cluster import networks
 from kubectl_kproxy.commands import change
 from kubectl_kproxy.commands.attempt import Attempt
@@ -29,7 +27,7 @@ def add(session: Session, policy: Policy, words: list[str]) -> ChangeReport:
         no_proxy.check(entry)
     situation = Situation.of(session, no_proxy_list.as_settings(entries), wait_for_lock=not policy.dry_run)
     # What is added by hand is no longer a sync's to remove.
-    synced = no_proxy_list.removed(situation.store.record.synced, entries)
+    synced = no_proxy_list.removed(situation.store.record.intended.synced, entries)
     result = no_proxy_list.added(_present(situation), entries)
     return _write(situation, policy, f"no-proxy add {' '.join(entries)}", result, synced)
 
@@ -45,13 +43,13 @@ def remove(session: Session, policy: Policy, words: list[str]) -> ChangeReport:
             notes.append(Finding("note", f"{entry} is not in the list"))
         if no_proxy.Matcher(result).covers(entry):
             notes.append(Finding("warning", f"another entry still covers {entry}"))
-    synced = no_proxy_list.removed(situation.store.record.synced, entries)
+    synced = no_proxy_list.removed(situation.store.record.intended.synced, entries)
     return _write(situation, policy, f"no-proxy remove {' '.join(entries)}", result, synced, *notes)
 
 
 def sync(session: Session, policy: Policy, *, no_nodes: bool) -> ChangeReport:
     situation = Situation.of(session, (), wait_for_lock=not policy.dry_run)
-    live, earlier = situation.installation, situation.store.record.synced
+    live, earlier = situation.installation, situation.store.record.intended.synced
     needed, notes = networks.internal(session.api, session.census, live)
     nodes = list(session.census.nodes.items.values())
     result, synced = no_proxy_list.synced(_present(situation), needed, nodes, earlier, add_nodes=not no_nodes)
@@ -80,7 +78,9 @@ def show(session: Session, *, one_line: bool) -> Document:
 def _present(situation: Situation) -> list[str]:
     """The live list, with what the record wants and an upgrade has wiped: writing the list replaces the record's."""
     live = no_proxy_list.both(situation.installation)
-    recorded = next((s.value for s in situation.store.record.wanted if (s.kind, s.name) == ("env", "NO_PROXY")), None)
+    recorded = next(
+        (s.value for s in situation.store.record.intended.wanted if (s.kind, s.name) == ("env", "NO_PROXY")), None
+    )
     entries = no_proxy_list.added(live, no_proxy.split(recorded or ""))
     if lost := entries[len(live) :]:
         situation.session.progress.finding(Finding("note", f"putting back what the list has lost: {listed(lost)}"))
@@ -104,5 +104,4 @@ def _write(
         result.findings += notes
         return result
 
-    proposed = change.Proposal(command, plan, asked, amend=lambda opened: replace(opened, synced=tuple(synced)))
-    return change.carry_out(Attempt(situation, policy), proposed)
+    return change.carry_out(Attempt(situation, policy), change.Proposal(command, plan, asked, synced=tuple(synced)))

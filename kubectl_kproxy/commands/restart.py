@@ -10,7 +10,6 @@ from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.plan.planner import Plan
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.rollout.record import Change
-from kubectl_kproxy.rollout.transaction import RESUME_OR_UNDO
 
 
 def run(session: Session, policy: Policy, nodes: list[str]) -> ChangeReport:
@@ -20,7 +19,7 @@ def run(session: Session, policy: Policy, nodes: list[str]) -> ChangeReport:
     situation.require_ready(nodes)
     unfinished = situation.store.record.unfinished
     if nodes and unfinished and not unfinished.nodes:
-        raise Refused(f"change {unfinished.id} is unfinished, and a new pod would get it", RESUME_OR_UNDO)
+        raise Refused(f"change {unfinished.id} is unfinished, and a new pod would get it", unfinished.ways_out)
 
     def amend(opened: Change) -> Change:
         return replace(opened, nodes=tuple(dict.fromkeys(nodes)), token=opened.previous_token) if nodes else opened

@@ -7,10 +7,10 @@ from kubectl_kproxy.commands.attempt import Attempt
 from kubectl_kproxy.commands.report import ChangeReport
 from kubectl_kproxy.commands.session import Session, Situation
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import listed
-from kubectl_kproxy.plan import edits
+from kubectl_kproxy.model import Finding, listed
+from kubectl_kproxy.plan import checks, edits
 from kubectl_kproxy.plan.installation import Installation
-from kubectl_kproxy.rollout import revisions
+from kubectl_kproxy.rollout import preflight, revisions
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.rollout.record import Change, Outcome
 from kubectl_kproxy.rollout.transaction import Transaction
@@ -46,6 +46,14 @@ def carry_on(attempt: Attempt, change: Change) -> ChangeReport:
 def take_back(attempt: Attempt, change: Change, outcome: Outcome) -> ChangeReport:
     live = attempt.situation.installation
     attempt.session.progress.say(f"taking back the unfinished change {change.id}: {change.command}")
+    if attempt.policy.check or attempt.policy.canary_only or attempt.policy.soak:
+        attempt.tell(
+            [
+                Finding(
+                    "warning", "this is a rollback, which has no canary: --check, --soak and --canary-only are unused"
+                )
+            ]
+        )
     change = replace(change, edits=revisions.revealed(attempt.session.api, live, change))
     return _finish(
         attempt, change, edits.backward(live, change.edits)[0], lambda run: run.go_back(attempt.user, outcome)
@@ -55,6 +63,8 @@ def take_back(attempt: Attempt, change: Change, outcome: Outcome) -> ChangeRepor
 def _finish(attempt: Attempt, change: Change, target: Installation, go: Callable[[Transaction], None]) -> ChangeReport:
     attempt.show(target)
     baseline = attempt.prepare(change, target)
+    # Anyone may have edited the objects since the change was checked.
+    attempt.tell([*checks.as_it_stands(target), *preflight.other_edits(baseline, change, target)])
     if attempt.policy.dry_run:
         return attempt.rehearsed()
     transaction = attempt.transaction(attempt.situation.store.record, change, baseline)

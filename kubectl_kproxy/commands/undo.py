@@ -15,7 +15,6 @@ from kubectl_kproxy.plan.planner import Plan
 from kubectl_kproxy.rollout import revisions
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.rollout.record import IN_EFFECT, Change
-from kubectl_kproxy.rollout.transaction import RESUME_OR_UNDO
 from kubectl_kproxy.syntax.credentials import is_redacted
 
 
@@ -25,9 +24,11 @@ def run(session: Session, policy: Policy, number: int | None) -> ChangeReport:
     if unfinished := record.unfinished:
         if unfinished.undoes and number in (None, unfinished.undoes):
             return resume.carry_on(attempt, unfinished)
-        if number not in (None, unfinished.id):
-            raise Refused(f"change {unfinished.id} is unfinished", f"first {RESUME_OR_UNDO}")
-        return resume.take_back(attempt, unfinished, "undone")
+        if number in (None, unfinished.id):
+            return resume.take_back(attempt, unfinished, "undone")
+        # One with no edits left in place would not be rolled out along, and an earlier change may be what fails it.
+        if any(edits.holds(situation.installation, edit.place, edit.after) for edit in edits.net(unfinished.edits)):
+            raise Refused(f"change {unfinished.id} is unfinished", f"first {unfinished.ways_out}")
     if number is None and not record.changes:
         return attempt.unchanged("nothing to undo: no change is recorded")
     # Asked twice, `undo` still means the same change, and does not go further back.
@@ -67,10 +68,10 @@ def _reversal(situation: Situation, target: Change) -> change.Proposal:
     def amend(opened: Change) -> Change:
         # With nothing in between, the template becomes exactly what it was.
         token = target.previous_token if live.token == target.token else opened.token
-        opened = replace(opened, settings=target.replaced, forgets=target.settings, synced=target.synced_before)
-        return replace(opened, undoes=target.id, token=token)
+        again, forgotten = situation.store.record.reversal(target)
+        return replace(opened, undoes=target.id, token=token, settings=again, forgets=forgotten)
 
-    return change.Proposal(f"undo {target.id}", plan, restarts=True, amend=amend)
+    return change.Proposal(f"undo {target.id}", plan, restarts=True, synced=target.synced_before, amend=amend)
 
 
 def _keeps_gate(live: Installation, recorded: tuple[Edit, ...]) -> bool:

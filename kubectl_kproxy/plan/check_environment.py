@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Finding, Settings
+from kubectl_kproxy.model import Finding, Json, Settings, listed
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.syntax import no_proxy, variables
 
@@ -18,8 +18,8 @@ def review(before: Installation, after: Installation, asked: Settings) -> Iterat
             yield Finding("objection", f"kube-proxy's command line depends on {name}", "use set-arg for that option")
         if setting.value is None and name in new:
             yield Finding("objection", f"{name} comes from envFrom, so it cannot be unset here", f"set {name}= instead")
-        if used := [other for other in variables.references(setting.value or "") if other in _names(after)]:
-            yield Finding("note", f"the kubelet puts the value of {used[0]} in place of $({used[0]})")
+        if setting.value is not None:
+            yield from _references(before, after, name, setting.value)
         if name.upper() in ("HTTP_PROXY", "ALL_PROXY") and setting.value:
             yield Finding("note", f"kube-proxy dials only the API server, over https, for which {name} is not read")
         upper, lower = new.get(name.upper()), new.get(name.lower())
@@ -31,11 +31,25 @@ def review(before: Installation, after: Installation, asked: Settings) -> Iterat
     yield from _proxied(before, after)
 
 
+def _references(before: Installation, after: Installation, name: str, value: str) -> Iterator[Finding]:
+    order, used = _names(after), variables.references(value)
+    for other in (other for other in used if other in order):
+        if order.index(other) < order.index(name):
+            yield Finding("note", f"the kubelet puts the value of {other} in place of $({other})")
+        else:
+            message = f"$({other}) stays as it is typed: the kubelet expands only variables that come before {name}"
+            yield Finding("warning", message, f"unset {name}, and set it again after {other}")
+    for entry in _entries(before, name):
+        sources = [f"$({other})" for other in variables.references(entry.get("value", "")) if other in order]
+        if cut := [*(f"its {kind}" for kind in entry.get("valueFrom", ())), *(s for s in sources if s not in value)]:
+            yield Finding("warning", f"{name} will no longer follow {listed(cut)}")
+
+
 def _names(installation: Installation) -> list[str]:
     return [entry["name"] for entry in installation.container.get("env", [])]
 
 
-def _entries(installation: Installation, name: str) -> list[object]:
+def _entries(installation: Installation, name: str) -> list[Json]:
     return [entry for entry in installation.container.get("env", []) if entry["name"] == name]
 
 

@@ -63,6 +63,9 @@ def _literal(config: Configuration, option: Option, nodes: Sequence[Node]) -> It
         pods = {node.name: addresses.network(node.pod_cidrs[0])[0] for node in nodes if node.pod_cidrs}
         if outside := [name for name, first in pods.items() if not any(first in cidr for cidr in ranges)]:
             yield Finding("warning", f"{setting} leaves out the pod CIDR of {listed(outside)}")
+    elif setting == "detect-local-mode=NodeCIDR" and (bare := [node.name for node in nodes if not node.pod_cidrs]):
+        message = f"with {setting}, kube-proxy does not start on a node with no pod CIDR, such as {listed(bare)}"
+        yield Finding("objection", message, "use ClusterCIDR where the CNI hands out addresses itself")
     elif option.name == "conntrack-min" and config.value(BY_FLAG["conntrack-max-per-core"]) == 0:
         hint = "set conntrack-max-per-core too"
         yield Finding("warning", "conntrack-min has no effect while conntrack-max-per-core is 0", hint)

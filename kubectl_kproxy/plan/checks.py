@@ -30,11 +30,16 @@ def review(before: Installation, plan: Plan, asked: Settings, around: Surroundin
     if before.container["image"] != after.container["image"]:
         found += _image(before, after, around)
     if not after.obstacle:
-        found += _rejected(before, after)
+        found += [*_rejected(before, after), *_lost_sources(before, after)]
         found += check_options.review(before, after, planner.options_touched(after, asked, ()), around.nodes)
         if before.best_guess.mode != after.configuration.mode:
             found += check_mode.review(before, after, around.nodes, around.node_port_services, around.readings)
     return list(dict.fromkeys(found))
+
+
+def as_it_stands(installation: Installation) -> list[Finding]:
+    """The objections to starting any pod from these objects."""
+    return [] if installation.obstacle else list(_rejected(installation, installation))
 
 
 def without_a_cluster(asked: Settings, version: Version) -> list[Finding]:
@@ -65,6 +70,19 @@ def _rejected(before: Installation, after: Installation) -> Iterator[Finding]:
     for word in after.line.positionals:
         hint = "a boolean flag takes its value after =; mend the DaemonSet by hand"
         yield Finding("objection", f'kube-proxy would not start with the stray word "{word}" among its flags', hint)
+
+
+def _lost_sources(before: Installation, after: Installation) -> Iterator[Finding]:
+    """kube-proxy starts well without either, so no canary would tell."""
+    if not before.obstacle and before.config_file and not after.config_file:
+        message = f"without --config, every setting in {before.config_file} would go back to its default"
+        yield Finding("objection", message, "unset single options instead")
+    elif after.server() == (None, "") != before.server():
+        message = (
+            "kube-proxy would reach the API server through the kubernetes Service, whose rules it writes itself: "
+            "that works until a node reboots or joins"
+        )
+        yield Finding("objection", message, "to change the address: kubectl kproxy set-server URL")
 
 
 def _image(before: Installation, after: Installation, around: Surroundings) -> Iterator[Finding]:

@@ -145,9 +145,15 @@ def subject(setting: Setting) -> tuple[str, str]:
     return setting.kind, str(option.field or option.flag) if option else setting.name
 
 
+def is_master(setting: Setting) -> bool:
+    return (setting.kind, setting.name) == ("arg", "master") and bool(setting.value)
+
+
 def merged(older: Iterable[Setting], newer: Settings) -> Settings:
     taken = set(map(subject, newer))
     without_gates = Setting("arg", GATES.name, None) in newer
+    if any(setting.kind == "server" for setting in newer):
+        older = (s for s in older if not is_master(s))  # the new server has been written over it
     kept = (s for s in older if subject(s) not in taken and not (without_gates and s.name.startswith("featureGates.")))
     return (*kept, *newer)
 

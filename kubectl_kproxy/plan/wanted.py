@@ -8,6 +8,7 @@ from kubectl_kproxy.options import names
 from kubectl_kproxy.options.configuration import MODE
 from kubectl_kproxy.plan import planner, settings
 from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.plan.planner import Plan
 from kubectl_kproxy.syntax import variables
 from kubectl_kproxy.syntax.credentials import is_redacted, redact_variable
 
@@ -24,7 +25,12 @@ class SortedOut:
 
 def sort_out(live: Installation, wanted: Settings) -> SortedOut:
     result = SortedOut()
+    groundwork = tuple(s for s in _groundwork(wanted) if not (is_redacted(s.value) or is_dropped(s, live)))
+    prepared = planner.plan(live, groundwork).target
+    has_master = any(map(settings.is_master, wanted))
     for setting in wanted:
+        if setting.kind == "server" and has_master:
+            continue  # --master beats it
         if is_redacted(setting.value):
             if revealed(setting, live) == setting:
                 message = f"{setting.name} has a credential, which is never stored, so it must be given again"
@@ -36,9 +42,43 @@ def sort_out(live: Installation, wanted: Settings) -> SortedOut:
             message = f"kube-proxy {live.version} does not take {setting}, so it is left out"
             result.findings.append(Finding("warning", message, f"see: kubectl kproxy explain {setting.name}"))
             result.dropped += (setting,)
+        elif setting.kind == "arg" and not live.obstacle and (error := refusal(prepared, setting)):
+            result.findings.append(Finding("warning", f"{error.message}, so {setting} is left out", error.hint))
+            result.dropped += (setting,)
         else:
             result.usable += (setting,)
     return result
+
+
+def refusal(live: Installation, setting: Setting) -> Refused | None:
+    """Why the setting cannot be written here, if it cannot."""
+    try:
+        planner.plan(live, (setting,))
+    except Refused as error:
+        return error
+    return None
+
+
+def plan(live: Installation, asked: Settings, recorded: Settings) -> Plan:
+    """The plan for `asked`. Recorded settings that mean "in the section that the mode reads" follow a new mode."""
+    plain = planner.plan(live, asked)
+    if plain.target.best_guess.mode == live.best_guess.mode:
+        return plain
+    following = []
+    for setting in settings.merged(recorded, asked)[: -len(asked)]:
+        option = names.find(setting.name) if setting.kind == "arg" else None
+        if option and option.role and not option.pinned and not refusal(live, setting):
+            stays = not planner.plan(plain.target, (setting,)).edits
+            following += [] if stays or planner.plan(live, (setting,)).edits else [setting]
+    result = planner.plan(live, (*asked, *following))
+    for setting in following:
+        result.note(f"{setting} was asked for earlier, and is carried over")
+    return result
+
+
+def _groundwork(wanted: Settings) -> Settings:
+    """What decides where an option goes, and what it means."""
+    return tuple(setting for setting in wanted if setting.kind != "arg" or setting.name == MODE.name)
 
 
 def revealed(setting: Setting, live: Installation) -> Setting:
@@ -63,6 +103,6 @@ def missing(live: Installation, usable: Settings) -> Settings:
     """Those that the installation lacks. An option is judged with the wanted mode and variables in place."""
     if not planner.plan(live, usable).edits:
         return ()  # a later setting may have overridden an earlier one
-    groundwork = tuple(setting for setting in usable if setting.kind != "arg" or setting.name == MODE.name)
+    groundwork = _groundwork(usable)
     prepared = planner.plan(live, groundwork).target
     return tuple(s for s in usable if planner.plan(live if s in groundwork else prepared, (s,)).edits)

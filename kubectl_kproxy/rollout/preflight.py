@@ -8,16 +8,17 @@ from kubectl_kproxy.cluster import access, objects
 from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.cluster.reader import Reader, each
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Finding, Node, NoReading, Pod, Reading, listed
-from kubectl_kproxy.options import running, table
-from kubectl_kproxy.options.option import Option
+from kubectl_kproxy.model import Finding, Node, NoReading, Pod, listed
+from kubectl_kproxy.options import running
+from kubectl_kproxy.plan import planner
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout import verdict
+from kubectl_kproxy.rollout.baseline import Baseline
 from kubectl_kproxy.rollout.fleet import Fleet
 from kubectl_kproxy.rollout.lock import record_name
 from kubectl_kproxy.rollout.policy import Policy, estimate
 from kubectl_kproxy.rollout.record import Change
-from kubectl_kproxy.rollout.replacement import BLIND_SOAK, Baseline
+from kubectl_kproxy.rollout.replacement import BLIND_SOAK
 from kubectl_kproxy.rollout.transaction import SHARED_FILE
 from kubectl_kproxy.rollout.verdict import Expectation, Verdict
 from kubectl_kproxy.syntax.duration import roughly
@@ -78,12 +79,9 @@ def rights(
     return [partial(require, "patch", "configmaps", namespace, record_name(installation)), *(checks if waits else [])]
 
 
-def outlook(
-    baseline: Baseline, fleet: Fleet, policy: Policy, changing: Sequence[Option], edits_file: bool
-) -> Iterator[Finding]:
+def outlook(baseline: Baseline, fleet: Fleet, policy: Policy, change: Change) -> Iterator[Finding]:
     """What else will happen."""
     installation, nodes = baseline.installation, fleet.names()
-    yield from _pending_edits(baseline, fleet, changing)
     if policy.no_wait:
         return
     if baseline.blind:
@@ -93,7 +91,7 @@ def outlook(
         yield Finding("note", f"skipping {listed(away)}: NotReady")
     if baseline.failing:
         yield Finding("note", f"kube-proxy is already failing on {listed(sorted(baseline.failing))}")
-    if edits_file and policy.soak > _LONG_SOAK:
+    if change.files and policy.soak > _LONG_SOAK:
         yield SHARED_FILE
     budget = policy.budget(installation.workload)
     pause = installation.workload["spec"].get("minReadySeconds", 0) + BLIND_SOAK * bool(baseline.blind)
@@ -137,19 +135,14 @@ def standing(reader: Reader, fleet: Fleet, expected: Expectation) -> dict[str, V
     return results | away if len(results) == len(pairs) else None
 
 
-def _pending_edits(baseline: Baseline, fleet: Fleet, changing: Sequence[Option]) -> Iterator[Finding]:
-    installation = baseline.installation
-    if installation.best_guess.file is None:
-        return
-    skipped = {option.field for option in changing}
-    options = [option for option in table.OPTIONS if option.field not in skipped]
-    pending = {}
-    for name, reading in list(baseline.readings.items())[:SAMPLE]:
-        node = fleet.node(name)
-        if isinstance(reading, Reading) and node:
-            for option, wanted, seen in verdict.differences(reading, installation.on(node), options):
-                if seen is not running.NOT_SHOWN:
-                    pending[option.name] = f"{option.name}={option.text(wanted)} (now {option.text(seen) or 'empty'})"
-    if pending:
-        message = f"edits that the pods have not loaded yet go live too: {', '.join(pending.values())}"
-        yield Finding("warning", message)
+def other_edits(baseline: Baseline, change: Change, target: Installation) -> Iterator[Finding]:
+    """Edits of others that go live with this change. If they may be what fails some nodes, those are the suspects."""
+    own: set[object] = {edit.place for edit in change.edits} | set(planner.places_touched(target, change.settings))
+    own |= {option.field for option in planner.options_touched(target, change.settings, change.edits)}
+    by_node = [[p for p in found if p.subject not in own] for found in baseline.unloaded(baseline.working).values()]
+    if texts := list(dict.fromkeys(each.text for found in by_node for each in found)):
+        yield Finding("warning", f"edits that the pods have not loaded yet go live too: {listed(texts, 10)}")
+    if baseline.failing and by_node and all(by_node):
+        baseline.suspects = set(baseline.failing)
+        message = "no working node was seen with those edits, so the canary is a node that is failing already"
+        yield Finding("note", message, "--canary-node chooses another")

@@ -54,6 +54,16 @@ class Change:
     # Nodes that did not work beforehand, and so need not work after a rollback.
     failing: tuple[str, ...] = ()
 
+    @property
+    def files(self) -> list[str]:
+        """The ConfigMaps that it edits."""
+        return sorted({edit.place.owner for edit in self.edits if edit.place.kind == "field"})
+
+    @property
+    def ways_out(self) -> str:
+        """With its number, since a bare `undo` would finish an unfinished undo."""
+        return f"finish it with `kubectl kproxy resume`, or take it back with `kubectl kproxy undo {self.id}`"
+
 
 @dataclass(frozen=True)
 class Record:
@@ -65,6 +75,12 @@ class Record:
     @property
     def unfinished(self) -> Change | None:
         return self.changes[-1] if self.changes and self.changes[-1].outcome in UNFINISHED else None
+
+    @property
+    def intended(self) -> "Record":
+        """As it will be once an unfinished change, which a new one takes over, is through."""
+        change = self.unfinished
+        return self.with_success(change) if change and change.outcome != "rolling-back" else self
 
     @property
     def next_id(self) -> int:
@@ -85,10 +101,26 @@ class Record:
         if change.synced is not None:
             change = replace(change, replaced=displaced, synced_before=self.synced)
             result = replace(result, synced=change.synced or ()).with_change(change)
-        if undone := self.find(change.undoes):
-            result = result.with_change(replace(undone, outcome="undone"))
-            if redone := self.find(undone.undoes):
-                result = result.with_change(replace(redone, outcome="done"))
+        return result._reversing(change, "undone")
+
+    def reversal(self, change: Change) -> tuple[Settings, Settings]:
+        """What undoing a change wants again, and what it forgets. What has been asked for since stays."""
+        standing = tuple(s for s in change.settings if s in self.wanted)
+        moved_on = {settings.subject(s) for s in (*change.settings, *self.wanted) if s not in standing}
+        return tuple(s for s in change.replaced if settings.subject(s) not in moved_on), standing
+
+    def _reversing(self, change: Change, outcome: Outcome) -> "Record":
+        """Mark what the change undoes, itself or through those that it took over. Undoing an undo is a redo."""
+        places, result = {edit.place for edit in change.edits}, self
+        taken_over = [
+            old
+            for old in self.changes
+            if (old.outcome, old.since) == ("superseded", change.since) and {e.place for e in old.edits} <= places
+        ]
+        for other in filter(None, (self.find(each.undoes) for each in (*taken_over, change))):
+            if other.id < change.id:
+                result = result.with_change(replace(other, outcome=outcome))
+                result = result._reversing(other, "done" if outcome == "undone" else "undone")
         return result
 
 

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
-from kubectl_kproxy.cluster import objects, paths
+from kubectl_kproxy.cluster import paths
 from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.cluster.reader import Reader, routes
 from kubectl_kproxy.errors import ApiError
 from kubectl_kproxy.model import Node, NoReading, Pod, Reading
-from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout import verdict
+from kubectl_kproxy.rollout.baseline import Baseline
 from kubectl_kproxy.rollout.fleet import Fleet
 from kubectl_kproxy.rollout.verdict import Expectation, Verdict
 from kubectl_kproxy.syntax import logs
@@ -44,44 +44,6 @@ class Goal:
 
     def is_stale(self, pod: Pod) -> bool:
         return pod.deleting or pod.token != self.token or pod.uid in self.doomed
-
-
-@dataclass
-class Baseline:
-    """What is known of the nodes from before the first write."""
-
-    installation: Installation
-    processes: Set[tuple[str, str]]
-    failing: set[str] = field(default_factory=set)
-    readings: dict[str, Reading | NoReading] = field(default_factory=dict)
-    # Why no node can be read, if none can.
-    blind: str = ""
-
-    def note(self, pod: Pod, node: Node, reading: Reading | NoReading) -> None:
-        self.readings[node.name] = reading
-        if isinstance(reading, NoReading):
-            # A pod that is older than the file may work well, on a port that we do not know.
-            is_failing = reading.kind == "closed" and not self.installation.obstacle and pod.created >= self._written
-        else:
-            is_failing = not verdict.has_synced(reading, node)
-        # A container that restarted meanwhile may have loaded our own file, and then its failure is ours.
-        if is_failing and pod.process in self.processes:
-            self.failing.add(node.name)
-
-    def excuses(self, node: Node, failure: Verdict) -> bool:
-        """A counter of failed syncs may be old, so it excuses only that same failure."""
-        reading = self.readings.get(node.name)
-        had_failed_syncs = isinstance(reading, Reading) and verdict.failed_syncs(reading, node) > 0
-        return node.name in self.failing or (had_failed_syncs and failure.detail.startswith(verdict.CANNOT_SYNC))
-
-    @property
-    def _written(self) -> float:
-        file = self.installation.config_file
-        return objects.last_written(self.installation.configmaps[file.configmap]) if file else 0
-
-    def is_out_of_reach(self, name: str) -> bool:
-        reading = self.readings.get(name)
-        return isinstance(reading, NoReading) and reading.kind == "unreachable"
 
 
 @dataclass

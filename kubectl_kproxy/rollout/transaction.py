@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from kubectl_kproxy.cluster import discovery, events
+from kubectl_kproxy.cluster import discovery, events, objects
 from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.cluster.reader import Reader
 from kubectl_kproxy.errors import ApiError, Exit, KproxyError, Refused
@@ -15,11 +15,12 @@ from kubectl_kproxy.model import Edit, Finding, Place, Pod, Progress, counted, d
 from kubectl_kproxy.plan import edits, planner
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout import leftovers, replacement
+from kubectl_kproxy.rollout.baseline import Baseline
 from kubectl_kproxy.rollout.fleet import Fleet
 from kubectl_kproxy.rollout.lock import Store
 from kubectl_kproxy.rollout.policy import Failed, Halt, Interrupted, Overridden, Policy
 from kubectl_kproxy.rollout.record import IN_EFFECT, Change, Outcome, Record
-from kubectl_kproxy.rollout.replacement import Baseline, Goal
+from kubectl_kproxy.rollout.replacement import Goal
 from kubectl_kproxy.rollout.signals import Signals
 from kubectl_kproxy.rollout.verdict import Expectation, Verdict
 from kubectl_kproxy.rollout.waves import Waves
@@ -36,7 +37,7 @@ EXITS: dict[Outcome, Exit] = {
     "unproven": Exit.UNPROVEN,
     "rolled-back": Exit.ROLLED_BACK,
 }
-RESUME_OR_UNDO = "finish it with `kubectl kproxy resume`, or take it back with `kubectl kproxy undo`"
+_LOOK = "see what the nodes run, and what would mend them: kubectl kproxy status"
 
 Step = Callable[[Installation], Installation]
 
@@ -97,7 +98,7 @@ class Transaction:
                 logging.getLogger(__name__).debug("stopped", exc_info=True)
                 cause = f"{self.error.message}; then " if self.error else ""
                 reason = error.message if isinstance(error, KproxyError) else f"internal error: {error!r}"
-                self.error = KproxyError(cause + reason, RESUME_OR_UNDO)
+                self.error = KproxyError(cause + reason, self.change.ways_out)
                 self.change = replace(self.change, outcome="rolling-back" if self.restored or cause else "open")
             finally:
                 stop.set()
@@ -134,22 +135,25 @@ class Transaction:
             self._pause("paused", f"{counted(len(left), 'node')} still to go")
         elif silent or not waves.canary_passed:
             why = f"the kubelet of {listed(silent)} does not act, yet it is Ready" if silent else "no node is Ready"
-            self.error = KproxyError(why, f"look at the node, then {RESUME_OR_UNDO}")
+            self.error = KproxyError(why, f"look at the node, then {change.ways_out}")
             self._pause("paused")
         else:
             is_proven = all(result.state in ("verified", "skipped") for result in self.nodes.values())
             self._finish("done" if is_proven and not self._missing_pods else "unproven")
 
     def _is_done_with(self, pod: Pod) -> bool:
-        """Our annotation does not show that someone changed the template during a pause."""
+        """Our annotation does not show that someone changed the template or a file during a pause."""
+        live = self.writer.live
         if self.change.nodes:
             return pod.created >= self.change.started
-        return pod.template_generation == self.writer.live.template_generation
+        written = max(map(objects.last_written, live.configmaps.values()), default=0)
+        return pod.template_generation == live.template_generation and pod.created >= written
 
     def _stop_short(self, error: KproxyError) -> None:
         passed = self._was_paused or bool(self._waves and self._waves.canary_passed)
         if self.change.nodes:
             failed = {name for name, result in self.nodes.items() if result.state == "failed"}
+            self.error = KproxyError(error.message, error.hint or _LOOK)
             self._close("unproven" if failed and failed <= self.baseline.failing else "failed")
         elif isinstance(error, Interrupted) and (passed or self.policy.no_rollback):
             self._pause("paused" if passed else "halted")
@@ -189,9 +193,8 @@ class Transaction:
         try:
             self._roll(goal, Policy(max_unavailable=self.policy.max_unavailable, node_timeout=self.policy.node_timeout))
         except Halt as halt:
-            cause = f"{self.error.message}\n" if self.error else ""
-            hint = "mend the cause and run `kubectl kproxy resume`, or make a new change over this one"
-            self.error = KproxyError(f"{cause}the rollback did not finish: {halt.message}", hint)
+            hint = "mend the cause and run `kubectl kproxy resume`, make a new change, or `undo` an earlier one"
+            self._add_error(f"the rollback did not finish: {halt.message}", hint)
             self._pause("rolling-back")
             return
         # Left alone, a pod of our template on a silent node would start when the node comes back.
@@ -203,10 +206,19 @@ class Transaction:
             for finding in (*leftovers.sysctls(old, new), *leftovers.rules(old, new)):
                 self._tell(finding)
         if conflicts:
-            cause = f"{self.error.message}; " if self.error else ""
-            message = f"{cause}{listed(list(map(str, conflicts)))} could not be put back, and stays as it is now"
-            self.error = KproxyError(message, "see what the nodes run: kubectl kproxy status")
-        self._finish("overridden" if conflicts else outcome)
+            self._add_error(f"{listed(list(map(str, conflicts)))} could not be put back, and stays as it is now", _LOOK)
+        loaded = {name: found for name, found in self.baseline.unloaded(self.restored).items() if found}
+        if others := list(dict.fromkeys(each for found in loaded.values() for each in found)):
+            what, ways = (
+                listed([each.text for each in others], 10),
+                "; ".join(filter(None, (p.way_back for p in others))),
+            )
+            message = f"edits from before this change are now live on {listed(sorted(loaded))}: {what}"
+            self._add_error(message, f"if they are not wanted: {ways}" if ways else _LOOK)
+        self._finish("overridden" if conflicts or loaded else outcome)
+
+    def _add_error(self, message: str, hint: str) -> None:
+        self.error = KproxyError(f"{self.error.message}\n{message}" if self.error else message, hint)
 
     def _roll(self, goal: Goal, policy: Policy, guard: Callable[[], None] | None = None) -> Waves:
         """With no guard, this is a rollback."""
@@ -217,9 +229,7 @@ class Transaction:
                 guard()
 
         stop = threading.Event()
-        self.writer.follow(
-            sorted({e.place.owner for e in self.change.edits if guard and e.place.kind == "field"}), stop
-        )
+        self.writer.follow(self.change.files if guard else [], stop)
         parts = self.api, self.reader, self.fleet, self.baseline, goal, policy, self.progress
         waves = Waves(*parts, self.writer.daemonset, supervise, is_rollback=guard is None)
         idle = [pod for pod in self.fleet.pods() if pod.state != "running"]
@@ -288,7 +298,7 @@ class Transaction:
         self.store.save(self._as(outcome))
 
     def _pause(self, outcome: Outcome, why: str = "") -> None:
-        if any(edit.place.kind == "field" for edit in self.change.edits) and outcome != "rolling-back":
+        if self.change.files and outcome != "rolling-back":
             self._tell(SHARED_FILE)
         self.store.release(self._as(outcome))
         self._announce(why)

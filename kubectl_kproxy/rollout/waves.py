@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.cluster.reader import Reader
 from kubectl_kproxy.model import Json, Pod, Progress, Reading, counted, dig, listed
+from kubectl_kproxy.rollout.baseline import Baseline
 from kubectl_kproxy.rollout.fleet import Fleet
 from kubectl_kproxy.rollout.policy import MOST_IN_FLIGHT, Failed, Policy, wave_size
-from kubectl_kproxy.rollout.replacement import UNTIL_NOT_READY, Baseline, Goal, Replacement, explained
+from kubectl_kproxy.rollout.replacement import UNTIL_NOT_READY, Goal, Replacement, explained
 from kubectl_kproxy.rollout.verdict import Verdict
 from kubectl_kproxy.syntax.duration import roughly
 
@@ -118,7 +119,8 @@ class Waves:
             # A node that an unfinished change has already reached is the one to risk again.
             pod = self.fleet.pod(name)
             is_untouched = pod is not None and pod.process in self.baseline.processes
-            return name != self.policy.canary_node, is_unhealthy, is_untouched, not isinstance(reading, Reading)
+            is_passed_over = name != self.policy.canary_node, name not in self.baseline.suspects
+            return *is_passed_over, is_unhealthy, is_untouched, not isinstance(reading, Reading)
 
         # After an interruption, the nodes that already have the change come before any other gets it.
         ahead = [name for name in todo if self._is_current(name) and name not in self.baseline.failing]

@@ -42,6 +42,8 @@ class Image:
 
 
 def check_reference(text: str) -> None:
+    if Version.parse(text).readable and not re.search("[/:]", text):
+        raise Refused(f'"{text}" is a tag, not an image', f"write it like registry.example/k8s/kube-proxy:{text}")
     if not _REFERENCE.fullmatch(text):
         raise Refused(f'"{text}" is not an image', "write it like registry.example/k8s/kube-proxy:v1.34.3")
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections import defaultdict
 from functools import lru_cache
 
@@ -23,7 +24,7 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
     totals: dict[str, float] = defaultdict(float)
     synced: dict[str, float] = {}
     failures: dict[str, float] = defaultdict(float)
-    version, last_heard = "", 0.0
+    version, server, last_heard = "", "", 0.0
     for raw_name, raw_labels, number in _SAMPLE.findall(b"\n" + metrics):
         name, value = raw_name.decode(), float(number)
         labels = dict(re.findall(r'(\w+)="([^"]*)"', raw_labels.decode(errors="replace")))
@@ -34,10 +35,9 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
         elif name.endswith("failures_total"):
             failures[labels.get("ip_family", "")] += value
         elif name == "rest_client_requests_total":
-            code = labels.get("code", "")
-            totals["successes" if code.startswith("2") else "errors" if code in ("<error>", "401", "403") else ""] += (
-                value
-            )
+            code, server = labels.get("code", ""), labels.get("host", "")
+            kind = "successes" if code.startswith("2") else "errors" if code in ("<error>", "401", "403") else ""
+            totals[kind] += value
         else:
             totals[name] += value
             version = labels.get("git_version", version)
@@ -54,6 +54,7 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
         mode=mode.decode(errors="replace").strip() if mode else configured_mode,
         config=config,
         hostname=hostname[1].decode(errors="replace") if hostname else "",
+        server=sys.intern(server),
         version=version,
         localhost_nodeport_packets=totals["kubeproxy_iptables_localhost_nodeports_accepted_packets_total"],
         invalid_packets=totals["kubeproxy_iptables_ct_state_invalid_dropped_packets_total"],

@@ -5,8 +5,8 @@ import pytest
 from kubectl_kproxy.model import NoReading, Place, Pod, Reading
 from kubectl_kproxy.options import names
 from kubectl_kproxy.rollout import leftovers, verdict
+from kubectl_kproxy.rollout.baseline import Baseline
 from kubectl_kproxy.rollout.policy import Policy, wave_size
-from kubectl_kproxy.rollout.replacement import Baseline
 from kubectl_kproxy.syntax import logs, metrics
 from tests.unit.objects import NODES, kubeadm, planned
 
@@ -68,7 +68,7 @@ kubeproxy_sync_proxy_rules_iptables_partial_restore_failures_total{ip_family="IP
 kubeproxy_sync_proxy_rules_nftables_sync_failures_total{ip_family="IPv4"} 2
 rest_client_requests_total{code="<error>",host="a",method="GET"} 3
 """
-    expected = Reading(1.5e9, {"IPv6": 7}, {"IPv4": 2}, 3, last_heard=8, mode="nftables")
+    expected = Reading(1.5e9, {"IPv6": 7}, {"IPv4": 2}, 3, last_heard=8, mode="nftables", server="a")
     assert metrics.parse(page, b"nftables", None) == expected
     assert metrics.parse(b"process_start_time_seconds 1\n", None, None) is None
 

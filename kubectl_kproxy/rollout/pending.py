@@ -1,0 +1,62 @@
+"""Edits that stand in the objects, and that a running kube-proxy has not loaded."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from kubectl_kproxy.model import Node, Place, Pod, Reading
+from kubectl_kproxy.options import running, table
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.rollout import verdict
+from kubectl_kproxy.rollout.verdict import Expectation
+
+
+@dataclass(frozen=True)
+class Pending:
+    # An option's field, or a place that /configz does not show.
+    subject: str | Place
+    text: str
+    # The command that puts back what the process runs, where that is known.
+    way_back: str = ""
+
+
+def of(installation: Installation, node: Node, pod: Pod, reading: Reading) -> Iterator[Pending]:
+    if not installation.obstacle:
+        for option, wanted, seen in verdict.differences(reading, installation.on(node), table.OPTIONS):
+            if seen is not running.NOT_SHOWN:
+                word = f"{option.name}-" if option.same(seen, option.default) else f"{option.name}={option.text(seen)}"
+                text = f"{option.name}={option.text(wanted)} (was {option.text(seen) or 'empty'})"
+                yield Pending(str(option.field), text, f"kubectl kproxy set-arg {shlex.quote(word)}")
+    if place := other_server(installation, reading):
+        text = f"the server {installation.server()[1]} (was {reading.server})"
+        yield Pending(place, text, f"kubectl kproxy set-server {shlex.quote(f'https://{reading.server}')}")
+    for place in in_template(installation, pod):
+        yield Pending(place, f"the template's {place}")
+
+
+def other_server(installation: Installation, reading: Reading) -> Place | None:
+    """The place in the kubeconfig, if it names another server than the one that the process counts its requests to."""
+    place, address = installation.server()
+    try:
+        host = urlsplit(address).netloc
+    except ValueError:
+        host = address
+    return place if place and place.kind == "field" and host and reading.server not in ("", host) else None
+
+
+def in_template(installation: Installation, pod: Pod) -> list[Place]:
+    """Where the pod differs from the template, leaving out the flags that /configz shows."""
+    container, name = installation.container, installation.container["name"]
+    # What a pod of the present template has besides was put there by admission.
+    is_current = pod.template_generation == installation.template_generation
+    variables = {
+        entry["name"] for each in (container, {} if is_current else pod.container) for entry in each.get("env", [])
+    }
+    flags = [o.flag for o in table.OPTIONS if o.flag and not o.has_field(installation.version)]
+    places = [
+        Place("image", name),
+        *(Place("env", name, (v,)) for v in sorted(variables)),
+        *(Place("flag", name, (f,)) for f in flags),
+    ]
+    return verdict.spec_differences(pod, Expectation(installation, (), places))
