@@ -73,8 +73,12 @@ class Console:
         """With the flags without which its commands would go to another cluster."""
         # A hint that names a DaemonSet means another than ours.
         own = ("namespace", "daemonset") if "--daemonset" in hint else ()
-        flags = "".join(f"--{name}={shlex.quote(value)} " for name, value in self.target.items() if name not in own)
-        return re.sub(r"kubectl kproxy (?!explain|\S+ --help)", lambda match: match[0] + flags, hint)
+        hint = re.sub(r"kubectl kproxy (?!explain|\S+ --help)", lambda match: match[0] + self._flags(own), hint)
+        plain = r"kubectl (?=-n |get |describe |delete |cluster-info)"
+        return re.sub(plain, lambda match: match[0] + self._flags(("namespace", "daemonset")), hint)
+
+    def _flags(self, without: tuple[str, ...]) -> str:
+        return "".join(f"--{name}={shlex.quote(value)} " for name, value in self.target.items() if name not in without)
 
     def say(self, message: str) -> None:
         self._line(safe(message))

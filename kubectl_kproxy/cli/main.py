@@ -12,7 +12,7 @@ from kubectl_kproxy.cli.verbs import VERBS
 from kubectl_kproxy.errors import Exit, KproxyError
 
 # Flags that decide which kube-proxy is meant. A command in a hint has to repeat them.
-_TARGET = ("kubeconfig", "context", "cluster", "namespace", "daemonset")
+_TARGET = ("kubeconfig", "context", "cluster", "server", "user", "namespace", "daemonset")
 
 
 def main() -> NoReturn:

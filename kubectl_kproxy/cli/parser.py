@@ -12,6 +12,7 @@ from kubectl_kproxy.errors import Refused
 
 TAKE_VALUES = {name for verb in VERBS.values() for flag in verb.flags if flag.metavar for name in flag.names}
 _DRY_RUN = {"client": "true", "server": "true", "none": "false"}
+_SHORT = {"1": "true", "t": "true", "0": "false", "f": "false"}
 
 
 def split(words: Sequence[str]) -> tuple[str, list[str]]:
@@ -84,7 +85,7 @@ def _as_kubectl_reads(verb: Verb, words: Sequence[str]) -> list[str]:
         if not equals or (at and words[at - 1] in TAKE_VALUES):
             result.append(word)
         elif name in booleans:
-            value = _DRY_RUN.get(value, value) if name == "--dry-run" else value
+            value = (_DRY_RUN if name == "--dry-run" else _SHORT).get(value.lower(), value.lower())
             if value not in ("true", "false"):
                 choices = "client, server or none" if name == "--dry-run" else "true or false"
                 raise Refused(f'invalid value "{value}" for {name}: expected {choices}')

@@ -32,10 +32,11 @@ class Census:
     proxies: list[Json]  # the Linux ones that run kube-proxy, within the scope
     nodes: Listing[Node]
     landmarks: dict[str, Json]
+    version: Version  # the API server's
 
     @property
     def active(self) -> list[Json]:
-        return [item for item in self.proxies if dig(item, "status", "desiredNumberScheduled")]
+        return _active(self.proxies)
 
     @cached_property
     def _cluster_signs(self) -> set[str]:
@@ -72,12 +73,19 @@ def census(api: Api, scope: Scope, node_selector: str | None = None) -> Census:
     with ThreadPoolExecutor() as pool:
         selector = {"labelSelector": node_selector} if node_selector else {}
         nodes = pool.submit(lambda: api.listing(paths.of("nodes"), objects.node, **selector))
+        version = pool.submit(if_allowed, partial(api.get, "/version"))
         landmarks = {n: pool.submit(if_allowed, partial(api.get, paths.of("configmaps", SYSTEM, n))) for n in LANDMARKS}
         daemonsets = _daemonsets(api, scope.namespace or SYSTEM)
-        if not scope.namespace and not _proxies(daemonsets, scope):
-            daemonsets = if_allowed(partial(_daemonsets, api, None)) or daemonsets
+        if not _active(own := _proxies(daemonsets, scope)):
+            everywhere = if_allowed(partial(_daemonsets, api, None)) or daemonsets
+            if not scope.namespace:
+                daemonsets = everywhere
+            elif not own and (elsewhere := _active(_proxies(everywhere, scope))):
+                hint = f"it is in {elsewhere[0]['metadata']['namespace']}: drop --namespace"
+                raise Refused(f"no daemonset in the namespace {scope.namespace} runs kube-proxy", hint)
         found = {name: item for name, future in landmarks.items() if (item := future.result())}
-        result = Census(daemonsets, _proxies(daemonsets, scope), nodes.result(), found)
+        server = Version.parse(dig(version.result(), "gitVersion", default=""))
+        result = Census(daemonsets, _proxies(daemonsets, scope), nodes.result(), found, server)
     if scope.daemonset and not result.proxies:
         others = [item["metadata"]["name"] for item in _proxies(daemonsets, Scope())]
         hint = f"there is {listed(others)}" if others else "check --namespace"
@@ -153,8 +161,8 @@ def node_port_services(api: Api) -> list[str]:
     return sorted(found.items.values()) if found else ["(any that exist: Services could not be listed)"]
 
 
-def server_version(api: Api) -> Version:
-    return Version.parse(api.get("/version").get("gitVersion", ""))
+def _active(daemonsets: list[Json]) -> list[Json]:
+    return [item for item in daemonsets if dig(item, "status", "desiredNumberScheduled")]
 
 
 def _daemonsets(api: Api, namespace: str | None) -> list[Json]:

@@ -43,8 +43,9 @@ class Connection:
     @property
     def server(self) -> str:
         server = str(self.cluster["server"]).rstrip("/")
-        if "://" in server:
-            return server
+        scheme, separator, rest = server.partition("://")
+        if separator:
+            return f"{scheme.lower()}://{rest}"
         settings = {key for key, value in (self.cluster | self.user).items() if value}
         uses_tls = any(key.startswith(("certificate-authority", "client-certificate", "insecure")) for key in settings)
         return f"{'https' if uses_tls else 'http'}://{server}"
@@ -95,7 +96,7 @@ def _merged(flags: Flags, environment: Mapping[str, str]) -> Json:
     merged: Json = {"current-context": "", "cluster": {}, "user": {}, "context": {}}
     for path in map(Path, [flags.kubeconfig] if flags.kubeconfig else filter(None, listed.split(os.pathsep))):
         try:
-            data = go_yaml.load(path.read_text("utf-8-sig")) or {}
+            data = go_yaml.load(go_yaml.decode(path.read_bytes())) or {}
             merged["current-context"] = merged["current-context"] or str(data.get("current-context") or "")
             for kind in ("cluster", "user", "context"):
                 for item in data.get(f"{kind}s") or []:

@@ -2,49 +2,79 @@
 
 from kubectl_kproxy.cluster import paths
 from kubectl_kproxy.cluster.api import Api
-from kubectl_kproxy.model import Json
+from kubectl_kproxy.model import Json, dig
 from kubectl_kproxy.plan import mounts
 from kubectl_kproxy.plan.installation import Installation
 
+# The control plane writes these into every namespace.
+_PUBLISHED = ("kube-root-ca.crt", "openshift-service-ca.crt")
 
-def objects(api: Api, installation: Installation) -> list[tuple[str, Json]]:
-    """Each with its kind, which items of a list do not carry."""
+
+def objects(api: Api, installation: Installation) -> tuple[list[tuple[str, Json]], list[str]]:
+    """Its own objects, each with its kind, and the names of others that it uses.
+
+    Whoever installs an export may also uninstall it, so nothing that others depend on may be in it.
+    """
     namespace, spec = installation.namespace, installation.template["spec"]
     account = spec.get("serviceAccountName", "default")
+    left_out = [f"Secret {name}" for name in _secret_names(spec)]
 
     def every(resource: str, within: str | None) -> list[Json]:
         return list(api.listing(paths.of(resource, within), dict).items.values())
 
-    def binds_account(binding: Json) -> bool:
-        subjects = [(s["kind"], s["name"], s.get("namespace", namespace)) for s in binding.get("subjects") or []]
-        return account != "default" and ("ServiceAccount", account, namespace) in subjects
+    def subjects(binding: Json) -> set[bool]:
+        """Whether each is kube-proxy's account."""
+        found = [(s["kind"], s["name"], s.get("namespace", namespace)) for s in binding.get("subjects") or []]
+        return {account != "default" and each == ("ServiceAccount", account, namespace) for each in found}
+
+    def is_own(binding: Json) -> bool:
+        return subjects(binding) == {True} and not _is_built_in(binding)
+
+    def bound_to(kind: str, role: Json) -> list[Json]:
+        return [b for b in both if (b["roleRef"]["kind"], b["roleRef"]["name"]) == (kind, role["metadata"]["name"])]
+
+    def is_own_role(kind: str, role: Json) -> bool:
+        users = bound_to(kind, role)
+        if not any(map(is_own, users)) or _is_built_in(role):
+            return False
+        left_out.extend([] if all(map(is_own, users)) else [f"{kind} {role['metadata']['name']}"])
+        return all(map(is_own, users))
 
     names = mounts.configmap_names(spec, [*spec["containers"], *spec.get("initContainers", [])])
-    configmaps = [item for name in names if (item := api.find(paths.of("configmaps", namespace, name)))]
-    cluster_bindings = [binding for binding in every("clusterrolebindings", None) if binds_account(binding)]
-    own_roles = {b["roleRef"]["name"] for b in cluster_bindings if not b["roleRef"]["name"].startswith("system:")}
-    bindings = every("rolebindings", namespace)
-    bound = {binding["roleRef"]["name"] for binding in bindings if binds_account(binding)}
-    roles = [
-        role for role in every("roles", namespace) if role["metadata"]["name"] in bound or _only_reads(role, names)
+    names = [name for name in names if name not in _PUBLISHED]
+    cluster_bindings, bindings = every("clusterrolebindings", None), every("rolebindings", namespace)
+    both = [*cluster_bindings, *bindings]
+    wanted = sorted({b["roleRef"]["name"] for b in both if is_own(b) and b["roleRef"]["kind"] == "ClusterRole"})
+    cluster_roles = [
+        api.find(paths.of("clusterroles", None, name)) for name in wanted if not name.startswith("system:")
     ]
-    role_names = {role["metadata"]["name"] for role in roles}
+    roles = [role for role in every("roles", namespace) if _only_reads(role, names) or is_own_role("Role", role)]
     groups = {
         "ServiceAccount": [api.get(paths.of("serviceaccounts", namespace, account))] if account != "default" else [],
-        "ConfigMap": configmaps,
+        "ConfigMap": [item for name in names if (item := api.find(paths.of("configmaps", namespace, name)))],
         "DaemonSet": [installation.workload],
-        "ClusterRole": [
-            api.get(paths.of("clusterroles", None, name)) for name in sorted(own_roles - {"cluster-admin"})
-        ],
-        "ClusterRoleBinding": cluster_bindings,
+        "ClusterRole": [role for role in cluster_roles if role and is_own_role("ClusterRole", role)],
+        "ClusterRoleBinding": list(filter(is_own, cluster_bindings)),
         "Role": roles,
-        "RoleBinding": [
-            b
-            for b in bindings
-            if binds_account(b) or (b["roleRef"]["kind"] == "Role" and b["roleRef"]["name"] in role_names)
-        ],
+        "RoleBinding": [b for b in bindings if is_own(b) or any(b in bound_to("Role", role) for role in roles)],
     }
-    return [(kind, item) for kind, items in groups.items() for item in items]
+    for kind, items in (("ClusterRoleBinding", cluster_bindings), ("RoleBinding", bindings)):
+        left_out += [f"{kind} {b['metadata']['name']}" for b in items if True in subjects(b) and b not in groups[kind]]
+    return [(kind, item) for kind, items in groups.items() for item in items], left_out
+
+
+def _is_built_in(item: Json) -> bool:
+    return "kubernetes.io/bootstrapping" in item["metadata"].get("labels", {})
+
+
+def _secret_names(spec: Json) -> list[str]:
+    volumes, containers = spec.get("volumes", []), [*spec["containers"], *spec.get("initContainers", [])]
+    found = [dig(volume, "secret", "secretName") for volume in volumes]
+    found += [dig(s, "secret", "name") for v in volumes for s in dig(v, "projected", "sources", default=[])]
+    found += [dig(source, "secretRef", "name") for c in containers for source in c.get("envFrom", [])]
+    found += [dig(entry, "valueFrom", "secretKeyRef", "name") for c in containers for entry in c.get("env", [])]
+    found += [each.get("name") for each in spec.get("imagePullSecrets", [])]
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _only_reads(role: Json, configmaps: list[str]) -> bool:

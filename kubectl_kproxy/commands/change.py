@@ -59,7 +59,7 @@ def carry_out(attempt: Attempt, proposed: Proposal) -> ChangeReport:
     live, record = situation.installation, situation.store.record
     attempt.report.settings = [str(setting) for setting in durability.without_credentials(asked)]
     plan = proposed.plan(live)
-    durability.require_mutable(situation.signs, live, plan.edits, asked)
+    situation.ownership.require_mutable(live, plan.edits, asked)
     if not plan.edits and not proposed.restarts:
         if unfinished := record.unfinished:
             if _repeats(unfinished, proposed):
@@ -81,16 +81,16 @@ def carry_out(attempt: Attempt, proposed: Proposal) -> ChangeReport:
         ],
         node_port_services=discovery.node_port_services(api) if leaves_iptables else (),
         readings={name: r for name, r in baseline.readings.items() if isinstance(r, Reading)},
-        api_server=discovery.server_version(api) if live.version != plan.target.version else None,
+        api_server=situation.session.census.version,
     )
     attempt.tell([
         *checks.review(live, plan, asked, around),
         *leftovers.sysctls(before, after),
-        *([] if change.nodes else durability.review(situation.signs, plan.target, asked)),
+        *([] if change.nodes else situation.ownership.review(plan.target, asked)),
         *preflight.other_edits(baseline, change, plan.target),
         *preflight.outlook(baseline, fleet, policy, change),
     ])  # fmt: skip
-    lasting = list(durability.afterwards(situation.signs, plan.target, asked)) if plan.edits else []
+    lasting = list(situation.ownership.afterwards(plan.target, asked)) if plan.edits else []
     if policy.dry_run:
         attempt.tell(lasting)
         return attempt.rehearsed()
@@ -153,7 +153,7 @@ def _remember(attempt: Attempt, proposed: Proposal) -> None:
         attempt.tell([Finding("warning", f"`apply` will not know that this is wanted: {error.message}", error.hint)])
     else:
         noted = Finding("note", "the record now says that this is wanted")
-        attempt.tell([noted, *durability.afterwards(situation.signs, situation.installation, proposed.asked)])
+        attempt.tell([noted, *situation.ownership.afterwards(situation.installation, proposed.asked)])
 
 
 def _opened(situation: Situation, policy: Policy, proposed: Proposal, plan: Plan) -> tuple[Record, Change]:

@@ -3,18 +3,21 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kubectl_kproxy.commands.get import alike
 from kubectl_kproxy.commands.observation import Instance, Observation
 from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.distributions import table as distributions
 from kubectl_kproxy.errors import ApiError, Refused
-from kubectl_kproxy.model import Finding, Reading, listed
+from kubectl_kproxy.model import Finding, Reading, dig, listed
 from kubectl_kproxy.options import running, table, validation
 from kubectl_kproxy.options.configuration import Configuration
-from kubectl_kproxy.plan import durability, wanted
+from kubectl_kproxy.options.option import Option
+from kubectl_kproxy.plan import checks, wanted
 from kubectl_kproxy.plan.installation import Broken, Installation
 from kubectl_kproxy.rollout import lock, pending, verdict
+from kubectl_kproxy.syntax import go_yaml, variables
 
 # Keys of old versions that stock config files still carry.
 _RETIRED = ("conntrack.max", "resourceContainer")
@@ -31,7 +34,10 @@ def of_settings(session: Session, observation: Observation) -> list[Finding]:
             )
             continue
         members = [each for each in observation.ready if each.installation is installation]
-        found = [*_in_objects(installation), *_not_loaded(members), *_in_record(session, installation, observation)]
+        found = list(_fatal(installation))
+        is_fatal = any(finding.level == "problem" for finding in found)
+        fix = "mend what would crash first" if is_fatal else "kubectl kproxy restart"
+        found += [*_ignored(installation), *_not_loaded(members, fix), *_in_record(session, installation)]
         if len(observation.census.active) > 1:
             aim = f"kubectl kproxy --daemonset {installation.name} "
             found = [
@@ -40,26 +46,49 @@ def of_settings(session: Session, observation: Observation) -> list[Finding]:
             ]
         findings += found
     others = [each for each in observation.ready if each.kind != "daemonset"]
-    return [*findings, *_not_loaded(others), *_differing(others, distributions.distribution(observation.signs).home)]
+    findings += _not_loaded(others, "restart kube-proxy on those nodes")
+    findings += _doubled(observation)
+    return [*findings, *_differing(others, distributions.distribution(observation.signs).home)]
 
 
 def _set_arg(word: str) -> str:
     return f"kubectl kproxy set-arg {shlex.quote(word)}"
 
 
-def _in_objects(installation: Installation) -> Iterator[Finding]:
+def _fatal(installation: Installation) -> Iterator[Finding]:
     if error := installation.obstacle:
         yield Finding("problem" if isinstance(error, Broken) else "warning", error.message, error.hint)
         return
-    config = installation.configuration
-    for fault in validation.faults(config):
+    for fault in validation.faults(installation.configuration):
         yield Finding("problem", f"a kube-proxy that starts now would crash: {fault.message}", fault.fix)
-    for option in validation.dead_flags(config):
-        text, meant = config.flags[option.name][-1], Configuration(config.version, config.flags).value(option)
-        is_harmless = option.same(meant, config.value(option))
-        fix = _set_arg(f"{option.name}-" if option.forbidden else f"{option.name}={text}")
-        message = f"the flag --{option.name}={text} is ignored, because --config is set"
-        yield Finding("warning" if is_harmless else "problem", message, fix)
+    yield from (replace(each, level="problem") for each in checks.beyond_the_options(installation))
+
+
+def _dead_flag(config: Configuration, option: Option) -> Finding:
+    """Setting the option removes the flag. Its value is taken over unless the file has its own, or cannot hold it."""
+    texts, (value, source) = config.flags[option.name], config.lookup(option)
+    text = ",".join(texts) if option.type.repeats else texts[-1]
+    message = f"the flag --{option.name}={text} is ignored, because --config is set"
+    is_harmless = option.same(Configuration(config.version, config.flags).value(option), value)
+    if source == "file" and not option.same(value, option.default):
+        message, word = f"{message} and says {option.text(value)}", f"{option.name}={option.text(value)}"
+    else:
+        word = f"{option.name}-" if option.forbidden or variables.references(text) else f"{option.name}={text}"
+    return Finding("warning" if is_harmless else "problem", message, _set_arg(word))
+
+
+def _ignored(installation: Installation) -> Iterator[Finding]:
+    if installation.obstacle or not installation.config_file:
+        return
+    config = installation.configuration
+    yield from (_dead_flag(config, option) for option in validation.dead_flags(config))
+    for entry in go_yaml.overridden(installation.text(installation.config_file)):
+        for option in table.BY_FIELD.values():
+            value = dig(entry, *option.path)
+            if not (option.means_default(value) or option.same(value, config.value(option))):
+                setting = f"{option.field}={option.text(value)}"
+                message = f"kube-proxy ignores {setting}: the file has that key twice, and the later one wins"
+                yield Finding("problem", message, _set_arg(setting))
     for path, value in validation.ignored_keys(config.file, config.version):
         key, meant_option = ".".join(map(str, path)), validation.misspelled(path, config.version)
         if meant_option and value not in (None, {}):
@@ -70,7 +99,7 @@ def _in_objects(installation: Installation) -> Iterator[Finding]:
             yield Finding("note" if is_retired else "problem", f"kube-proxy ignores the key {key}", _set_arg(f"{key}-"))
 
 
-def _not_loaded(members: list[Instance]) -> Iterator[Finding]:
+def _not_loaded(members: list[Instance], fix: str) -> Iterator[Finding]:
     behind: dict[str, list[str]] = defaultdict(list)
     for group in alike(members):
         instance, config = group[0], group[0].configuration
@@ -89,11 +118,15 @@ def _not_loaded(members: list[Instance]) -> Iterator[Finding]:
                 behind[message + instance.reading.server] += [each.node.name for each in group]
             for place in pending.in_template(instance.installation, instance.pod):
                 behind[f"the pod and the template differ in {place}"] += [each.node.name for each in group]
-    fix = (
-        "kubectl kproxy restart" if members and members[0].kind == "daemonset" else "restart kube-proxy on those nodes"
-    )
     for message, names in list(behind.items())[:20]:
         yield Finding("problem", f"{message} on {listed(sorted(names))}", fix)
+
+
+def _doubled(observation: Observation) -> Iterator[Finding]:
+    if doubled := observation.doubled:
+        owners = listed(sorted({name for names in doubled.values() for name in names}))
+        message = f"more than one kube-proxy runs on {listed(sorted(doubled))}, from the daemonsets {owners}"
+        yield Finding("problem", message, "they fight over rules and ports: give each daemonset nodes of its own")
 
 
 def _differing(members: list[Instance], home: str) -> Iterator[Finding]:
@@ -115,7 +148,7 @@ def _differing(members: list[Instance], home: str) -> Iterator[Finding]:
             )
 
 
-def _in_record(session: Session, installation: Installation, observation: Observation) -> Iterator[Finding]:
+def _in_record(session: Session, installation: Installation) -> Iterator[Finding]:
     try:
         store = lock.Store(session.api, installation)
         record = store.record
@@ -139,4 +172,4 @@ def _in_record(session: Session, installation: Installation, observation: Observ
         names = listed([setting.name or setting.kind for setting in lost])
         yield Finding("warning", f"settings made with this plugin have been lost: {names}", "kubectl kproxy apply")
     standing = tuple(setting for setting in record.wanted if setting not in (*lost, *sorted_out.withheld))
-    yield from durability.afterwards(observation.signs, installation, standing)
+    yield from session.ownership(installation).afterwards(installation, standing)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.distributions import forms
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.export import defaults, helm, manifests
-from kubectl_kproxy.model import Finding, Json, Settings, Version
+from kubectl_kproxy.model import Finding, Json, Settings, Version, listed
 from kubectl_kproxy.plan import checks, durability, planner, settings, settings_file, wanted
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout.lock import Store
@@ -41,6 +40,10 @@ def run(session: Session, form: str, source: Source, folder: str | None) -> Docu
         )
     if source.defaults and not whole:
         raise Refused("--defaults goes with `export manifests` and `export helm`", "for the other formats, use -f FILE")
+    if whole and source.kubernetes_version and not source.defaults:
+        raise Refused(
+            f"`export {form}` takes the version from the cluster", "drop --kubernetes-version, or add --defaults"
+        )
     if not whole:
         return _settings(session, form, source)
     if (
@@ -60,15 +63,22 @@ def run(session: Session, form: str, source: Source, folder: str | None) -> Docu
             Path(folder, name).write_bytes(text.encode())
     except OSError as error:
         raise Refused(f"cannot write {error.filename}: {error.strerror}", "choose another --dir") from None
-    steps = helm.ADOPTION.format(folder=shlex.quote(str(Path(folder).absolute())), namespace=installation.namespace)
+    flags = session.flags
+    target = {
+        "kubeconfig": flags.kubeconfig,
+        "context": flags.context,
+        "server": None if source.defaults else flags.server,
+    }
+    steps = helm.adoption(str(Path(folder).absolute()), installation.namespace, target)
     return Document(text=f"wrote the chart to {folder}\n{steps}", data={"dir": folder, "files": sorted(files)})
 
 
 def _settings(session: Session, form: str, source: Source) -> Document:
-    live = None
+    live, version = None, _version(source.kubernetes_version) if source.kubernetes_version else Version("")
     if source.file is None:
-        live = session.installation()
-        asked = tuple(wanted.revealed(setting, live) for setting in Store(session.api, live).record.wanted)
+        asked, version = session.record().wanted, version if version.readable else session.census.version
+        live = session.installation() if session.census.proxies else None
+        asked = tuple(wanted.revealed(setting, live) for setting in asked) if live else asked
         if not asked:
             session.progress.finding(Finding("note", "no settings are recorded: only those made with this plugin are"))
     else:
@@ -79,7 +89,6 @@ def _settings(session: Session, form: str, source: Source) -> Document:
     if form == "settings":
         document = settings_file.document(asked)
         return Document(text=go_yaml.dump(document), data=document)
-    version = _version(source.kubernetes_version) if source.kubernetes_version else Version("")
     request = durability.request(asked, live, version)
     if source.layout:
         request.flags_only = source.layout == "flags"
@@ -116,7 +125,10 @@ def _objects(session: Session, source: Source) -> list[Json]:
             raise Refused(
                 f"change {unfinished.id} is unfinished, and would be exported half done", f"first {unfinished.ways_out}"
             )
-        found = related.objects(session.api, live)
+        found, left_out = related.objects(session.api, live)
+        if left_out:
+            message = f"left out, because it is shared, built in or secret: {listed(left_out, 10)}"
+            session.progress.finding(Finding("warning", message, "another cluster may need its own"))
     objects = [manifests.cleaned(kind, item) for kind, item in found]
     if extra:
         objects = _with_settings(objects, extra)
@@ -142,6 +154,6 @@ def _installation(objects: list[Json]) -> Installation:
 
 
 def _version(text: str) -> Version:
-    if not re.fullmatch(r"v?1\.\d+\.\d+(-[\w.]+)?", text):
+    if not re.fullmatch(r"v?1\.\d+\.\d+(-[\w.]+)?(\+[\w.]+)?", text):
         raise Refused(f'"{text}" is not a Kubernetes version', "write it like v1.34.3")
-    return Version.parse(f"v{text.removeprefix('v')}")
+    return Version.parse(f"v{text.removeprefix('v').partition('+')[0]}")

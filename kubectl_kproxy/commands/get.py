@@ -115,8 +115,10 @@ def _is_of_interest(option: Option, groups: list[list[Instance]]) -> bool:
         config = instance.configuration
         if option.forbidden or config.effective(option) is not option:
             continue
-        values = config.value(option), running_value(option, instance)
-        if any(value is not running.NOT_SHOWN and not option.same(value, option.default) for value in values):
+        (wanted, source), seen = config.lookup(option), running_value(option, instance)
+        if source != "default" and not option.same(wanted, option.default):
+            return True
+        if seen is not running.NOT_SHOWN and not running.matches(option, wanted, seen):
             return True
     return False
 

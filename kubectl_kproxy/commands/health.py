@@ -6,9 +6,9 @@ from functools import partial
 
 from kubectl_kproxy.cluster.reader import each
 from kubectl_kproxy.commands import summary
-from kubectl_kproxy.commands.observation import Instance, Observation, read_again
+from kubectl_kproxy.commands.observation import NO_POD, Instance, Observation, read_again
 from kubectl_kproxy.commands.session import Session
-from kubectl_kproxy.model import Finding, Node, NoReading, Reading, listed
+from kubectl_kproxy.model import Finding, Json, Node, NoReading, Reading, listed
 from kubectl_kproxy.rollout import verdict
 from kubectl_kproxy.syntax import logs
 from kubectl_kproxy.syntax.duration import roughly
@@ -40,7 +40,7 @@ def assess(
     for instance, line in zip(failing, each(partial(_own_words, session), failing[:_MOST_LOGS]), strict=False):
         state, detail = states[instance.node.name]
         states[instance.node.name] = state, (line if state == "crashing" else f"{detail}: {line}") if line else detail
-    findings = _findings(states, has_daemonset=bool(observation.census.active))
+    findings = _findings(states, observation.census.active)
     if quiet := [each.node.name for each in suspects[:_MOST_WATCHED] if each.node.name not in decided]:
         message = (
             f"{listed(quiet)} counted failed syncs or API requests earlier; no new one was seen in {roughly(window)}"
@@ -60,9 +60,7 @@ def _at_a_glance(instance: Instance) -> State:
         return "crashing", pod.reason
     if isinstance(reading, NoReading):
         # A closed port tells nothing where the address that it was opened on cannot be known.
-        is_evidence = reading.kind != "unreachable" and (
-            instance.is_configuration_known or "no kube-proxy" in reading.detail
-        )
+        is_evidence = reading.kind != "unreachable" and (instance.is_configuration_known or reading == NO_POD)
         return "silent" if is_evidence else "unread", reading.detail
     if verdict.has_synced(reading, instance.node):
         return _WELL
@@ -118,7 +116,7 @@ def _own_words(session: Session, instance: Instance) -> str:
     return logs.last_words(log) if instance.pod.broken else logs.trouble(log)
 
 
-def _findings(states: dict[str, State], *, has_daemonset: bool) -> list[Finding]:
+def _findings(states: dict[str, State], daemonsets: list[Json]) -> list[Finding]:
     groups: dict[State, list[str]] = defaultdict(list)
     for name, both in states.items():
         groups[both].append(name)
@@ -128,7 +126,11 @@ def _findings(states: dict[str, State], *, has_daemonset: bool) -> list[Finding]
             findings.append(Finding("warning", f"cannot read {listed(names)}: {detail or state}"))
         elif state != "ok":
             restart = f"kubectl kproxy restart{f' --node {names[0]}' * (len(names) == 1)}"
-            fix = _FIXES.get(state, restart) if has_daemonset else "see kube-proxy's log on the node"
+            fix = _FIXES.get(state, restart) if daemonsets else "see kube-proxy's log on the node"
+            if detail == NO_POD.detail:
+                fix = "its events say why: kubectl -n {namespace} describe daemonset".format_map(
+                    daemonsets[0]["metadata"]
+                )
             hint = "\n".join(filter(None, [summary.hint_for(detail), fix]))
             findings.append(Finding("problem", f"kube-proxy is {state} on {listed(names)}: {detail}", hint))
     return findings[: 2 * _MOST_LOGS]

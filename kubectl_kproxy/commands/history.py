@@ -6,8 +6,6 @@ from kubectl_kproxy.commands.report import Report, moment
 from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.model import Json
 from kubectl_kproxy.plan import edits
-from kubectl_kproxy.plan.installation import Installation
-from kubectl_kproxy.rollout.lock import Store
 
 
 @dataclass(frozen=True)
@@ -29,9 +27,8 @@ class History(Report):
 
 
 def run(session: Session) -> History:
-    record = Store(session.api, Installation(session.daemonset(may_be_idle=True), {})).record
     entries = []
-    for each in record.changes:
+    for each in session.record().changes:
         made = [
             {"kind": e.place.kind, "place": str(e.place), "before": e.before, "after": e.after}
             for e in edits.net(each.edits)

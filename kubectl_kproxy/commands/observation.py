@@ -1,6 +1,7 @@
 """Every node's kube-proxy, however it runs, and what it says about itself."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -15,6 +16,8 @@ from kubectl_kproxy.model import Node, NoReading, Pod, Reading, Version
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout import verdict
+
+NO_POD = NoReading("closed", "it has no kube-proxy pod")
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Observation:
     # Ready Linux nodes that no daemonset wants a pod on.
     uncovered: list[str]
     signs: set[str]
+    # Nodes that have a pod of more than one daemonset, with their names.
+    doubled: dict[str, list[str]]
 
     @property
     def ready(self) -> list[Instance]:
@@ -80,13 +85,15 @@ def observe(session: Session, selection: Selection, metrics_address: str | None 
     nodes = _selected(census, selection)
     daemonsets = [discovery.load(api, item) for item in census.proxies]
     found: dict[str, Instance] = {}
+    owners: dict[str, list[str]] = defaultdict(list)
     owed = 0
     for installation in daemonsets:
         pods = discovery.by_node(discovery.pods(api, installation).items.values())
         owed += max(0, installation.desired - len(pods))
-        found |= {
-            name: Instance(nodes[name], "daemonset", installation, pod) for name, pod in pods.items() if name in nodes
-        }
+        for name in pods.keys() & nodes.keys():
+            if not (pods[name].deleting and name in found):
+                found[name] = Instance(nodes[name], "daemonset", installation, pods[name])
+            owners[name] += [] if pods[name].deleting else [installation.name]
     signs = census.signs(*daemonsets)
     if nodes.keys() - found.keys() and not scope.daemonset:
         for installation, pod in discovery.static_pods(api, scope.namespace):
@@ -94,15 +101,17 @@ def observe(session: Session, selection: Selection, metrics_address: str | None 
                 found.setdefault(pod.node, Instance(nodes[pod.node], "static pod", installation, pod))
     rest = sorted(nodes.keys() - found.keys())
     # Nodes that no daemonset wants are left out. Without a daemonset, every node is expected to run kube-proxy.
-    if rest and (owed if census.active else not table.first(table.REPLACEMENTS, signs)):
+    is_replaced = not census.active and table.first(table.REPLACEMENTS, signs)
+    if rest and (owed if census.active else not is_replaced or table.distribution(signs).embedded):
         neighbours = {} if census.active else discovery.host_network_pods(api)
         found |= {name: Instance(nodes[name], "process", None, neighbours.get(name)) for name in rest}
-        rest = []
-    result = Observation(
-        census, daemonsets, [found[name] for name in sorted(found)], [n for n in rest if nodes[n].ready], signs
-    )
-    _read_all(session, result.ready, selection.probe_image, metrics_address, has_daemonset=bool(census.active))
-    return result
+    ready = [instance for instance in found.values() if instance.node.ready]
+    _read_all(session, ready, selection.probe_image, metrics_address, has_daemonset=bool(census.active))
+    if is_replaced:  # then an embedded one that does not answer has been turned off
+        found = {name: each for name, each in found.items() if each.installation or isinstance(each.reading, Reading)}
+    uncovered = [name for name in rest if name not in found and nodes[name].ready]
+    doubled = {name: names for name, names in owners.items() if len(names) > 1}
+    return Observation(census, daemonsets, [found[name] for name in sorted(found)], uncovered, signs, doubled)
 
 
 def read_again(session: Session, image: str | None, instances: Sequence[Instance]) -> list[Reading | NoReading]:
@@ -127,7 +136,7 @@ def _read_all(
 
     def read(instance: Instance) -> None:
         if has_daemonset and instance.kind == "process":
-            instance.reading = NoReading("closed", "it has no kube-proxy pod")
+            instance.reading = NO_POD
         else:
             instance.reading = _read(session, instance, image, address, stop)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from kubectl_kproxy.cluster import discovery, kubeconfig
@@ -11,11 +11,13 @@ from kubectl_kproxy.cluster.discovery import Census, Scope
 from kubectl_kproxy.cluster.reader import Reader
 from kubectl_kproxy.distributions import table
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Json, Progress, Settings, Version, counted, listed
+from kubectl_kproxy.model import Json, Progress, Settings, counted, listed
 from kubectl_kproxy.plan import durability
+from kubectl_kproxy.plan.durability import Ownership
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.rollout.fleet import Fleet
 from kubectl_kproxy.rollout.lock import Store
+from kubectl_kproxy.rollout.record import Record
 
 
 @dataclass
@@ -53,6 +55,17 @@ class Session:
     def installation(self) -> Installation:
         return discovery.load(self.api, self.daemonset(may_be_idle=True))
 
+    def record(self) -> Record:
+        """It outlives its DaemonSet, and is then the way back."""
+        if not self.census.proxies:
+            metadata = {"name": "kube-proxy", "namespace": self.scope.namespace or discovery.SYSTEM}
+            if (left := Store(self.api, Installation({"metadata": metadata}, {})).record) != Record():
+                return left
+        return Store(self.api, Installation(self.daemonset(may_be_idle=True), {})).record
+
+    def ownership(self, *installations: Installation) -> Ownership:
+        return Ownership(table.authority(self.census.signs(*installations)), self.census.version)
+
     def runs_otherwise(self, asked: Settings) -> Refused:
         idle = [Installation(item, {}) for item in self.census.proxies]
         static = discovery.static_pods(self.api, self.scope.namespace)
@@ -61,10 +74,10 @@ class Session:
         facts = [f"daemonset {item.name} wants 0 pods" for item in idle]
         if static:
             facts.append(f"kube-proxy runs as a static pod on {counted(len(static), 'node')}")
-        elif embedded:
+        elif embedded and not table.first(table.REPLACEMENTS, signs):
             facts.append(f"kube-proxy runs {embedded}")
-        version = Version.parse(next((node.kubelet for node in self.census.nodes.items.values()), ""))
-        return durability.no_daemonset(signs, ", and ".join(facts) or "no daemonset runs kube-proxy", asked, version)
+        nodes = [node for node in self.census.nodes.items.values() if node.os == "linux"]
+        return durability.no_daemonset(signs, ", and ".join(facts) or "no daemonset runs kube-proxy", asked, nodes)
 
 
 @dataclass
@@ -75,7 +88,7 @@ class Situation:
     store: Store
     installation: Installation
     fleet: Fleet
-    signs: set[str] = field(default_factory=set)
+    ownership: Ownership
 
     @classmethod
     def of(cls, session: Session, asked: Settings, *, wait_for_lock: bool) -> "Situation":
@@ -97,7 +110,7 @@ class Situation:
         where = f"context {api.connection.context} ({api.connection.server})"
         what = f"daemonset {installation.namespace}/{installation.name} {installation.version}"
         session.progress.say(f"{where}, {what}, {counted(len(fleet.names()), 'node')}")
-        return cls(session, store, installation, fleet, session.census.signs(installation))
+        return cls(session, store, installation, fleet, session.ownership(installation))
 
     def require_ready(self, names: list[str]) -> None:
         known = self.fleet.names()

@@ -55,7 +55,7 @@ def run(session: Session, selection: Selection, window: float | None) -> Status:
         findings.append(
             Finding("note" if table.first(table.REPLACEMENTS, signs) else "problem", reason.message, reason.hint)
         )
-    elif not workloads:
+    elif not workloads and not observation.census.active:
         reason = session.runs_otherwise(())
         findings.append(Finding("warning", f"{reason.message}, and none was seen on any node", reason.hint))
     elif observation.uncovered and not session.scope.daemonset:

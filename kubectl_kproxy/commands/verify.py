@@ -9,7 +9,7 @@ from kubectl_kproxy.commands.observation import Instance, Selection, observe
 from kubectl_kproxy.commands.report import NodeState, Report
 from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.errors import ApiError, Exit, Unreachable
-from kubectl_kproxy.model import NoReading, Settings, counted
+from kubectl_kproxy.model import NoReading, Settings, counted, listed
 from kubectl_kproxy.options import names, running
 from kubectl_kproxy.options.configuration import METRICS, MODE, Configuration
 from kubectl_kproxy.rollout import verdict
@@ -54,6 +54,9 @@ def _once(session: Session, selection: Selection, asked: Settings) -> Verificati
     for name in observation.uncovered:
         if name in (selection.nodes or ()) or not session.scope.daemonset:
             results[name] = Verdict("unproven", "no kube-proxy runs there; -l narrows the nodes")
+    for name, owners in observation.doubled.items():
+        if results[name] == VERIFIED:
+            results[name] = Verdict("unproven", f"it runs the kube-proxy of {listed(owners)}, and only one can answer")
     states = [result.state for result in results.values()]
     is_unproven = "unproven" in states or "verified" not in states
     words = [str(setting) for setting in asked]
@@ -85,7 +88,7 @@ def _judge(instance: Instance, asked: Settings) -> Verdict:
         fallback = option.default if option.flag == MODE.flag else defaults.value(replace(option, pinned=False))
         wanted = option.type.parse(text) if text else fallback
         if not running.matches(option, wanted, seen):
-            return Verdict("failed", f"it runs {option.name}={option.text(seen)}")
+            return Verdict("failed", f"it runs {option.name}={option.text(seen) or '(unset)'}")
     if verdict.failed_syncs(reading, node):
         return Verdict("unproven", "it has counted failed syncs; `kubectl kproxy status` shows whether they go on")
     return result if verdict.has_synced(reading, node) else Verdict("unproven", "it has not finished a sync")

@@ -28,11 +28,13 @@ def kubeadm(request: Request) -> Form:
 
 
 def talos(request: Request) -> Form:
-    version = request.version.text.removeprefix("v") if request.version.readable else "CURRENT_VERSION"
-    image = request.take("image") or request.image
+    # Not kube-proxy's version: upgrade-k8s moves the whole cluster to the one that it is given.
+    version = request.cluster.text.removeprefix("v") if request.cluster.readable else "CURRENT_VERSION"
+    asked_image = request.take("image")
+    image = asked_image or request.image
     repository = request.take("repository") if image else None
     body: Json = {}
-    if repository or image != request.image or not request.flags_only:
+    if repository or asked_image or not request.flags_only:
         body |= nest("image", str(Image.parse(image).moved_to(repository)) if repository else image)
     body |= nest("mode", request.take("arg", "proxy-mode"))
     if request.flags_only:
@@ -54,7 +56,8 @@ def talos(request: Request) -> Form:
 
 
 def k3s(request: Request) -> Form:
-    return _rancher(request, "k3s", "k3s", {})
+    where = "kube-proxy has k3s's environment: /etc/systemd/system/k3s.service.env, or k3s-agent.service.env"
+    return _rancher(request, "k3s", "k3s", {}, where)
 
 
 def rke2(request: Request) -> Form:
@@ -62,7 +65,7 @@ def rke2(request: Request) -> Form:
     return _rancher(request, "rke2", "rke2-server", nest("kube-proxy-extra-env+", environment))
 
 
-def _rancher(request: Request, product: str, server_unit: str, more: Json) -> Form:
+def _rancher(request: Request, product: str, server_unit: str, more: Json, environment: str = "") -> Form:
     arguments = _literal_flags(request)
     return request.form(
         nest("kube-proxy-arg+", arguments) | more,
@@ -73,6 +76,7 @@ def _rancher(request: Request, product: str, server_unit: str, more: Json) -> Fo
         *["A feature-gates item must name every gate that you want, also those of earlier files."]
         * ("feature-gates=" in str(arguments)),
         *_verify(arguments),
+        environment=environment,
     )
 
 

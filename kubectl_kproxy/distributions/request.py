@@ -30,7 +30,8 @@ class Request:
     """Each format takes what it can express. Whatever is left at the end is listed."""
 
     settings: Settings
-    version: Version
+    version: Version  # kube-proxy's
+    cluster: Version  # the control plane's
     mode: str = "iptables"
     flags_only: bool = True
     image: str = ""
@@ -74,14 +75,17 @@ class Request:
                 _plant(tree, option.path, option.type.parse(self._took(setting)))
         return tree
 
-    def form(self, document: Json | list[Json] | str, *steps: str) -> Form:
+    def form(self, document: Json | list[Json] | str, *steps: str, environment: str = "") -> Form:
+        """`environment` says where variables go, if that is outside this format."""
+
+        def reason(setting: Setting) -> str:
+            if setting.value is None:
+                return "remove it where it was set"
+            return environment if environment and setting.kind == "env" else "this format has no place for it"
+
         documents = [item for item in (document if isinstance(document, list) else [document]) if item]
         text = document if isinstance(document, str) else go_yaml.dump(*documents)
-        left_out = tuple(
-            f"{s} ({'remove it where it was set' if s.value is None else 'this format has no place for it'})"
-            for s in self.settings
-            if s not in self._taken
-        )
+        left_out = tuple(f"{s} ({reason(s)})" for s in self.settings if s not in self._taken)
         is_empty = not text and not isinstance(document, str)
         return Form(() if is_empty else steps, text, left_out)
 

@@ -27,6 +27,8 @@ class Distribution:
     embedded: str = ""
     # Where the settings live, where that is not in the cluster.
     home: str = ""
+    # How it is restarted, where no pod can be deleted for that.
+    restart: str = ""
 
 
 _UPGRADE = "`kubeadm upgrade` resets the DaemonSet and kubeconfig.conf, and keeps the config file's values"
@@ -38,15 +40,18 @@ LANDMARKS = ("kubeadm-config", "cilium-config")
 # fmt: off
 DISTRIBUTIONS = (
     Distribution("k3s", ("kubelet:*+k3s*", "node:k3s.io/node-args"), "refuse", "", forms.k3s,
-                 embedded="inside the k3s process", home="kube-proxy-arg in /etc/rancher/k3s on each node"),
+                 embedded="inside the k3s process", home="kube-proxy-arg in /etc/rancher/k3s on each node",
+                 restart="systemctl restart k3s on servers, and k3s-agent on agents"),
     Distribution("RKE2", ("kubelet:*+rke2*", "node:rke2.io/node-args"), "refuse",
                  "RKE2 rewrites the static pod's manifest whenever it restarts", forms.rke2,
-                 home="kube-proxy-arg in /etc/rancher/rke2 on each node"),
+                 home="kube-proxy-arg in /etc/rancher/rke2 on each node",
+                 restart="systemctl restart rke2-server on servers, and rke2-agent on agents"),
     Distribution("RKE1", ("node:rke.cattle.io/internal-ip",), "refuse", "`rke up` recreates the container", forms.rke1,
                  embedded="as a Docker container outside Kubernetes", home="services.kubeproxy in cluster.yml"),
     Distribution("MicroK8s", ("node:microk8s.io/cluster",), "refuse", "", forms.microk8s,
                  embedded="inside the kubelite process",
-                 home="/var/snap/microk8s/current/args/kube-proxy on each node"),
+                 home="/var/snap/microk8s/current/args/kube-proxy on each node",
+                 restart="snap restart microk8s.daemon-kubelite"),
     Distribution("OpenShift", ("node:node.openshift.io/os_id", "namespace:openshift-kube-proxy"), "refuse",
                  "the network operator restores kube-proxy whenever it reconciles", forms.openshift),
     Distribution("Gardener", ("annotation:resources.gardener.cloud/*", "label:origin=gardener"), "refuse",
@@ -91,7 +96,8 @@ OWNERS = (
     Distribution("the add-on manager", ("label:addonmanager.kubernetes.io/mode=Reconcile",), "refuse",
                  "the add-on manager restores kube-proxy within minutes", forms.at_the_source),
     Distribution("Helm", ("annotation:meta.helm.sh/release-name", "label:app.kubernetes.io/managed-by=Helm"), "warn",
-                 "the next `helm upgrade` restores what the chart sets", forms.at_the_source),
+                 "the next `helm upgrade` restores what the chart sets; Helm 4 fails on the edit without "
+                 "--force-conflicts", forms.at_the_source),
 )
 
 # What serves Services where no kube-proxy runs.

@@ -7,21 +7,25 @@ through toJson, and a {{ in what is left is escaped.
 import copy
 import json
 import re
+import shlex
 from collections import defaultdict
+from collections.abc import Mapping
 
 from kubectl_kproxy.model import Json
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.syntax import go_yaml
+from kubectl_kproxy.syntax.credentials import redact
 from kubectl_kproxy.syntax.image import Image
 
-ADOPTION = """\
+_ADOPTION = """\
 Helm 3.17 or later takes the live objects over with the command below. Helm 4 may need --force-conflicts as well.
-  helm install kube-proxy {folder} --namespace {namespace} --take-ownership
-This restarts the pods without checking them; `kubectl kproxy status` does that afterwards.
+  helm install kube-proxy {folder} --namespace {namespace} --take-ownership{helm}
+This restarts the pods without checking them; `kubectl kproxy status{kubectl}` does that afterwards.
 To keep kubeadm (1.31 or later) from taking them back, set `proxy: {{disabled: true}}` in the ClusterConfiguration:
-  kubectl -n kube-system edit configmap kubeadm-config
-`helm uninstall` deletes kube-proxy.
+  kubectl -n kube-system edit configmap kubeadm-config{kubectl}
+`helm uninstall` deletes kube-proxy, with every object of the chart.
 """
+_HELM_FLAGS = {"kubeconfig": "kubeconfig", "context": "kube-context", "server": "kube-apiserver"}
 _HELPERS = """\
 {{/* The exported config file, byte for byte, unless `config` or `mode` change it. */}}
 {{- define "kube-proxy.config" -}}
@@ -116,10 +120,16 @@ def chart(installation: Installation, objects: list[Json]) -> dict[str, str]:
         "version": "0.1.0",
     }
     files["Chart.yaml"] = go_yaml.dump(about | {"appVersion": str(installation.version)})
-    files["README.md"] = (
-        "# kube-proxy\n\n```\n" + ADOPTION.format(folder=".", namespace=installation.namespace) + "```\n"
-    )
+    files["README.md"] = f"# kube-proxy\n\n```\n{adoption('.', installation.namespace, {})}```\n"
     return files
+
+
+def adoption(folder: str, namespace: str, target: Mapping[str, str | None]) -> str:
+    """`target` has the kubectl flags that chose the cluster."""
+    given = {name: shlex.quote(redact(value)) for name, value in target.items() if value}
+    for_helm = "".join(f" --{_HELM_FLAGS[name]}={value}" for name, value in given.items())
+    for_kubectl = "".join(f" --{name}={value}" for name, value in given.items())
+    return _ADOPTION.format(folder=shlex.quote(folder), namespace=namespace, helm=for_helm, kubectl=for_kubectl)
 
 
 def _origin(installation: Installation) -> Json:

@@ -31,7 +31,8 @@ def cleaned(kind: str, item: Json) -> Json:
         template = body["spec"]["template"]
         template["metadata"] = _metadata(template["metadata"])
         template["spec"].pop("serviceAccount", None)
-    return {"apiVersion": _API_VERSIONS.get(kind, _RBAC), "kind": kind, "metadata": _metadata(item["metadata"]), **body}
+    metadata = _metadata(item["metadata"], without_label=("app.kubernetes.io/managed-by", "Helm"))
+    return {"apiVersion": _API_VERSIONS.get(kind, _RBAC), "kind": kind, "metadata": metadata, **body}
 
 
 def with_placeholders(item: Json) -> Json:
@@ -57,7 +58,8 @@ def _secret_paths(data: object, under: Path = ()) -> Iterator[Path]:
             yield from _secret_paths(value, (*under, key))
 
 
-def _metadata(metadata: Json) -> Json:
-    kept = {key: metadata.get(key) for key in ("name", "namespace", "labels")}
+def _metadata(metadata: Json, without_label: tuple[str, str] | None = None) -> Json:
+    kept = {key: metadata.get(key) for key in ("name", "namespace")}
+    kept["labels"] = dict(label for label in metadata.get("labels", {}).items() if label != without_label)
     kept["annotations"] = {k: v for k, v in metadata.get("annotations", {}).items() if k not in _BOOKKEEPING}
     return {key: value for key, value in kept.items() if value}

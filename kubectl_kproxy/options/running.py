@@ -49,6 +49,8 @@ def value(option: Option, reading: Reading) -> Any:
 def matches(option: Option, wanted: Any, running: Any) -> bool:
     if wanted == ["primary"] and running and all(str(item).endswith(("/32", "/128")) for item in running):
         return True
+    if option.flag == "ipvs-scheduler":
+        return bool((wanted or "rr") == (running or "rr"))
     return option.same(wanted, running)
 
 

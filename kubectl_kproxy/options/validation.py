@@ -78,7 +78,8 @@ def _in_flags(config: Configuration) -> Iterator[Fault]:
 def _in_file(config: Configuration) -> Iterator[Fault]:
     if config.file is None:
         return
-    if not config.file.get("apiVersion") or config.file.get("kind") != KIND:
+    group = config.file.get("apiVersion")
+    if not group or (config.version.known and group != API_VERSION) or config.file.get("kind") != KIND:
         yield Fault((), f"the config file lacks `apiVersion: {API_VERSION}` or `kind: {KIND}`")
     for section in sorted(SECTIONS):
         if not isinstance(dig(config.file, *section, default={}), dict):

@@ -42,8 +42,8 @@ def as_it_stands(installation: Installation) -> list[Finding]:
     return [] if installation.obstacle else list(_rejected(installation, installation))
 
 
-def without_a_cluster(asked: Settings, version: Version) -> list[Finding]:
-    """The objections to these options that hold on any cluster."""
+def without_a_cluster(asked: Settings, version: Version, nodes: Sequence[Node] = ()) -> list[Finding]:
+    """The objections to these options that hold with any installation, on these nodes if there are any."""
     options = tuple(s for s in asked if s.kind == "arg" and s.value is not None and not variables.references(s.value))
     container = {"name": "kube-proxy", "image": f"kube-proxy:{version}", "command": ["kube-proxy", "--config=/c/file"]}
     spec = {
@@ -52,7 +52,7 @@ def without_a_cluster(asked: Settings, version: Version) -> list[Finding]:
     }
     text = f"apiVersion: {validation.API_VERSION}\nkind: {validation.KIND}\n"
     blank = Installation({"spec": {"template": {"spec": spec}}}, {"c": {"data": {"file": text}}})
-    found = review(blank, planner.plan(blank, options), options, Surroundings())
+    found = review(blank, planner.plan(blank, options), options, Surroundings(nodes))
     # Such a setting is each node's own, where there is no DaemonSet to share it.
     return [each for each in found if each.level == "objection" and not each.message.startswith("every node shares")]
 
@@ -67,9 +67,16 @@ def _rejected(before: Installation, after: Installation) -> Iterator[Finding]:
             yield Finding(
                 "objection", fault.message, f"set {listed(fault.names)} in one command" * (len(fault.names) > 1)
             )
-    for word in after.line.positionals:
+    yield from beyond_the_options(after)
+
+
+def beyond_the_options(installation: Installation) -> Iterator[Finding]:
+    """What else keeps kube-proxy from starting."""
+    for word in installation.line.positionals:
         hint = "a boolean flag takes its value after =; mend the DaemonSet by hand"
         yield Finding("objection", f'kube-proxy would not start with the stray word "{word}" among its flags', hint)
+    if error := installation.kubeconfig_fault():
+        yield Finding("objection", f"kube-proxy would not start: {error.message}", error.hint)
 
 
 def _lost_sources(before: Installation, after: Installation) -> Iterator[Finding]:

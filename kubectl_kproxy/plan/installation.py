@@ -1,5 +1,6 @@
 """A frozen snapshot of how kube-proxy is installed, found by following references."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,20 +15,24 @@ from kubectl_kproxy.syntax import go_yaml, variables
 from kubectl_kproxy.syntax.command_line import CommandLine
 from kubectl_kproxy.syntax.image import Image
 
+_IDLES = re.compile(r"(\S*sh -c )?(exec )?(\S*/)?(sleep|pause|tail|true)\b[^;&\n]*\Z")
+
 
 class Broken(Refused):
     """The settings cannot be read, by us or by a kube-proxy that starts now."""
 
 
 def proxy_container(pod_spec: Json) -> Json | None:
-    """The container that runs kube-proxy, as opposed to a sidecar that shares its image."""
-    for container in pod_spec["containers"]:
+    """The container that runs kube-proxy, as opposed to one that shares its image or mentions its name."""
+    own_image = [each for each in pod_spec["containers"] if Image.parse(each.get("image", "")).is_kube_proxy]
+    for container in sorted(pod_spec["containers"], key=lambda each: each not in own_image):
         try:
             if CommandLine.find(container, BOOLEAN_FLAGS):
                 return dict(container)
         except ValueError:
             return dict(container)
-    return next((c for c in pod_spec["containers"] if Image.parse(c.get("image", "")).is_kube_proxy), None)
+    # A script in the image may start it.
+    return next((c for c in own_image if not _IDLES.match(" ".join([*c.get("command", []), *c.get("args", [])]))), None)
 
 
 def is_windows(pod_spec: Json) -> bool:
@@ -184,6 +189,15 @@ class Installation:
             return file.place(("clusters", at, "cluster", "server")), str(data["clusters"][at]["cluster"]["server"])
         # The kubeconfig is out of our reach, and --master beats it.
         return master, ""
+
+    def kubeconfig_fault(self) -> Broken | None:
+        """Only one in a ConfigMap can be judged."""
+        try:
+            if path := self.best_guess.value(BY_FLAG["kubeconfig"]):
+                self.parsed(self.trace(str(path)))
+        except Refused as error:
+            return error if isinstance(error, Broken) else None
+        return None
 
     def _untraced(self, reason: str) -> Refused:
         return Refused(

@@ -47,6 +47,8 @@ def trace(path: str, pod_spec: Json, container: Json, configmaps: dict[str, Json
         keys = {normpath(item["path"]): item["key"] for item in source.get("items", [])} or {inside: inside}
         if dig(configmaps, source["name"], "data", keys.get(inside, "")) is not None:
             return File(source["name"], keys[inside])
+    if len(dig(volume, "projected", "sources", default=sources)) > len(sources):
+        raise ValueError(f"{path} comes from the projected volume {volume['name']}, and from no ConfigMap of it")
     raise LookupError(f"{path} is no key of configmap {' or '.join(source['name'] for source in sources)}")
 
 

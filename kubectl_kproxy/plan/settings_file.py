@@ -1,6 +1,5 @@
 """The settings file that `export settings` writes, and `diff -f` and `apply -f` read."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +15,7 @@ FORMAT = 1
 LARGEST = 1024 * 1024
 _DEEPEST, _MOST_NODES, _MOST_ALIASES = 8, 20_000, 50
 _KEYS = ("format", "args", "env", "imageRepository", "server")
+_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 _SHAPE = "`kubectl kproxy export settings` writes a file of the right shape"
 
 
@@ -56,10 +56,8 @@ def parse(data: bytes, name: str) -> Settings:
 
 
 def _decode(data: bytes) -> str:
-    # PowerShell's > writes UTF-16.
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return data.decode(encoding)
+        return go_yaml.decode(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Refused(f"line {line}: this is not UTF-8", "save the file as UTF-8") from None
@@ -93,8 +91,6 @@ def _entry(key: str, name: str, node: yaml.Node) -> list[Setting]:
     if node.value == "" and _is_null(node) and key in ("args", "env"):
         raise _at(node, f"{name} has no value", 'write null to unset it, or "" for the empty text')
     text = _text(node) if key == "args" else None if _is_null(node) else _scalar(node)
-    if key == "args" and _is_boolean(node):
-        text = {"yes": "true", "on": "true", "no": "false", "off": "false"}.get(str(text).lower(), text)
     try:
         if key == "args":
             return settings.argument(name, text)
@@ -126,8 +122,13 @@ def _text(node: yaml.Node) -> str | None:
     if isinstance(node, yaml.SequenceNode):
         return ",".join(map(_scalar, node.value))
     if isinstance(node, yaml.MappingNode):
-        return ",".join(f"{name}-" if _is_null(item) else f"{name}={_scalar(item)}" for name, item in _entries(node))
-    return None if _is_null(node) else str(node.value)
+        return ",".join(f"{name}-" if _is_null(item) else f"{name}={_word(item)}" for name, item in _entries(node))
+    return None if _is_null(node) else _word(node)
+
+
+def _word(node: yaml.Node) -> str:
+    text = _scalar(node)
+    return _BOOLEANS.get(text.lower(), text) if node.tag.endswith(":bool") else text
 
 
 def _scalar(node: yaml.Node) -> str:
@@ -138,10 +139,6 @@ def _scalar(node: yaml.Node) -> str:
 
 def _is_null(node: yaml.Node) -> bool:
     return bool(node.tag.endswith(":null"))
-
-
-def _is_boolean(node: yaml.Node) -> bool:
-    return bool(node.tag.endswith(":bool"))
 
 
 def _at(where: Any, message: str, hint: str = _SHAPE) -> Refused:

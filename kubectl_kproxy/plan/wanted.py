@@ -4,13 +4,15 @@ from dataclasses import dataclass, field, replace
 
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Finding, Setting, Settings
-from kubectl_kproxy.options import names
+from kubectl_kproxy.options import names, table
 from kubectl_kproxy.options.configuration import MODE
 from kubectl_kproxy.plan import planner, settings
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.planner import Plan
 from kubectl_kproxy.syntax import variables
 from kubectl_kproxy.syntax.credentials import is_redacted, redact_variable
+
+_FOLLOW_THE_MODE = {table.for_role(role, "iptables").flag for role in table.ROLES}
 
 
 @dataclass
@@ -64,12 +66,13 @@ def plan(live: Installation, asked: Settings, recorded: Settings) -> Plan:
     plain = planner.plan(live, asked)
     if plain.target.best_guess.mode == live.best_guess.mode:
         return plain
-    following = []
-    for setting in settings.merged(recorded, asked)[: -len(asked)]:
-        option = names.find(setting.name) if setting.kind == "arg" else None
-        if option and option.role and not option.pinned and not refusal(live, setting):
-            stays = not planner.plan(plain.target, (setting,)).edits
-            following += [] if stays or planner.plan(live, (setting,)).edits else [setting]
+    following = [
+        setting
+        for setting in settings.merged(recorded, asked)[: -len(asked)]
+        if (setting.kind == "arg" and setting.name in _FOLLOW_THE_MODE)
+        and not planner.plan(live, (setting,)).edits
+        and planner.plan(plain.target, (setting,)).edits
+    ]
     result = planner.plan(live, (*asked, *following))
     for setting in following:
         result.note(f"{setting} was asked for earlier, and is carried over")

@@ -44,7 +44,10 @@ class CommandLine:
         if script is None:
             words = [Word(text, at, at + 1) for at, text in enumerate(argv)]
             start = _after_program(words)
-            if start is None and not command and Image.parse(container.get("image", "")).is_kube_proxy:
+            is_own_image = Image.parse(container.get("image", "")).is_kube_proxy
+            if start and not _is_run(argv, start, knows_entry=bool(command) or is_own_image):
+                start = None
+            if start is None and not command and is_own_image:
                 start = 0
         elif "kube-proxy" in argv[script] or "hyperkube" in argv[script]:
             words, start = _invocation(argv[script])
@@ -118,6 +121,14 @@ def _after_program(words: Sequence[Word]) -> int | None:
         if word.text == "proxy" and at and basename(words[at - 1].text) == "hyperkube":
             return at + 1
     return None
+
+
+def _is_run(argv: Sequence[str], start: int, *, knows_entry: bool) -> bool:
+    """Whether the word before `start` is the program, and not a folder or a unit that is named after it."""
+    if knows_entry and (start == 1 or _LEAD_IN.fullmatch(basename(argv[0])) or basename(argv[0]) == "hyperkube"):
+        return True
+    is_a_flags_value = start > 1 and re.fullmatch(r"--?\w[\w-]*", argv[start - 2]) and "bin/" not in argv[start - 1]
+    return not is_a_flags_value and any(word.startswith("--") for word in argv[start : start + 1])
 
 
 def _invocation(script: str) -> tuple[list[Word], int | None]:

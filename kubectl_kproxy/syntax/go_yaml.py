@@ -1,12 +1,15 @@
 """YAML as Kubernetes components read it: version 1.1, the first document, the last of duplicate keys."""
 
+import codecs
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
 _TAG = "tag:yaml.org,2002:"
+_DEEPEST_OPTION = 4
 
 
 class _Loader(yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader):  # type: ignore[misc]
@@ -31,6 +34,26 @@ def load(text: str) -> Any:
         return next(yaml.load_all(text, _Loader), None)
     except yaml.YAMLError as error:
         raise ValueError(describe(error)) from None
+
+
+def overridden(text: str) -> Iterator[dict[str, Any]]:
+    """For each entry that a later duplicate of its key replaces, a document with only that entry."""
+
+    def walk(node: yaml.Node | None, depth: int) -> Iterator[dict[str, Any]]:
+        entries = node.value if isinstance(node, yaml.MappingNode) and depth else []
+        last = {str(key.value): key for key, _ in entries}
+        for key, value in entries:
+            if last[str(key.value)] is key:
+                yield from ({str(key.value): inner} for inner in walk(value, depth - 1))
+            else:
+                yield {str(key.value): _Loader("").construct_document(value)}
+
+    return walk(next(yaml.compose_all(text, _Loader), None), _DEEPEST_OPTION)
+
+
+def decode(data: bytes) -> str:
+    """PowerShell's > writes UTF-16, which Go's YAML reader takes too."""
+    return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
 
 
 def describe(error: yaml.YAMLError) -> str:

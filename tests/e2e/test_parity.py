@@ -45,6 +45,8 @@ CASES = {
     ),
     "the home folder's": (TOKEN, {}, "", {"KUBECONFIG": "", "HOME": "{dir}"}, "b"),
     "--kubeconfig": (TOKEN, {}, "--kubeconfig {dir}/b", {}, "b"),
+    "a file in UTF-16": (TOKEN, {}, "--kubeconfig {dir}/wide", {}, "b"),
+    "a scheme in capitals": (TOKEN, {}, "-s {capitals}", {}, "b"),
     "--context": (TOKEN, {}, "--context b", {}, "b"),
     "--cluster": (TOKEN, {}, "--cluster b", {}, "b"),
     "--user": (TOKEN, {}, "--user b", {}, "a"),
@@ -79,7 +81,7 @@ CASES = {
     "--insecure-skip-tls-verify": (
         TOKEN,
         {"certificate-authority": "front-proxy-ca.crt"},
-        "--insecure-skip-tls-verify=true",
+        "--insecure-skip-tls-verify=1",
         {},
         "a",
     ),
@@ -146,6 +148,7 @@ def identities(gateways, uses):
 def test_same_server_and_same_user(cluster, sim_kproxy, folder, user, fields, flags, env, reached):
     with closing(Gateway(cluster)) as a, closing(Gateway(cluster)) as b, proxy.running(cluster) as (address, uses):
         names = {"dir": folder, "b": b.url, "proxy": address, "loopback": a.url.replace("10.231.0.1", "127.0.0.1")}
+        names["capitals"] = b.url.upper()
         fields = {key: value and value.format(**names) for key, value in fields.items()}
         (folder / ".kube").mkdir()
         second = yaml.safe_dump(users.config(cluster, {"token": "sesame-b"}, b.url, "b"))
@@ -156,6 +159,7 @@ def test_same_server_and_same_user(cluster, sim_kproxy, folder, user, fields, fl
         }
         for name, text in files.items():
             (folder / name).write_text(text)
+        (folder / "wide").write_text(second, "utf-16")
         env = {key: value.format(**names) for key, value in ({"KUBECONFIG": "{dir}/a:{dir}/b"} | env).items()}
         flags = shlex.split(flags.format(**names))
 

@@ -7,6 +7,7 @@ import pytest
 
 from kubectl_kproxy.options.table import BOOLEAN_FLAGS
 from kubectl_kproxy.plan import mounts
+from kubectl_kproxy.plan.installation import proxy_container
 from kubectl_kproxy.syntax import variables
 from kubectl_kproxy.syntax.command_line import CommandLine
 
@@ -23,6 +24,7 @@ def line(command, args=(), image="example/kube-proxy:v1.34.3"):
         ([], ["--profiling", "--config=/c"]),
         (["/hyperkube", "proxy", "--config=/c", "--profiling=true"], []),
         (["/go-runner"], ["--log-file=/var/log/kube-proxy", "/usr/local/bin/kube-proxy", "--profiling", "--config=/c"]),
+        ([], ["--also-stdout", "/usr/local/bin/kube-proxy", "--profiling", "--config=/c"]),
         (["/bin/sh", "-c", "exec kube-proxy --config=/c --profiling 1>>/var/log/kube-proxy.log 2>&1"], []),
         (
             ["bash", "-ec"],
@@ -59,6 +61,24 @@ def test_flags_that_cannot_be_known(script):
 def test_a_sidecar_is_not_kube_proxy():
     assert line(["sh", "-c", "while true; do conntrack -F; done"]) is None
     assert line([], ["--upstream=x"], "example/kube-rbac-proxy:v1") is None
+
+
+@pytest.mark.parametrize(
+    ("image", "command", "args"),
+    [
+        ("reloader", [], ["--volume-dir", "/var/lib/kube-proxy", "--webhook=x"]),
+        ("watcher", [], ["/var/lib/kube-proxy"]),
+        ("kube-proxy", ["sh", "/var/lib/kube-proxy/watch.sh", "--dir", "/var/lib/kube-proxy"], []),
+        ("shipper", ["journalctl", "-u", "kube-proxy", "--follow"], []),
+        ("kube-proxy", ["sleep", "infinity"], []),
+    ],
+)
+def test_a_container_that_only_mentions_kube_proxy_is_passed_over(image, command, args):
+    other = {"name": "other", "image": f"example/{image}:v1", "command": command, "args": args}
+    own = {"name": "own", "image": "example/renamed:v1", "command": ["/start", "kube-proxy", "--v=2"]}
+    assert proxy_container({"containers": [other, own]}) == own
+    # Alone, only a script in kube-proxy's image may be what starts it.
+    assert proxy_container({"containers": [other]}) == (other if command[:1] == ["sh"] else None)
 
 
 @pytest.mark.parametrize(

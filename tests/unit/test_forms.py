@@ -1,5 +1,7 @@
 """Settings in each distribution's own format."""
 
+from dataclasses import replace
+
 import pytest
 import yaml
 
@@ -8,7 +10,7 @@ from kubectl_kproxy.distributions.request import Request
 from kubectl_kproxy.export import manifests
 from kubectl_kproxy.model import Setting, Version
 from kubectl_kproxy.plan import durability
-from tests.unit.objects import asked, planned, talos
+from tests.unit.objects import NODES, asked, planned, talos
 
 SETTINGS = asked("set-arg mode=nftables masquerade-all feature-gates=A=true profiling-") + asked("set-env X=1")
 FLAGS = {"proxy-mode": "nftables", "masquerade-all": "true", "feature-gates": "A=true"}
@@ -17,7 +19,9 @@ ARGUMENTS = [f"{name}={value}" for name, value in FLAGS.items()]
 
 
 def request(settings=SETTINGS, **more):
-    return Request(settings, Version.parse("v1.34.3"), **{"image": "r/kube-proxy:v1.34.3"} | more)
+    return Request(
+        settings, Version.parse("v1.34.3"), Version.parse("v1.34.3"), **{"image": "r/kube-proxy:v1.34.3"} | more
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,16 +94,38 @@ def test_a_form_names_the_gates_that_are_set_already():
     )
 
 
-def test_what_k3s_cannot_take_gets_no_recipe():
-    def refusal(line):
-        return durability.no_daemonset(
-            {"kubelet:v1.34.3+k3s1"}, "it is embedded", asked(line), Version.parse("v1.34.3")
-        )
+def refusal(line, kubelet="v1.34.3+k3s1", kernel="6.1.0"):
+    nodes = [replace(node, kubelet=kubelet, kernel=kernel) for node in NODES]
+    return durability.no_daemonset({f"kubelet:{kubelet}"}, "it is embedded", asked(line) if line else (), nodes)
 
+
+def test_what_k3s_cannot_take_gets_no_recipe():
     assert "the kubelet's port" in refusal("set-arg metrics-bind-address=0.0.0.0:10250").message
-    for line in ("set-env A=1", "set-arg metrics-bind-address=$(POD_IP):10249"):
+    assert "needs Linux 5.13" in refusal("set-arg mode=nftables", kernel="5.4.0").message
+    for line in ("set-server https://a.example", "set-arg metrics-bind-address=$(POD_IP):10249"):
         assert "Not expressed" in refusal(line).hint
         assert "systemctl" not in refusal(line).hint
+
+
+@pytest.mark.parametrize(
+    ("line", "way"), [("set-env A=1", "k3s.service.env"), ("set-arg mode-", "remove it where"), ("", "kube-proxy-arg")]
+)
+def test_what_k3s_takes_only_by_hand_comes_with_the_restart(line, way):
+    assert way in refusal(line).hint
+    assert "systemctl restart k3s" in refusal(line).hint
+
+
+@pytest.mark.parametrize(("minor", "is_needed"), [(29, True), (30, True), (31, False)])
+def test_a_recipe_for_alpha_nftables_has_the_gate(minor, is_needed):
+    hint = refusal("set-arg mode=nftables", f"v1.{minor}.5+k3s1").hint
+    assert ("- feature-gates=NFTablesProxyMode=true" in hint) == is_needed
+
+
+def test_talos_keeps_an_older_image_without_downgrading_the_cluster():
+    line = "set-image r/kube-proxy:v1.33.5"
+    form = forms.talos(durability.request(asked(line), planned(talos(), line).target, Version.parse("v1.34.3")))
+    assert yaml.safe_load(form.document) == {"cluster": {"proxy": {"image": "r/kube-proxy:v1.33.5"}}}
+    assert "--to 1.34.3" in str(form)
 
 
 @pytest.mark.parametrize(

@@ -40,16 +40,37 @@ def test_it_stays_far_below_the_limit_of_a_configmap(size):
     assert kept.wanted == asked(f"set-env A={119:0{size}}")
 
 
-def test_undoing_puts_the_earlier_wanted_value_back():
-    kept = (
-        Record().with_success(change(1, "set-arg v=1")).with_success(change(2, "set-arg logging.verbosity=2 profiling"))
-    )
-    second = kept.find(2)
-    kept = kept.with_success(
-        replace(change(3, "set-arg v=1"), settings=second.replaced, forgets=second.settings, undoes=2)
-    )
-    assert kept.wanted == asked("set-arg v=1")
-    assert kept.find(2).outcome == "undone"
+def after(*lines):
+    kept = Record()
+    for number, line in enumerate(lines, 1):
+        if line.startswith("undo"):
+            again, forgotten = kept.reversal(target := kept.find(int(line.split()[1])))
+            made = Change(number, line, "user", 1.0, "done", settings=again, forgets=forgotten, undoes=target.id)
+        else:
+            made = change(number, line)
+        kept = kept.with_success(made)
+    return kept
+
+
+@pytest.mark.parametrize(
+    ("lines", "wanted"),
+    [
+        (["set-arg v=1", "set-arg logging.verbosity=2 profiling", "undo 2"], ["v=1"]),
+        (["set-env A=1", "set-env A=1 B=1", "undo 2"], ["A=1"]),
+        (["set-env A=1", "set-env A=1 B=1", "set-env A=2", "undo 2"], ["A=2"]),
+        (["set-env A=1", "set-env A=1 B=1", "undo 1", "undo 2"], []),
+        (["set-env A=1", "set-env A=2", "undo 2", "undo 3"], ["A=2"]),
+        (["set-env A=1", "undo 1", "undo 2"], ["A=1"]),
+        (["set-arg master=https://b", "set-server https://a"], ["server=https://a"]),
+    ],
+)
+def test_what_stays_wanted(lines, wanted):
+    assert list(map(str, after(*lines).wanted)) == wanted
+
+
+def test_undoing_an_undo_is_a_redo_at_any_depth():
+    outcomes = [each.outcome for each in after("set-env A=1", "undo 1", "undo 2", "undo 3").changes]
+    assert outcomes == ["undone", "done", "undone", "done"]
 
 
 def test_no_credential_is_recorded():

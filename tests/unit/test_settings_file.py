@@ -28,6 +28,10 @@ def test_as_people_save_it(data):
     assert settings_file.parse(data, "f") == SETTINGS
 
 
+def test_a_gate_takes_the_same_booleans_as_an_option():
+    assert settings_file.parse(b"args: {feature-gates: {A: yes}}", "f") == asked("set-arg feature-gates=A=true")
+
+
 def test_what_is_exported_reads_back():
     wanted = (
         *asked("set-arg feature-gates=A=true,B- show-hidden-metrics-for-version=1.30"),
