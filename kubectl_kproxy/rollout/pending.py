@@ -26,10 +26,10 @@ def of(installation: Installation, node: Node, pod: Pod, reading: Reading) -> It
         for option, wanted, seen in verdict.differences(reading, installation.on(node), table.OPTIONS):
             if seen is not running.NOT_SHOWN:
                 word = f"{option.name}-" if option.same(seen, option.default) else f"{option.name}={option.text(seen)}"
-                text = f"{option.name}={option.text(wanted)} (was {option.text(seen) or 'empty'})"
+                text = f"{option.name}={option.text(wanted)} (instead of {option.text(seen) or 'empty'})"
                 yield Pending(str(option.field), text, f"kubectl kproxy set-arg {shlex.quote(word)}")
     if place := other_server(installation, reading):
-        text = f"the server {installation.server()[1]} (was {reading.server})"
+        text = f"the server {installation.server()[1]} (instead of {reading.server})"
         yield Pending(place, text, f"kubectl kproxy set-server {shlex.quote(f'https://{reading.server}')}")
     for place in in_template(installation, pod):
         yield Pending(place, f"the template's {place}")

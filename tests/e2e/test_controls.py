@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import signal
 import time
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ import yaml
 
 from tests.harness import layouts, simulated, users
 from tests.harness.cluster import DAEMONSETS
-from tests.harness.plugin import RECORD, Plugin, contents, finish, pod_ids, replaced, written
+from tests.harness.plugin import RECORD, Plugin, contents, deliver, finish, pod_ids, replaced, written
 from tests.harness.sandbox import wait_for
 
 
@@ -286,7 +287,7 @@ def test_undo_does_not_take_one_hidden_credential_for_another(sim, kproxy):
 
 def test_a_credential_that_was_never_written_cannot_be_resumed(sim, kproxy, sim_gateway):
     kproxy("set-env API_TOKEN=one")
-    sim_gateway.after = lambda request: request.is_write and b"OnDelete" in request.body and process.kill()
+    sim_gateway.after = lambda r: r.is_write and b"OnDelete" in r.body and deliver(process, signal.SIGKILL)
     process = kproxy.start("set-env API_TOKEN=two", env=sim_gateway.env)
     finish(process, -9)
     assert "was not written" in kproxy.refuses("resume").err

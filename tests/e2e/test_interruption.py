@@ -4,12 +4,11 @@ import itertools
 import json
 import os
 import signal
-import time
 
 import pytest
 
 from tests.harness import layouts
-from tests.harness.plugin import RECORD, contents, finish
+from tests.harness.plugin import RECORD, contents, deliver, finish
 from tests.harness.sandbox import wait_for
 
 WRITES = ["record", "hold", "configmap", "template", "canary", "second pod", "third pod", "release", "close", "event"]
@@ -64,11 +63,7 @@ def test_killed_after_a_write(settled, kproxy, gateway, name, write, then):
 
     def kill(request):
         if request.is_write and len(gateway.writes()) == number:
-            process.send_signal(getattr(signal, name))
-            if name == "SIGKILL":
-                process.wait()
-            else:
-                time.sleep(0.2)  # the signal has to be there before the answer
+            deliver(process, getattr(signal, name))
 
     gateway.after = kill
     process = kproxy.start(f"set-arg kube-api-burst={burst}", env=gateway.env)
@@ -91,7 +86,7 @@ def test_killed_after_a_write(settled, kproxy, gateway, name, write, then):
 
 
 def test_a_dead_holders_lock_expires_for_another_machine(cluster, kproxy, gateway):
-    gateway.after = lambda request: request.method == "DELETE" and process.kill()
+    gateway.after = lambda request: request.method == "DELETE" and deliver(process, signal.SIGKILL)
     process = kproxy.start("set-arg profiling", env=gateway.env)
     finish(process, -9)
     # In another process namespace, the holder's process id tells nothing.

@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import images, layouts
 from tests.harness.cluster import CORE
-from tests.harness.plugin import edit_config, finish, written
+from tests.harness.plugin import deliver, edit_config, finish, written
 from tests.harness.sandbox import wait_for
 
 
@@ -122,9 +122,7 @@ def test_a_plain_process_as_k3s_has_it(processes, kproxy, gateway):
     kproxy(f"verify profiling --probe-image {images.PAUSE}")
     assert "did not start" in kproxy("verify profiling --probe-image 127.0.0.1:9/nothing", exits=5).out
 
-    gateway.after = lambda request: (
-        request.is_write and request.method == "POST" and process.send_signal(signal.SIGTERM)
-    )
+    gateway.after = lambda request: request.is_write and request.method == "POST" and deliver(process, signal.SIGTERM)
     process = kproxy.start(f"status --probe-image {images.PAUSE}", env=gateway.env)
     finish(process, 2)
     assert [item["metadata"]["name"] for item in cluster.api("GET", f"{CORE}/pods")["items"]] == ["neighbour"]

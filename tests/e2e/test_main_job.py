@@ -90,7 +90,7 @@ def test_a_value_that_the_pods_have_not_loaded_is_rolled_out_and_other_pending_e
     edit_config(cluster, 'metricsBindAddress: ""', "metricsBindAddress: 0.0.0.0:10249")
     edit_config(cluster, "enableProfiling: false", "enableProfiling: true")
     result = kproxy(MAIN_JOB)
-    assert "go live too: profiling=true (now false)" in result.err
+    assert "go live too: profiling=true (instead of false)" in result.err
     assert all(cluster.fetch(node.address, 10249, "/proxyMode") for node in cluster.nodes.values())
 
 

@@ -17,12 +17,12 @@ def test_a_rollback_says_which_earlier_edits_it_has_made_live(cluster, kproxy):
     edit_config(cluster, "burst: 0", "burst: 33")
     edit_config(cluster, ":6443", ":6444", key="kubeconfig.conf")
     assert "configured as https://10.231.0.1:6444, but runs as 10.231.0.1:6443" in kproxy("status", exits=1).out
-    assert "the server https://10.231.0.1:6444 (was" in kproxy("restart --dry-run").err
+    assert "the server https://10.231.0.1:6444 (instead of" in kproxy("restart --dry-run").err
     edit_config(cluster, ":6444", ":6443", key="kubeconfig.conf")
 
     result = kproxy("set-env A=1 --check false -o json", exits=4).json
     assert (result["outcome"], variables(cluster)) == ("overridden", {})
-    assert "now live on node1: kube-api-burst=33 (was 10)" in result["error"]
+    assert "now live on node1: kube-api-burst=33 (instead of 10)" in result["error"]
     kproxy(result["hint"].partition("kubectl kproxy ")[2])
     kproxy("verify kube-api-burst=10")
 

@@ -3,7 +3,9 @@
 import json
 import re
 import shlex
+import signal
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.harness.cluster import CORE
 from tests.harness.sandbox import wait_for
@@ -62,6 +64,21 @@ def finish(process, exits, stdin=None):
     assert not re.search(r"Traceback|internal error|\x1b|\r", result.text)
     assert result.code in (exits if isinstance(exits, tuple) else (exits,))
     return result
+
+
+def deliver(process, number):
+    """Send a signal, and wait until the binary's launcher has died of it, or has passed it on and sleeps again."""
+
+    def sleeps():
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", status)[1]) if "State:\tS" in status else 0
+
+    before = wait_for(sleeps, "the launcher")
+    process.send_signal(number)
+    if number == signal.SIGKILL:
+        process.wait()
+    else:
+        wait_for(lambda: sleeps() > before, "the signal to be passed on")
 
 
 def written(cluster):
