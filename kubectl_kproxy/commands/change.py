@@ -143,7 +143,8 @@ def _if_already_running(attempt: Attempt, plan: Plan, proposed: Proposal) -> Cha
 def _remember(attempt: Attempt, proposed: Proposal) -> None:
     """What was in place already is wanted all the same, or `apply` would not bring it back after an upgrade."""
     situation, record = attempt.situation, attempt.situation.store.record
-    now = settings.merged(record.wanted, durability.without_credentials(_lasting(proposed.asked)))
+    news = wanted.news(situation.installation, _lasting(proposed.asked), record.wanted)
+    now = settings.merged(record.wanted, durability.without_credentials(news))
     synced = record.synced if proposed.synced is None else proposed.synced
     if (set(now), set(synced)) == (set(record.wanted), set(record.synced)):
         return
@@ -153,7 +154,7 @@ def _remember(attempt: Attempt, proposed: Proposal) -> None:
         attempt.tell([Finding("warning", f"`apply` will not know that this is wanted: {error.message}", error.hint)])
     else:
         noted = Finding("note", "the record now says that this is wanted")
-        attempt.tell([noted, *situation.ownership.afterwards(situation.installation, proposed.asked)])
+        attempt.tell([noted, *situation.ownership.afterwards(situation.installation, news)])
 
 
 def _opened(situation: Situation, policy: Policy, proposed: Proposal, plan: Plan) -> tuple[Record, Change]:

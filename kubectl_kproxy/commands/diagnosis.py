@@ -10,7 +10,7 @@ from kubectl_kproxy.commands.observation import Instance, Observation
 from kubectl_kproxy.commands.session import Session
 from kubectl_kproxy.distributions import table as distributions
 from kubectl_kproxy.errors import ApiError, Refused
-from kubectl_kproxy.model import Finding, Reading, dig, listed
+from kubectl_kproxy.model import Finding, Reading, listed
 from kubectl_kproxy.options import running, table, validation
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.options.option import Option
@@ -77,18 +77,26 @@ def _dead_flag(config: Configuration, option: Option) -> Finding:
     return Finding("warning" if is_harmless else "problem", message, _set_arg(word))
 
 
+def _duplicates(config: Configuration, text: str) -> Iterator[Finding]:
+    """The usual mistake is a line added above kubeadm's own, which is empty and wins."""
+    for entry in go_yaml.overridden(text):
+        earlier = Configuration(config.version, {}, entry)
+        for option in (option for option in table.BY_FIELD.values() if earlier.lookup(option)[1] == "file"):
+            value, now = earlier.value(option), config.value(option)
+            message = f"the config file has {option.field} twice, and kube-proxy ignores the first"
+            is_valid = all(option.name not in fault.names for fault in validation.faults(earlier))
+            if is_valid and option.same(now, option.default) and not option.same(value, now):
+                yield Finding("problem", message, _set_arg(f"{option.field}={option.text(value)}"))
+            else:
+                yield Finding("note", message, "delete the earlier line by hand")
+
+
 def _ignored(installation: Installation) -> Iterator[Finding]:
     if installation.obstacle or not installation.config_file:
         return
     config = installation.configuration
     yield from (_dead_flag(config, option) for option in validation.dead_flags(config))
-    for entry in go_yaml.overridden(installation.text(installation.config_file)):
-        for option in table.BY_FIELD.values():
-            value = dig(entry, *option.path)
-            if not (option.means_default(value) or option.same(value, config.value(option))):
-                setting = f"{option.field}={option.text(value)}"
-                message = f"kube-proxy ignores {setting}: the file has that key twice, and the later one wins"
-                yield Finding("problem", message, _set_arg(setting))
+    yield from _duplicates(config, installation.text(installation.config_file))
     for path, value in validation.ignored_keys(config.file, config.version):
         key, meant_option = ".".join(map(str, path)), validation.misspelled(path, config.version)
         if meant_option and value not in (None, {}):

@@ -30,7 +30,7 @@ def review(before: Installation, plan: Plan, asked: Settings, around: Surroundin
     if before.container["image"] != after.container["image"]:
         found += _image(before, after, around)
     if not after.obstacle:
-        found += [*_rejected(before, after), *_lost_sources(before, after)]
+        found += [*_rejected(before, after), *(_lost_sources(before, after) if asked else ())]
         found += check_options.review(before, after, planner.options_touched(after, asked, ()), around.nodes)
         if before.best_guess.mode != after.configuration.mode:
             found += check_mode.review(before, after, around.nodes, around.node_port_services, around.readings)

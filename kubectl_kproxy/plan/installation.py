@@ -75,6 +75,13 @@ class Installation:
         return int(dig(self.workload, "status", "desiredNumberScheduled", default=0))
 
     @property
+    def is_rolled_out(self) -> bool:
+        """Whether the controller says that every pod was made from the present template."""
+        status = self.workload.get("status", {})
+        is_seen = status.get("observedGeneration", -1) == self.workload["metadata"].get("generation")
+        return bool(is_seen and status.get("updatedNumberScheduled") == self.desired)
+
+    @property
     def template_generation(self) -> int:
         annotations = self.workload["metadata"].get("annotations", {})
         return int(annotations.get("deprecated.daemonset.template.generation", 0))

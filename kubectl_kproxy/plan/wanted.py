@@ -61,6 +61,24 @@ def refusal(live: Installation, setting: Setting) -> Refused | None:
     return None
 
 
+def holds(live: Installation, setting: Setting) -> bool:
+    return not refusal(live, setting) and not planner.plan(live, (setting,)).edits
+
+
+def news(live: Installation, asked: Settings, recorded: Settings) -> Settings:
+    """Of settings that are in place already, those that the record lacks or contradicts.
+
+    That something is absent anyway is no reason to remove it later, when someone has set it.
+    """
+    earlier = {settings.subject(setting): setting for setting in recorded}
+
+    def is_new(setting: Setting) -> bool:
+        old = earlier.get(settings.subject(setting))
+        return not holds(live, old) if old else setting.value is not None
+
+    return tuple(filter(is_new, asked))
+
+
 def plan(live: Installation, asked: Settings, recorded: Settings) -> Plan:
     """The plan for `asked`. Recorded settings that mean "in the section that the mode reads" follow a new mode."""
     plain = planner.plan(live, asked)
@@ -70,8 +88,8 @@ def plan(live: Installation, asked: Settings, recorded: Settings) -> Plan:
         setting
         for setting in settings.merged(recorded, asked)[: -len(asked)]
         if (setting.kind == "arg" and setting.name in _FOLLOW_THE_MODE)
-        and not planner.plan(live, (setting,)).edits
-        and planner.plan(plain.target, (setting,)).edits
+        and holds(live, setting)
+        and not (holds(plain.target, setting) or refusal(plain.target, setting))
     ]
     result = planner.plan(live, (*asked, *following))
     for setting in following:

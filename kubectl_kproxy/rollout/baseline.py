@@ -61,6 +61,15 @@ class Baseline:
             found[node.name] = shared[likeness]
         return found
 
+    def loaded_by(self, restored: Iterable[Pod]) -> dict[str, list[Pending]]:
+        """Those of them that these pods have, unlike the pods that they replaced."""
+        containers = {pod.node: pod.container for pod in restored}
+        found = {
+            name: [p for p in edits if not p.is_in_template or containers[name] != self.working[name][1].container]
+            for name, edits in self.unloaded(containers).items()
+        }
+        return {name: edits for name, edits in found.items() if edits}
+
     @property
     def _written(self) -> float:
         file = self.installation.config_file

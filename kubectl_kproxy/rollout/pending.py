@@ -20,6 +20,10 @@ class Pending:
     # The command that puts back what the process runs, where that is known.
     way_back: str = ""
 
+    @property
+    def is_in_template(self) -> bool:
+        return isinstance(self.subject, Place) and self.subject.kind != "field"
+
 
 def of(installation: Installation, node: Node, pod: Pod, reading: Reading) -> Iterator[Pending]:
     if not installation.obstacle:
@@ -47,13 +51,12 @@ def other_server(installation: Installation, reading: Reading) -> Place | None:
 
 def in_template(installation: Installation, pod: Pod) -> list[Place]:
     """Where the pod differs from the template, leaving out the flags that /configz shows."""
-    container, name = installation.container, installation.container["name"]
-    # What a pod of the present template has besides was put there by admission.
-    is_current = pod.template_generation == installation.template_generation
-    variables = {
-        entry["name"] for each in (container, {} if is_current else pod.container) for entry in each.get("env", [])
-    }
-    flags = [o.flag for o in table.OPTIONS if o.flag and not o.has_field(installation.version)]
+    # Where a pod that was made from this template differs from it, that is admission's doing.
+    if installation.is_rolled_out or pod.template_generation == installation.template_generation:
+        return []
+    name, version = installation.container["name"], installation.version
+    variables = {entry["name"] for each in (installation.container, pod.container) for entry in each.get("env", [])}
+    flags = [o.flag for o in table.OPTIONS if o.flag and not o.has_field(version) and not installation.obstacle]
     places = [
         Place("image", name),
         *(Place("env", name, (v,)) for v in sorted(variables)),

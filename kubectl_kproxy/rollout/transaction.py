@@ -207,7 +207,7 @@ class Transaction:
                 self._tell(finding)
         if conflicts:
             self._add_error(f"{listed(list(map(str, conflicts)))} could not be put back, and stays as it is now", _LOOK)
-        loaded = {name: found for name, found in self.baseline.unloaded(self.restored).items() if found}
+        loaded = self.baseline.loaded_by(filter(None, map(self.fleet.pod, self.restored)))
         if others := list(dict.fromkeys(each for found in loaded.values() for each in found)):
             what, ways = (
                 listed([each.text for each in others], 10),

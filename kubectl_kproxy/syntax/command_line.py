@@ -45,7 +45,7 @@ class CommandLine:
             words = [Word(text, at, at + 1) for at, text in enumerate(argv)]
             start = _after_program(words)
             is_own_image = Image.parse(container.get("image", "")).is_kube_proxy
-            if start and not _is_run(argv, start, knows_entry=bool(command) or is_own_image):
+            if start and not _is_run(argv, start, has_command=bool(command), is_own_image=is_own_image):
                 start = None
             if start is None and not command and is_own_image:
                 start = 0
@@ -123,12 +123,16 @@ def _after_program(words: Sequence[Word]) -> int | None:
     return None
 
 
-def _is_run(argv: Sequence[str], start: int, *, knows_entry: bool) -> bool:
+def _is_run(argv: Sequence[str], start: int, *, has_command: bool, is_own_image: bool) -> bool:
     """Whether the word before `start` is the program, and not a folder or a unit that is named after it."""
-    if knows_entry and (start == 1 or _LEAD_IN.fullmatch(basename(argv[0])) or basename(argv[0]) == "hyperkube"):
+    word, first = argv[start - 1], basename(argv[0])
+    has_flags = start < len(argv) and argv[start].startswith("-")
+    if has_flags and ("bin/" in word or (is_own_image and "/" not in word)):
         return True
-    is_a_flags_value = start > 1 and re.fullmatch(r"--?\w[\w-]*", argv[start - 2]) and "bin/" not in argv[start - 1]
-    return not is_a_flags_value and any(word.startswith("--") for word in argv[start : start + 1])
+    if (has_command or is_own_image) and (start == 1 or first == "hyperkube" or _LEAD_IN.fullmatch(first)):
+        return True
+    is_a_flags_value = start > 1 and re.fullmatch(r"--?\w[\w-]*", argv[start - 2])
+    return not is_a_flags_value and has_flags
 
 
 def _invocation(script: str) -> tuple[list[Word], int | None]:

@@ -35,7 +35,8 @@ def test_the_hints_for_dead_flags_and_duplicate_keys_work_and_lose_nothing(_simu
         "--nodeport-addresses=192.0.2.0/24",
         "--kubeconfig=/etc/old",
     ]
-    objects[1]["data"]["config.conf"] = "enableProfiling: true\n" + objects[1]["data"]["config.conf"]
+    overridden = "enableProfiling: true\nconfigSyncPeriod: banana\nnodePortAddresses: [1]\n"
+    objects[1]["data"]["config.conf"] = overridden + objects[1]["data"]["config.conf"]
     simulated.install(_simulated, objects, [simulated.node("sim1")])
     for hint in problems(kproxy).values():
         kproxy(hint.removeprefix("kubectl kproxy "))

@@ -24,6 +24,8 @@ def line(command, args=(), image="example/kube-proxy:v1.34.3"):
         ([], ["--profiling", "--config=/c"]),
         (["/hyperkube", "proxy", "--config=/c", "--profiling=true"], []),
         (["/go-runner"], ["--log-file=/var/log/kube-proxy", "/usr/local/bin/kube-proxy", "--profiling", "--config=/c"]),
+        (["/entry.sh", "kube-proxy", "-profiling", "--config=/c"], []),
+        (["setpriv", "--no-new-privs", "kube-proxy", "--profiling", "--config=/c"], []),
         ([], ["--also-stdout", "/usr/local/bin/kube-proxy", "--profiling", "--config=/c"]),
         (["/bin/sh", "-c", "exec kube-proxy --config=/c --profiling 1>>/var/log/kube-proxy.log 2>&1"], []),
         (

@@ -24,6 +24,7 @@ def after(live, *lines):
             "set-arg mode=iptables",
         ),
         ("set-arg mode=nftables", "set-arg nftables.syncPeriod=5s", "set-arg mode=iptables"),
+        ("set-arg iptables-masquerade-bit=13", "set-arg mode=nftables"),
         ("set-server https://a.example", "set-arg master=https://b.example"),
         ("set-arg master=https://b.example", "set-server https://a.example"),
     ],
@@ -31,6 +32,21 @@ def after(live, *lines):
 def test_our_own_changes_leave_no_difference(layout, lines):
     live, recorded = after(layout(), *lines)
     assert wanted.missing(live, wanted.sort_out(live, recorded).usable) == ()
+
+
+@pytest.mark.parametrize(
+    ("recorded", "line", "is_new"),
+    [
+        ("set-env B=1", "set-env A=1", True),
+        ("set-env A=2", "set-env A=1", True),
+        ("set-env B=1", "set-env B-", True),
+        ("set-env B=1", "set-env NO_PROXY-", False),
+        ("set-arg iptables-sync-period=90s", "set-arg iptables-sync-period=1m30s", False),
+    ],
+)
+def test_what_a_command_with_nothing_to_do_adds_to_the_record(recorded, line, is_new):
+    live, _ = after(kubeadm(), "set-env A=1", "set-arg iptables-sync-period=90s")
+    assert wanted.news(live, asked(line), asked(recorded)) == (asked(line) if is_new else ())
 
 
 def test_a_setting_that_this_layout_cannot_hold_is_named_and_left_out():
