@@ -8,10 +8,11 @@ from typing import TypeVar
 
 from kubectl_kproxy.cluster import objects, paths
 from kubectl_kproxy.cluster.api import Api, Listing
-from kubectl_kproxy.distributions.table import LANDMARKS
+from kubectl_kproxy.distributions.table import LANDMARKS, authority
 from kubectl_kproxy.errors import ApiError, Refused
 from kubectl_kproxy.model import Json, Node, Pod, Version, dig, listed
 from kubectl_kproxy.plan import mounts
+from kubectl_kproxy.plan.durability import Ownership
 from kubectl_kproxy.plan.installation import Installation, is_windows, proxy_container
 
 T = TypeVar("T")
@@ -57,6 +58,9 @@ class Census:
                 signs |= {f"annotation:{key}" for key in metadata.get("annotations", {})}
                 signs |= {f"manager:{entry.get('manager')}" for entry in metadata.get("managedFields", [])}
         return signs
+
+    def ownership(self, installation: Installation) -> Ownership:
+        return Ownership(authority(self.signs(installation)), self.version)
 
 
 def if_allowed(call: Callable[[], T]) -> T | None:

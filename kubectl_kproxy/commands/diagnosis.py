@@ -37,7 +37,7 @@ def of_settings(session: Session, observation: Observation) -> list[Finding]:
         found = list(_fatal(installation))
         is_fatal = any(finding.level == "problem" for finding in found)
         fix = "mend what would crash first" if is_fatal else "kubectl kproxy restart"
-        found += [*_ignored(installation), *_not_loaded(members, fix), *_in_record(session, installation)]
+        found += [*_ignored(installation), *_not_loaded(members, fix), *_in_record(session, installation, observation)]
         if len(observation.census.active) > 1:
             aim = f"kubectl kproxy --daemonset {installation.name} "
             found = [
@@ -156,7 +156,7 @@ def _differing(members: list[Instance], home: str) -> Iterator[Finding]:
             )
 
 
-def _in_record(session: Session, installation: Installation) -> Iterator[Finding]:
+def _in_record(session: Session, installation: Installation, observation: Observation) -> Iterator[Finding]:
     try:
         store = lock.Store(session.api, installation)
         record = store.record
@@ -180,4 +180,4 @@ def _in_record(session: Session, installation: Installation) -> Iterator[Finding
         names = listed([setting.name or setting.kind for setting in lost])
         yield Finding("warning", f"settings made with this plugin have been lost: {names}", "kubectl kproxy apply")
     standing = tuple(setting for setting in record.wanted if setting not in (*lost, *sorted_out.withheld))
-    yield from session.ownership(installation).afterwards(installation, standing)
+    yield from observation.census.ownership(installation).afterwards(installation, standing)

@@ -63,9 +63,6 @@ class Session:
                 return left
         return Store(self.api, Installation(self.daemonset(may_be_idle=True), {})).record
 
-    def ownership(self, *installations: Installation) -> Ownership:
-        return Ownership(table.authority(self.census.signs(*installations)), self.census.version)
-
     def runs_otherwise(self, asked: Settings) -> Refused:
         idle = [Installation(item, {}) for item in self.census.proxies]
         static = discovery.static_pods(self.api, self.scope.namespace)
@@ -110,7 +107,7 @@ class Situation:
         where = f"context {api.connection.context} ({api.connection.server})"
         what = f"daemonset {installation.namespace}/{installation.name} {installation.version}"
         session.progress.say(f"{where}, {what}, {counted(len(fleet.names()), 'node')}")
-        return cls(session, store, installation, fleet, session.ownership(installation))
+        return cls(session, store, installation, fleet, session.census.ownership(installation))
 
     def require_ready(self, names: list[str]) -> None:
         known = self.fleet.names()
