@@ -20,4 +20,8 @@ analysis = Analysis(
     excludes=UNUSED.split(),
     optimize=0,  # help is made of docstrings
 )
-EXE(PYZ(analysis.pure), analysis.scripts, analysis.binaries, analysis.datas, name="kubectl-kproxy", strip=sys.platform == "linux", upx=False)
+# These hooks import their modules at every start, to mend source look-ups, module listings and spawned processes.
+# The plugin uses none of the three.
+IDLE_HOOKS = ("pyi_rth_inspect", "pyi_rth_pkgutil", "pyi_rth_multiprocessing")
+scripts = [script for script in analysis.scripts if script[0] not in IDLE_HOOKS]
+EXE(PYZ(analysis.pure), scripts, analysis.binaries, analysis.datas, name="kubectl-kproxy", strip=sys.platform == "linux", upx=False)
