@@ -79,10 +79,10 @@ class Option:
         return not self.modes or mode in self.modes
 
     def text(self, value: Any) -> str:
-        return "" if value is None else self.type.text(value) if type(value) in self.type.in_file else str(value)
+        return "" if value is None else self.type.text(value) if self.type.fits(value) else str(value)
 
     def same(self, one: Any, other: Any) -> bool:
-        if type(one) not in self.type.in_file or type(other) not in self.type.in_file:
+        if not (self.type.fits(one) and self.type.fits(other)):
             return one is None and other is None
         try:
             return self.type.key(one) == self.type.key(other)

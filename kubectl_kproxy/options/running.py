@@ -43,7 +43,7 @@ def value(option: Option, reading: Reading) -> Any:
         found = ",".join(found)
     if found in (None, ""):
         return option.default
-    return found if type(found) in option.type.in_file else NOT_SHOWN
+    return found if option.type.fits(found) else NOT_SHOWN
 
 
 def matches(option: Option, wanted: Any, running: Any) -> bool:

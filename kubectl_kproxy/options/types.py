@@ -21,14 +21,18 @@ class Type:
     # Whether a flag that is given twice adds up.
     repeats: bool = False
 
+    def fits(self, value: Any) -> bool:
+        """Whether the value has the right shape, down to a list's items."""
+        try:
+            return type(value) in self.in_file and self.text(value) is not None
+        except (KeyError, TypeError):
+            return False
+
     def decode(self, value: Any) -> Any:
         """Check a value from the config file as kube-proxy's decoder does."""
-        if type(value) not in self.in_file or (self.name == "list" and not all(isinstance(v, str) for v in value)):
+        if not self.fits(value):
             raise ValueError(f"expected a {self.name}" + (", so quote it" if self.in_file == (str,) else ""))
-        try:
-            self.parse(self.text(value))
-        except (KeyError, TypeError):
-            raise ValueError(f"expected a {self.name}") from None
+        self.parse(self.text(value))
         return value
 
 

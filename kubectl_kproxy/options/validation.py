@@ -103,7 +103,7 @@ def _in_values(config: Configuration) -> Iterator[Fault]:
     for option in table.OPTIONS:
         value, source = config.lookup(option)
         is_per_node = source == "flag" and variables.references(str(value))
-        if source == "default" or is_per_node or type(value) not in option.type.in_file:
+        if source == "default" or is_per_node or not option.type.fits(value):
             continue
         try:
             if option.is_read_in(config.mode) or option.flag == "iptables-masquerade-bit":

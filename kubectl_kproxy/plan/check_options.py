@@ -33,7 +33,7 @@ def review(
             yield Finding(
                 "note", f"only {listed(option.modes)} mode reads {option.name}, and this is {config.mode}{instead}"
             )
-        if type(value) in option.type.in_file and not variables.references(str(value)):
+        if option.type.fits(value) and not variables.references(str(value)):
             with suppress(ValueError):
                 yield from _literal(config, option, nodes)
 

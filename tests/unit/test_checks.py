@@ -4,7 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from kubectl_kproxy.distributions.request import nest
 from kubectl_kproxy.model import Reading, Version
+from kubectl_kproxy.options import table, validation
+from kubectl_kproxy.syntax import go_yaml
 from tests.unit.objects import NODES, kubeadm, said, talos
 
 PROBED = kubeadm(livenessProbe={"httpGet": {"port": "health"}}, ports=[{"name": "health", "containerPort": 10256}])
@@ -129,3 +132,17 @@ def test_what_the_nodes_show_before_nftables():
     counted = {"node2": Reading(0, {}, {}, localhost_nodeport_packets=3)}
     assert "localhost NodePorts are in use on node2" in said(kubeadm(), line, readings=counted)
     assert "warning" not in said(kubeadm(), line)
+
+
+@pytest.mark.parametrize(
+    "value", [[1], [None], [[]], [{}], [{"filePattern": 1}], {"A": "x"}, {"A": []}, 1.5, True, "x"], ids=str
+)
+def test_a_value_of_the_wrong_type_anywhere_in_the_file_is_no_crash(value):
+    for option in table.BY_FIELD.values():
+        installation = kubeadm(go_yaml.dump(nest(option.field, value)))
+        config = installation.configuration
+        assert isinstance(option.text(config.value(option)), str)
+        is_named = any(option.name in fault.names for fault in validation.faults(config))
+        assert not is_named or "would not start" in said(installation, "set-env A=1")
+        if isinstance(value, list | dict) and option.has_field(config.version):
+            assert is_named, option.field
