@@ -124,6 +124,10 @@ class Edit:
     revision: str | None = field(default=None, compare=False)
 
 
+def edited_configmaps(edits: Sequence[Edit]) -> list[str]:
+    return sorted({edit.place.owner for edit in edits if edit.place.kind == "field"})
+
+
 @dataclass(frozen=True)
 class Finding:
     """Something to tell the operator. An `objection` stops a change unless it is forced."""
@@ -199,6 +203,11 @@ class Reading:
     version: str = ""
     localhost_nodeport_packets: float = 0
     invalid_packets: float = 0
+
+    @property
+    def likeness(self) -> object:
+        """Equal for processes that run the same settings."""
+        return id(self.config), self.mode, self.server
 
 
 @dataclass(frozen=True, slots=True)

@@ -80,11 +80,12 @@ def census(api: Api, scope: Scope, node_selector: str | None = None) -> Census:
         version = pool.submit(if_allowed, partial(api.get, "/version"))
         landmarks = {n: pool.submit(if_allowed, partial(api.get, paths.of("configmaps", SYSTEM, n))) for n in LANDMARKS}
         daemonsets = _daemonsets(api, scope.namespace or SYSTEM)
-        if not _active(own := _proxies(daemonsets, scope)):
+        own = _proxies(daemonsets, scope)
+        if not (own if scope.namespace else _active(own)):
             everywhere = if_allowed(partial(_daemonsets, api, None)) or daemonsets
             if not scope.namespace:
                 daemonsets = everywhere
-            elif not own and (elsewhere := _active(_proxies(everywhere, scope))):
+            elif elsewhere := _active(_proxies(everywhere, scope)):
                 hint = f"it is in {elsewhere[0]['metadata']['namespace']}: drop --namespace"
                 raise Refused(f"no daemonset in the namespace {scope.namespace} runs kube-proxy", hint)
         found = {name: item for name, future in landmarks.items() if (item := future.result())}

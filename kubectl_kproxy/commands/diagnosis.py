@@ -81,11 +81,11 @@ def _duplicates(config: Configuration, text: str) -> Iterator[Finding]:
     """The usual mistake is a line added above kubeadm's own, which is empty and wins."""
     for entry in go_yaml.overridden(text):
         earlier = Configuration(config.version, {}, entry)
+        rejected = {name for fault in validation.faults(earlier) for name in fault.names}
         for option in (option for option in table.BY_FIELD.values() if earlier.lookup(option)[1] == "file"):
             value, now = earlier.value(option), config.value(option)
             message = f"the config file has {option.field} twice, and kube-proxy ignores the first"
-            is_valid = all(option.name not in fault.names for fault in validation.faults(earlier))
-            if is_valid and option.same(now, option.default) and not option.same(value, now):
+            if option.name not in rejected and option.same(now, option.default) and not option.same(value, now):
                 yield Finding("problem", message, _set_arg(f"{option.field}={option.text(value)}"))
             else:
                 yield Finding("note", message, "delete the earlier line by hand")

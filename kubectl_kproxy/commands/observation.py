@@ -58,7 +58,7 @@ class Instance:
     def likeness(self) -> object:
         """Equal for instances that agree in everything but the node's own name and address."""
         reading = self.reading
-        seen = (id(reading.config), reading.mode, reading.server) if isinstance(reading, Reading) else reading
+        seen = reading.likeness if isinstance(reading, Reading) else reading
         return id(self.installation), self.own_pod and id(self.own_pod.container), self.node.declared, seen
 
 

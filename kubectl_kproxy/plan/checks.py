@@ -3,7 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from kubectl_kproxy.model import Edit, Finding, Json, Node, Reading, Settings, Version, counted, listed
+from kubectl_kproxy.model import (
+    Edit,
+    Finding,
+    Json,
+    Node,
+    Reading,
+    Settings,
+    Version,
+    counted,
+    edited_configmaps,
+    listed,
+)
 from kubectl_kproxy.options import names, validation
 from kubectl_kproxy.plan import check_environment, check_mode, check_options, mounts, planner
 from kubectl_kproxy.plan.installation import Installation, is_windows, proxy_container
@@ -118,7 +129,7 @@ def _image(before: Installation, after: Installation, around: Surroundings) -> I
 
 
 def _shared(before: Installation, edits: Sequence[Edit], others: Sequence[Json]) -> Iterator[Finding]:
-    edited = {edit.place.owner for edit in edits if edit.place.kind == "field"}
+    edited = set(edited_configmaps(edits))
     owed = {}
     for other in others:
         spec, name = other["spec"]["template"]["spec"], other["metadata"]["name"]

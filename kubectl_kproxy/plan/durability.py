@@ -7,7 +7,7 @@ from kubectl_kproxy.distributions import table, upgrades
 from kubectl_kproxy.distributions.request import Form, Request
 from kubectl_kproxy.distributions.table import Distribution
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Edit, Finding, Node, Setting, Settings, Version
+from kubectl_kproxy.model import Edit, Finding, Node, Setting, Settings, Version, edited_configmaps
 from kubectl_kproxy.options.configuration import GATES, MODE, Configuration
 from kubectl_kproxy.options.table import gate
 from kubectl_kproxy.options.validation import NFTABLES_GATE
@@ -47,7 +47,7 @@ class Ownership:
             yield Finding("objection", self.authority.overwrites, hint)
 
     def require_mutable(self, installation: Installation, edits: Sequence[Edit], asked: Settings) -> None:
-        for name in sorted({edit.place.owner for edit in edits if edit.place.kind == "field"}):
+        for name in edited_configmaps(edits):
             if installation.configmaps[name].get("immutable"):
                 hint = f"change it where it comes from:\n{self._form(installation, asked)}"
                 raise Refused(f"configmap/{name} is immutable", hint)

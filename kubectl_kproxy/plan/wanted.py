@@ -62,7 +62,10 @@ def refusal(live: Installation, setting: Setting) -> Refused | None:
 
 
 def holds(live: Installation, setting: Setting) -> bool:
-    return not refusal(live, setting) and not planner.plan(live, (setting,)).edits
+    try:
+        return not planner.plan(live, (setting,)).edits
+    except Refused:
+        return False
 
 
 def news(live: Installation, asked: Settings, recorded: Settings) -> Settings:
@@ -91,7 +94,7 @@ def plan(live: Installation, asked: Settings, recorded: Settings) -> Plan:
         and holds(live, setting)
         and not (holds(plain.target, setting) or refusal(plain.target, setting))
     ]
-    result = planner.plan(live, (*asked, *following))
+    result = planner.plan(live, (*asked, *following)) if following else plain
     for setting in following:
         result.note(f"{setting} was asked for earlier, and is carried over")
     return result

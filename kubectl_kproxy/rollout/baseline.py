@@ -55,7 +55,7 @@ class Baseline:
         found: dict[str, list[Pending]] = {}
         shared: dict[object, list[Pending]] = {}
         for node, pod, reading in filter(None, map(self.working.get, names)):
-            likeness = id(reading.config), reading.mode, reading.server, id(pod.container)
+            likeness = reading.likeness, id(pod.container)
             if likeness not in shared:
                 shared[likeness] = list(pending.of(self.earlier or self.installation, node, pod, reading))
             found[node.name] = shared[likeness]

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Literal, get_args
 
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Edit, Json, Place, Setting, Settings, Splice, camel
+from kubectl_kproxy.model import Edit, Json, Place, Setting, Settings, Splice, camel, edited_configmaps
 from kubectl_kproxy.plan import settings
 from kubectl_kproxy.plan.durability import without_credentials
 from kubectl_kproxy.syntax.credentials import redact, redact_all
@@ -56,8 +56,7 @@ class Change:
 
     @property
     def files(self) -> list[str]:
-        """The ConfigMaps that it edits."""
-        return sorted({edit.place.owner for edit in self.edits if edit.place.kind == "field"})
+        return edited_configmaps(self.edits)
 
     @property
     def ways_out(self) -> str:

@@ -126,7 +126,7 @@ class Transaction:
         if policy.no_wait:
             self._finish("unverified")
             return
-        doomed = {pod.uid for pod in pods if not (resuming and self._is_done_with(pod))}
+        doomed = {pod.uid for pod in pods} - (self._done_with(pods) if resuming else set())
         goal = Goal(self._expectation(change.edits), change.token, doomed, only=set(change.nodes))
         waves = self._roll(goal, policy, lambda: self.writer.check_watched(change.edits, change.started))
         self.writer.check(discovery.reload(self.api, self.writer.live), change.edits, change.started)
@@ -141,13 +141,13 @@ class Transaction:
             is_proven = all(result.state in ("verified", "skipped") for result in self.nodes.values())
             self._finish("done" if is_proven and not self._missing_pods else "unproven")
 
-    def _is_done_with(self, pod: Pod) -> bool:
+    def _done_with(self, pods: Sequence[Pod]) -> set[str]:
         """Our annotation does not show that someone changed the template or a file during a pause."""
         live = self.writer.live
         if self.change.nodes:
-            return pod.created >= self.change.started
+            return {pod.uid for pod in pods if pod.created >= self.change.started}
         written = max(map(objects.last_written, live.configmaps.values()), default=0)
-        return pod.template_generation == live.template_generation and pod.created >= written
+        return {p.uid for p in pods if p.template_generation == live.template_generation and p.created >= written}
 
     def _stop_short(self, error: KproxyError) -> None:
         passed = self._was_paused or bool(self._waves and self._waves.canary_passed)
