@@ -26,9 +26,13 @@ CORE = "/api/v1/namespaces/kube-system"
 def running(minor=programs.LATEST, nodes=3, controller_flags=()):
     """A cluster with no kube-proxy yet: see `layouts`."""
     with tempfile.TemporaryDirectory(prefix="kproxy-") as home, closing(Cluster(Path(home), minor)) as cluster:
-        cluster.boot(controller_flags)
-        cluster.join(nodes)
-        yield cluster
+        try:
+            cluster.boot(controller_flags)
+            cluster.join(nodes)
+            yield cluster
+        except Exception as error:
+            error.add_note(cluster.describe())
+            raise
 
 
 class Cluster(Sandbox):
@@ -62,6 +66,7 @@ class Cluster(Sandbox):
             f"--kubelet-client-key={pki}/apiserver-kubelet-client.key",
         )
         wait_for(self.is_ready, "the API server")
+        self.from_kubeadm = self._ask_kubeadm()
         common = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false"]
         self.start(
             "controller",
@@ -110,9 +115,9 @@ class Cluster(Sandbox):
             "certificatesDir": str(self.pki),
             "networking": {"podSubnet": "10.244.0.0/16", "serviceSubnet": "10.96.0.0/12"},
         }
-        # With any other maxPerCore, kube-proxy resizes the machine-wide conntrack table.
         if self.minor >= 31:
             cluster["encryptionAlgorithm"] = "ECDSA-P256"  # the tests make thousands of TLS handshakes
+        # With any other maxPerCore, kube-proxy resizes the machine-wide conntrack table.
         proxy = {
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
             "kind": "KubeProxyConfiguration",
@@ -144,6 +149,19 @@ class Cluster(Sandbox):
             self.sh(f"unshare -m sh -e {self.home}/upgrade.sh")
         finally:
             self.api("DELETE", f"{CORE}/pods/kube-apiserver-node1?gracePeriodSeconds=0")
+
+    def _ask_kubeadm(self):
+        """The DaemonSet and ConfigMaps that real kubeadm installs. Only the ServiceAccount and its rights stay.
+
+        No controller runs yet, so no pod is made just to be deleted.
+        """
+        for phase in ("upload-config kubeadm", "addon kube-proxy"):
+            self.sh(f"kubeadm init phase {phase} --config {self.home}/kubeadm.yaml --kubeconfig {self.kubeconfig}")
+        found = [self.daemonset(), self.configmap(), self.configmap("kubeadm-config")]
+        for path in (f"{DAEMONSETS}/kube-proxy", f"{CORE}/configmaps/kube-proxy", f"{CORE}/configmaps/kubeadm-config"):
+            self.api("DELETE", path)
+        kept = ("name", "namespace", "labels", "annotations")
+        return [o | {"metadata": {k: v for k, v in o["metadata"].items() if k in kept}, "status": {}} for o in found]
 
     def _issue_certificates(self):
         config, admin = self.home / "kubeadm.yaml", "super-admin" if self.minor >= 29 else "admin"

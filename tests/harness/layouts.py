@@ -5,7 +5,6 @@ Every one keeps conntrack's maxPerCore at 0: any other value resizes a table tha
 
 import copy
 import json
-from functools import cache
 
 import yaml
 
@@ -37,21 +36,9 @@ udpIdleTimeout: 250ms
 """
 
 
-@cache
-def _from_kubeadm(cluster):
-    """What real kubeadm installs. The ServiceAccount and the RBAC objects stay in the cluster."""
-    for phase in ("upload-config kubeadm", "addon kube-proxy"):
-        cluster.sh(f"kubeadm init phase {phase} --config {cluster.home}/kubeadm.yaml --kubeconfig {cluster.kubeconfig}")
-    kept = ("name", "namespace", "labels", "annotations")
-    found = [cluster.daemonset(), cluster.configmap(), cluster.configmap("kubeadm-config")]
-    return [
-        item | {"metadata": {k: v for k, v in item["metadata"].items() if k in kept}, "status": {}} for item in found
-    ]
-
-
 def kubeadm(cluster):
     """The DaemonSet, and then its ConfigMaps."""
-    return copy.deepcopy(_from_kubeadm(cluster))
+    return copy.deepcopy(cluster.from_kubeadm)
 
 
 def container(daemonset):
@@ -122,15 +109,23 @@ def plain_process(cluster, node, *arguments):
 
 
 def remove(cluster):
-    """Every DaemonSet, with its pods, its ConfigMaps and its record."""
-    _from_kubeadm(cluster)
+    """Every DaemonSet, with its pods, its ConfigMaps and its record.
+
+    The deletion is in the foreground, so that the controller has seen it before one of the same name is made. The
+    ConfigMaps go last: the kubelet of 1.25 waits two minutes for one that is missing, even if the pod is deleted.
+    """
     namespaces = {item["metadata"]["namespace"] for item in cluster.api("GET", "/apis/apps/v1/daemonsets")["items"]}
     kept = "metadata.name!=kube-root-ca.crt,metadata.name!=extension-apiserver-authentication"
     for namespace in namespaces | {"kube-system"}:
-        cluster.api("DELETE", f"{DAEMONSETS}?propagationPolicy=Background".replace("kube-system", namespace))
-        cluster.api("DELETE", f"/api/v1/namespaces/{namespace}/configmaps?fieldSelector={kept}")
+        daemonsets = f"/apis/apps/v1/namespaces/{namespace}/daemonsets"
         pods = f"/api/v1/namespaces/{namespace}/pods" + ("" if cluster.nodes else "?gracePeriodSeconds=0")
-        wait_for(lambda pods=pods: not cluster.api("DELETE", pods)["items"], "the pods to go")
+        cluster.api("DELETE", f"{daemonsets}?propagationPolicy=Foreground")
+
+        def are_gone(daemonsets=daemonsets, pods=pods):
+            return not cluster.api("GET", daemonsets)["items"] + cluster.api("DELETE", pods)["items"]
+
+        wait_for(are_gone, "the pods to go")
+        cluster.api("DELETE", f"/api/v1/namespaces/{namespace}/configmaps?fieldSelector={kept}")
 
 
 def create(cluster, objects):

@@ -13,12 +13,12 @@ CLONE_NEWNET = 0x40000000
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def wait_for(condition, what, seconds=90):
+def wait_for(condition, what, seconds=90, pause=0.2):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds}s for {what}")
-        time.sleep(0.2)
+        time.sleep(pause)
     return result
 
 
@@ -89,10 +89,14 @@ class Sandbox:
                 libc.setns(outside.fileno(), CLONE_NEWNET)
 
     def fetch(self, host, port, path="/"):
-        """The body of a page as seen from here, or None if nothing answers."""
+        """The body of a page as seen from here, or None if nothing answers.
+
+        The kernels make a connection within a second unless a packet is lost. The answer waits for a process's turn.
+        """
         with self.network(), closing(http.client.HTTPConnection(host, port, timeout=1)) as connection:
             try:
                 connection.request("GET", path)
+                connection.sock.settimeout(30)
                 return connection.getresponse().read().decode()
             except (OSError, http.client.HTTPException):
                 return None
