@@ -103,6 +103,7 @@ def mirror_pods(cluster, *command):
         metadata = {"name": f"kube-proxy-{name}", "annotations": {"kubernetes.io/config.mirror": "1"}, "labels": {}}
         own = {"name": "kube-proxy", "image": "example.test/kube-proxy:v1.34.3", "command": list(command)}
         cluster.api("POST", f"{CORE}/pods", {"metadata": metadata, "spec": {"nodeName": name, "containers": [own]}})
+    cluster.kubectl("wait --for=condition=Ready pods --all")
 
 
 def node_label(key):

@@ -59,10 +59,14 @@ def install(cluster, objects, nodes):
 
 
 def settle(cluster, seconds=90):
+    """The nodes are counted here, since a controller that has not seen them yet is content with no pods."""
+    nodes = [each["metadata"]["labels"] for each in cluster.api("GET", "/api/v1/nodes")["items"]]
+
     def is_settled(daemonset):
-        status = daemonset["status"]
+        status, selector = daemonset["status"], daemonset["spec"]["template"]["spec"].get("nodeSelector", {})
         counts = {status.get(key, 0) for key in ("desiredNumberScheduled", "updatedNumberScheduled", "numberReady")}
-        return status.get("observedGeneration") == daemonset["metadata"]["generation"] and len(counts) == 1
+        wanted = sum(selector.items() <= labels.items() for labels in nodes)
+        return status.get("observedGeneration") == daemonset["metadata"]["generation"] and counts == {wanted}
 
     wait_for(lambda: all(map(is_settled, cluster.api("GET", "/apis/apps/v1/daemonsets")["items"])), "the pods", seconds)
 

@@ -6,6 +6,7 @@ import yaml
 
 import toolchain
 from tests.harness.cluster import SERVER
+from tests.harness.sandbox import wait_for
 
 _numbers = itertools.count()
 
@@ -48,4 +49,19 @@ def account(cluster, purpose, without=()):
                 item["subjects"] = [{"kind": "ServiceAccount", "name": name, "namespace": "kube-system"}]
             objects.append(item)
     cluster.kubectl("create -f -", stdin=yaml.safe_dump_all(objects))
+    # The API server authorizes from a cache of these objects.
+    rules = [item["rules"][0] for item in objects if item.get("rules")]
+    wait_for(lambda: all(_is_granted(cluster, name, rule) for rule in rules), "the rights to be in effect")
     return name
+
+
+def _is_granted(cluster, name, rule):
+    action = {
+        "namespace": "kube-system",
+        "group": rule["apiGroups"][0],
+        "resource": rule["resources"][0],
+        "name": rule.get("resourceNames", [""])[0],
+        "verb": rule["verbs"][0],
+    }
+    review = {"spec": {"user": f"system:serviceaccount:kube-system:{name}", "resourceAttributes": action}}
+    return cluster.api("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"]["allowed"]
