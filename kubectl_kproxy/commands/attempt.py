@@ -19,7 +19,7 @@ from kubectl_kproxy.rollout import lock, preflight
 from kubectl_kproxy.rollout.baseline import Baseline
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.rollout.record import Change, Record
-from kubectl_kproxy.rollout.transaction import MOST_FAILING_RECORDED, Transaction
+from kubectl_kproxy.rollout.transaction import LOOK, MOST_FAILING_RECORDED, Transaction
 from kubectl_kproxy.rollout.verdict import Verdict
 from kubectl_kproxy.rollout.writer import HOLD, Writer
 
@@ -116,7 +116,9 @@ class Attempt:
         report.seconds = round(time.monotonic() - self._began, 1)
         report.summary = summary.of(done, report)
         if done.error:
-            report.error, report.hint = done.error.message, done.error.hint or summary.hint_for(done.error.message)
+            report.error = done.error.message
+            # A pod that was only restarted has nothing to be rolled back to, so it is still failing.
+            report.hint = done.error.hint or summary.hint_for(report.error) or (LOOK if done.change.nodes else "")
         if done.change.outcome in ("paused", "halted") and done.change.ways_out not in report.hint:
             report.hint = "\n".join(filter(None, [report.hint, done.change.ways_out]))
         return report

@@ -37,7 +37,7 @@ EXITS: dict[Outcome, Exit] = {
     "unproven": Exit.UNPROVEN,
     "rolled-back": Exit.ROLLED_BACK,
 }
-_LOOK = "see what the nodes run, and what would mend them: kubectl kproxy status"
+LOOK = "see what the nodes run, and what would mend them: kubectl kproxy status"
 
 Step = Callable[[Installation], Installation]
 
@@ -153,7 +153,6 @@ class Transaction:
         passed = self._was_paused or bool(self._waves and self._waves.canary_passed)
         if self.change.nodes:
             failed = {name for name, result in self.nodes.items() if result.state == "failed"}
-            self.error = KproxyError(error.message, error.hint or _LOOK)
             self._close("unproven" if failed and failed <= self.baseline.failing else "failed")
         elif isinstance(error, Interrupted) and (passed or self.policy.no_rollback):
             self._pause("paused" if passed else "halted")
@@ -206,7 +205,7 @@ class Transaction:
             for finding in (*leftovers.sysctls(old, new), *leftovers.rules(old, new)):
                 self._tell(finding)
         if conflicts:
-            self._add_error(f"{listed(list(map(str, conflicts)))} could not be put back, and stays as it is now", _LOOK)
+            self._add_error(f"{listed(list(map(str, conflicts)))} could not be put back, and stays as it is now", LOOK)
         loaded = self.baseline.loaded_by(filter(None, map(self.fleet.pod, self.restored)))
         if others := list(dict.fromkeys(each for found in loaded.values() for each in found)):
             what, ways = (
@@ -214,7 +213,7 @@ class Transaction:
                 "; ".join(filter(None, (p.way_back for p in others))),
             )
             message = f"edits from before this change are now live on {listed(sorted(loaded))}: {what}"
-            self._add_error(message, f"if they are not wanted: {ways}" if ways else _LOOK)
+            self._add_error(message, f"if they are not wanted: {ways}" if ways else LOOK)
         self._finish("overridden" if conflicts or loaded else outcome)
 
     def _add_error(self, message: str, hint: str) -> None:

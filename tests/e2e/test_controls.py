@@ -125,6 +125,13 @@ def test_restart(sim, kproxy):
     assert "edited nothing" in kproxy("undo").out
 
 
+def test_a_failed_restart_of_one_node_gets_the_most_specific_hint(sim, kproxy):
+    assert "hint: see what the nodes run" in kproxy("restart --node sim1 --check false", exits=4).err
+    sim.kubectl("patch daemonset kube-proxy -p", '{"spec": {"updateStrategy": {"type": "OnDelete"}}}')
+    kproxy("set-arg feature-gates=Nope=true --no-wait")
+    assert "hint: check the gate's name" in kproxy("restart --node sim2", exits=4).err
+
+
 def test_history_and_undo_by_number(sim, kproxy):
     kproxy("set-arg profiling --reason", "a leak: see {{ticket}}")
     kproxy("set-arg kube-api-burst=20")
