@@ -63,7 +63,7 @@ class Console:
 
     def __init__(self) -> None:
         self.is_structured = False
-        self.target: dict[str, str] = {}
+        self.target: list[tuple[str, str]] = []
         self._lock = threading.RLock()
         self._bar = ""
         self._first: tuple[float, int] = (0, 0)
@@ -78,7 +78,7 @@ class Console:
         return re.sub(plain, lambda match: match[0] + self._flags(("namespace", "daemonset")), hint)
 
     def _flags(self, without: tuple[str, ...]) -> str:
-        return "".join(f"--{name}={shlex.quote(value)} " for name, value in self.target.items() if name not in without)
+        return "".join(f"--{name}={shlex.quote(value)} " for name, value in self.target if name not in without)
 
     def say(self, message: str) -> None:
         self._line(safe(message))

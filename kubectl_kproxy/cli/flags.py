@@ -123,3 +123,14 @@ SELECTION = (
 )
 # fmt: on
 FILE = Flag("file", "-f --filename", "FILE", "a settings file, or - for stdin")
+_NEVER_REPEATED = ("token", "insecure", "request_timeout")
+
+
+def repeated(values: dict[str, Any]) -> list[tuple[str, str]]:
+    """The given flags that a command which we print needs, to reach the same kube-proxy as the same user."""
+    given = [flag for flag in (*CONNECTION, *SCOPE) if values.get(flag.dest) and flag.dest not in _NEVER_REPEATED]
+    return [
+        (flag.names[-1].removeprefix("--"), value)
+        for flag in given
+        for value in (values[flag.dest] if flag.many else [values[flag.dest]])
+    ]

@@ -6,13 +6,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from kubectl_kproxy.cli import frozen, parser, usage
+from kubectl_kproxy.cli import flags, frozen, parser, usage
 from kubectl_kproxy.cli.console import Console, emit
 from kubectl_kproxy.cli.verbs import VERBS
 from kubectl_kproxy.errors import Exit, KproxyError
-
-# Flags that decide which kube-proxy is meant. A command in a hint has to repeat them.
-_TARGET = ("kubeconfig", "context", "cluster", "server", "user", "namespace", "daemonset")
 
 
 def main() -> NoReturn:
@@ -66,7 +63,7 @@ def _execute(name: str, words: list[str]) -> int:
         values = parser.parse(verb, words)
         output = values.get("output")
         console.is_structured = bool(output)
-        console.target = {name: values[name] for name in _TARGET if values.get(name)}
+        console.target = flags.repeated(values)
         if values.get("debug"):
             handler = logging.Handler()
             handler.emit = lambda record: console.say(handler.format(record))  # type: ignore[method-assign]

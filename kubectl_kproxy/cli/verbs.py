@@ -328,7 +328,7 @@ def _export(call: Call) -> Report:
     """
     from kubectl_kproxy.commands import export
 
-    return export.run(call.session, call["format"], export.Source(**call.of(_SOURCE)), call["dir"])
+    return export.run(call.session, call["format"], export.Source(**call.of(_SOURCE)), call["dir"], call.console.target)
 
 
 @_verb("explain", {"Output": OUTPUT}, Flag("name", "", "NAME"), takes_options=True)

@@ -32,7 +32,7 @@ class Source:
     show_secrets: bool = False
 
 
-def run(session: Session, form: str, source: Source, folder: str | None) -> Document:
+def run(session: Session, form: str, source: Source, folder: str | None, target: helm.Target) -> Document:
     whole = form in ("manifests", "helm")
     if (form == "helm") != (folder is not None):
         raise Refused(
@@ -63,12 +63,9 @@ def run(session: Session, form: str, source: Source, folder: str | None) -> Docu
             Path(folder, name).write_bytes(text.encode())
     except OSError as error:
         raise Refused(f"cannot write {error.filename}: {error.strerror}", "choose another --dir") from None
-    flags = session.flags
-    target = {
-        "kubeconfig": flags.kubeconfig,
-        "context": flags.context,
-        "server": None if source.defaults else flags.server,
-    }
+    # With --defaults, --server is the address that kube-proxy dials.
+    unrelated = ("namespace", "daemonset", "server" if source.defaults else "")
+    target = [(name, value) for name, value in target if name not in unrelated]
     steps = helm.adoption(str(Path(folder).absolute()), installation.namespace, target)
     return Document(text=f"wrote the chart to {folder}\n{steps}", data={"dir": folder, "files": sorted(files)})
 

@@ -9,13 +9,16 @@ import json
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from kubectl_kproxy.model import Json
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.syntax import go_yaml
 from kubectl_kproxy.syntax.credentials import redact
 from kubectl_kproxy.syntax.image import Image
+
+# The kubectl flags that chose the cluster and the user, each with its value.
+Target = Sequence[tuple[str, str]]
 
 _ADOPTION = """\
 Helm 3.17 or later takes the live objects over with the command below. Helm 4 may need --force-conflicts as well.
@@ -25,7 +28,15 @@ To keep kubeadm (1.31 or later) from taking them back, set `proxy: {{disabled: t
   kubectl -n kube-system edit configmap kubeadm-config{kubectl}
 `helm uninstall` deletes kube-proxy, with every object of the chart.
 """
-_HELM_FLAGS = {"kubeconfig": "kubeconfig", "context": "kube-context", "server": "kube-apiserver"}
+_HELM_FLAGS = {
+    "kubeconfig": "kubeconfig",
+    "context": "kube-context",
+    "server": "kube-apiserver",
+    "as": "kube-as-user",
+    "as-group": "kube-as-group",
+    "certificate-authority": "kube-ca-file",
+    "tls-server-name": "kube-tls-server-name",
+}
 _HELPERS = """\
 {{/* The exported config file, byte for byte, unless `config` or `mode` change it. */}}
 {{- define "kube-proxy.config" -}}
@@ -120,16 +131,19 @@ def chart(installation: Installation, objects: list[Json]) -> dict[str, str]:
         "version": "0.1.0",
     }
     files["Chart.yaml"] = go_yaml.dump(about | {"appVersion": str(installation.version)})
-    files["README.md"] = f"# kube-proxy\n\n```\n{adoption('.', installation.namespace, {})}```\n"
+    files["README.md"] = f"# kube-proxy\n\n```\n{adoption('.', installation.namespace, [])}```\n"
     return files
 
 
-def adoption(folder: str, namespace: str, target: Mapping[str, str | None]) -> str:
-    """`target` has the kubectl flags that chose the cluster."""
-    given = {name: shlex.quote(redact(value)) for name, value in target.items() if value}
-    for_helm = "".join(f" --{_HELM_FLAGS[name]}={value}" for name, value in given.items())
-    for_kubectl = "".join(f" --{name}={value}" for name, value in given.items())
-    return _ADOPTION.format(folder=shlex.quote(folder), namespace=namespace, helm=for_helm, kubectl=for_kubectl)
+def adoption(folder: str, namespace: str, target: Target) -> str:
+    given = [(name, shlex.quote(redact(value))) for name, value in target]
+    for_kubectl = "".join(f" --{name}={value}" for name, value in given)
+    steps = ""
+    if lacking := [f"--{name}={value}" for name, value in given if name not in _HELM_FLAGS]:
+        steps = f"Helm has no such flag as {' or '.join(lacking)}, so put the name of a context for that in CONTEXT.\n"
+        given = [*(each for each in given if each[0] != "context"), ("context", "CONTEXT")]
+    for_helm = "".join(f" --{_HELM_FLAGS[name]}={value}" for name, value in given if name in _HELM_FLAGS)
+    return steps + _ADOPTION.format(folder=shlex.quote(folder), namespace=namespace, helm=for_helm, kubectl=for_kubectl)
 
 
 def _origin(installation: Installation) -> Json:

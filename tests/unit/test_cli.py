@@ -7,7 +7,8 @@ import shlex
 import pytest
 
 import toolchain
-from kubectl_kproxy.cli import completion, parser
+from kubectl_kproxy.cli import completion, flags, parser
+from kubectl_kproxy.cli.console import Console
 from kubectl_kproxy.cli.main import run
 from kubectl_kproxy.cli.verbs import VERBS
 
@@ -73,6 +74,29 @@ def test_bad_input(kproxy, line, message):
     code, out, err = kproxy(line)
     assert (code, out, err.count("error: ")) == (2, "", 1)
     assert message in err
+
+
+def test_a_command_in_a_hint_reaches_the_same_cluster_as_the_same_user_and_shows_no_token():
+    words = shlex.split("--context 'a b' --as ann --as-group one --as-group two -n net --token sesame")
+    console, verb = Console(), parser.find("status")
+    given = parser.parse(verb, words)
+    console.target = flags.repeated(given)
+    _, rest = parser.split(shlex.split(console.aimed("kubectl kproxy status"))[2:])
+    assert parser.parse(verb, rest) == given | {"token": None}
+
+
+@pytest.mark.parametrize(
+    ("given", "for_helm"),
+    [
+        ("--context a --as ann --as-group ops", "--kube-context=a --kube-as-user=ann --kube-as-group=ops"),
+        ("--context a --cluster other", "--kube-context=CONTEXT"),
+    ],
+)
+def test_the_helm_command_never_goes_to_another_cluster(kproxy, tmp_path, given, for_helm):
+    defaults = "--defaults --server https://api.example --kubernetes-version 1.34.3"
+    _, out, _ = kproxy(f"export helm --dir {tmp_path} {defaults} {given}")
+    assert f"--take-ownership {for_helm}\n" in out
+    assert ("Helm has no such flag as --cluster=other" in out) == ("--cluster" in given)
 
 
 def test_explain(kproxy):
