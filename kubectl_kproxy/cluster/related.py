@@ -17,7 +17,6 @@ def objects(api: Api, installation: Installation) -> tuple[list[tuple[str, Json]
     """
     namespace, spec = installation.namespace, installation.template["spec"]
     account = spec.get("serviceAccountName", "default")
-    left_out = [f"Secret {name}" for name in _secret_names(spec)]
 
     def every(resource: str, within: str | None) -> list[Json]:
         return list(api.listing(paths.of(resource, within), dict).items.values())
@@ -33,31 +32,32 @@ def objects(api: Api, installation: Installation) -> tuple[list[tuple[str, Json]
     def bound_to(kind: str, role: Json) -> list[Json]:
         return [b for b in both if (b["roleRef"]["kind"], b["roleRef"]["name"]) == (kind, role["metadata"]["name"])]
 
+    def is_used(kind: str, role: Json) -> bool:
+        return any(map(is_own, bound_to(kind, role))) and not _is_built_in(role)
+
     def is_own_role(kind: str, role: Json) -> bool:
-        users = bound_to(kind, role)
-        if not any(map(is_own, users)) or _is_built_in(role):
-            return False
-        left_out.extend([] if all(map(is_own, users)) else [f"{kind} {role['metadata']['name']}"])
-        return all(map(is_own, users))
+        return is_used(kind, role) and all(map(is_own, bound_to(kind, role)))
 
     names = mounts.configmap_names(spec, [*spec["containers"], *spec.get("initContainers", [])])
     names = [name for name in names if name not in _PUBLISHED]
     cluster_bindings, bindings = every("clusterrolebindings", None), every("rolebindings", namespace)
     both = [*cluster_bindings, *bindings]
     wanted = sorted({b["roleRef"]["name"] for b in both if is_own(b) and b["roleRef"]["kind"] == "ClusterRole"})
-    cluster_roles = [
-        api.find(paths.of("clusterroles", None, name)) for name in wanted if not name.startswith("system:")
-    ]
-    roles = [role for role in every("roles", namespace) if _only_reads(role, names) or is_own_role("Role", role)]
+    paths_of_roles = [paths.of("clusterroles", None, name) for name in wanted if not name.startswith("system:")]
+    cluster_roles, all_roles = list(filter(None, map(api.find, paths_of_roles))), every("roles", namespace)
+    roles = [role for role in all_roles if _only_reads(role, names) or is_own_role("Role", role)]
     groups = {
         "ServiceAccount": [api.get(paths.of("serviceaccounts", namespace, account))] if account != "default" else [],
         "ConfigMap": [item for name in names if (item := api.find(paths.of("configmaps", namespace, name)))],
         "DaemonSet": [installation.workload],
-        "ClusterRole": [role for role in cluster_roles if role and is_own_role("ClusterRole", role)],
+        "ClusterRole": [role for role in cluster_roles if is_own_role("ClusterRole", role)],
         "ClusterRoleBinding": list(filter(is_own, cluster_bindings)),
         "Role": roles,
         "RoleBinding": [b for b in bindings if is_own(b) or any(b in bound_to("Role", role) for role in roles)],
     }
+    left_out = [f"Secret {name}" for name in _secret_names(spec)]
+    for kind, items in (("ClusterRole", cluster_roles), ("Role", all_roles)):
+        left_out += [f"{kind} {r['metadata']['name']}" for r in items if is_used(kind, r) and r not in groups[kind]]
     for kind, items in (("ClusterRoleBinding", cluster_bindings), ("RoleBinding", bindings)):
         left_out += [f"{kind} {b['metadata']['name']}" for b in items if True in subjects(b) and b not in groups[kind]]
     return [(kind, item) for kind, items in groups.items() for item in items], left_out

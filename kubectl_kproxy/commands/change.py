@@ -87,7 +87,7 @@ def carry_out(attempt: Attempt, proposed: Proposal) -> ChangeReport:
         *checks.review(live, plan, asked, around),
         *leftovers.sysctls(before, after),
         *([] if change.nodes else situation.ownership.review(plan.target, asked)),
-        *preflight.other_edits(baseline, change, plan.target),
+        *preflight.weigh_other_edits(baseline, change, plan.target),
         *preflight.outlook(baseline, fleet, policy, change),
     ])  # fmt: skip
     lasting = list(situation.ownership.afterwards(plan.target, asked)) if plan.edits else []

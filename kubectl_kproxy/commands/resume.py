@@ -64,7 +64,7 @@ def _finish(attempt: Attempt, change: Change, target: Installation, go: Callable
     attempt.show(target)
     baseline = attempt.prepare(change, target)
     # Anyone may have edited the objects since the change was checked.
-    attempt.tell([*checks.as_it_stands(target), *preflight.other_edits(baseline, change, target)])
+    attempt.tell([*checks.as_it_stands(target), *preflight.weigh_other_edits(baseline, change, target)])
     if attempt.policy.dry_run:
         return attempt.rehearsed()
     transaction = attempt.transaction(attempt.situation.store.record, change, baseline)

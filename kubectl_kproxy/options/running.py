@@ -49,6 +49,7 @@ def value(option: Option, reading: Reading) -> Any:
 def matches(option: Option, wanted: Any, running: Any) -> bool:
     if wanted == ["primary"] and running and all(str(item).endswith(("/32", "/128")) for item in running):
         return True
+    # Not in the option's type: someone who asks for rr gets it written down.
     if option.flag == "ipvs-scheduler":
         return bool((wanted or "rr") == (running or "rr"))
     return option.same(wanted, running)

@@ -135,14 +135,16 @@ def standing(reader: Reader, fleet: Fleet, expected: Expectation) -> dict[str, V
     return results | away if len(results) == len(pairs) else None
 
 
-def other_edits(baseline: Baseline, change: Change, target: Installation) -> Iterator[Finding]:
-    """Edits of others that go live with this change. If they may be what fails some nodes, those are the suspects."""
+def weigh_other_edits(baseline: Baseline, change: Change, target: Installation) -> list[Finding]:
+    """Name the edits of others that go live too. If they may be what fails some nodes, mark those as suspects."""
     own: set[object] = {edit.place for edit in change.edits} | set(planner.places_touched(target, change.settings))
     own |= {option.field for option in planner.options_touched(target, change.settings, change.edits)}
     by_node = [[p for p in found if p.subject not in own] for found in baseline.unloaded(baseline.working).values()]
-    if texts := list(dict.fromkeys(each.text for found in by_node for each in found)):
-        yield Finding("warning", f"edits that the pods have not loaded yet go live too: {listed(texts, 10)}")
-    if baseline.failing and by_node and all(by_node):
-        baseline.suspects = set(baseline.failing)
-        message = "no working node was seen with those edits, so the canary is a node that is failing already"
-        yield Finding("note", message, "--canary-node chooses another")
+    if not (texts := list(dict.fromkeys(each.text for found in by_node for each in found))):
+        return []
+    warning = Finding("warning", f"edits that the pods have not loaded yet go live too: {listed(texts, 10)}")
+    if not (baseline.failing and all(by_node)):
+        return [warning]
+    baseline.suspects = set(baseline.failing)
+    message = "no working node was seen with those edits, so the canary is a node that is failing already"
+    return [warning, Finding("note", message, "--canary-node chooses another")]

@@ -93,11 +93,15 @@ def test_an_export_leaves_out_what_others_depend_on(sim, kproxy, tmp_path):
         layouts.create(sim, [layouts.configmap("kube-root-ca.crt", {"ca.crt": "text"})])
     sim.kubectl(f"create clusterrolebinding shared --clusterrole=view {accounts}")
     sim.kubectl(f"create clusterrolebinding own --clusterrole=edit {accounts.split()[0]}")
+    sim.kubectl("create role common --verb=get --resource=pods")
+    for name, account in zip(("own", "theirs"), accounts.split(), strict=True):
+        sim.kubectl(f"create rolebinding {name} --role=common {account}")
     try:
         result = kproxy("export manifests -o json")
     finally:
         sim.kubectl("delete clusterrolebinding shared own")
+        sim.kubectl("delete role/common rolebinding/own rolebinding/theirs")
     assert {item["metadata"]["name"] for item in result.json["items"]} == {"kube-proxy", "kubeadm:node-proxier", "own"}
-    assert "Secret key and ClusterRoleBinding shared" in result.err
+    assert "Secret key, Role common and ClusterRoleBinding shared" in result.err
     steps = kproxy(f"export helm --dir {tmp_path}/chart --context kubernetes-super-admin@kubernetes").out
     assert "--take-ownership --kube-context=kubernetes-super-admin@kubernetes" in steps
