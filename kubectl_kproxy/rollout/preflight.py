@@ -42,6 +42,7 @@ def survey(
     first: str | None,
 ) -> Baseline:
     """How the nodes stand, and whether they can be read. Over an unfinished change, as they stood before that."""
+    # The API keeps whole seconds. A pod from the change's own second may have loaded its file, so it is not spared.
     untouched = [pod for pod in fleet.pods() if not unfinished or pod.touched < unfinished.since]
     baseline = Baseline(installation, {pod.process for pod in untouched})
     stuck = [pod for pod in untouched if pod.state != "running" and (pod.reason or now - pod.created > _STUCK_SECONDS)]

@@ -23,3 +23,13 @@ def test_an_old_kubelet_lets_go_of_pods_that_are_removed_while_they_start(capabl
             wait_for(lambda: "node1" in cluster.pods(), "the scheduler", pause=0.005)
             layouts.remove(cluster)
             assert (cluster.pods(), cluster.configmap("kubeconfig-in-cluster")) == ({}, None)
+
+
+def test_what_a_test_writes_is_later_than_every_pod_that_it_was_given(sim):
+    for _ in range(3):
+        sim.api("DELETE", f"{real_nodes.CORE}/pods?gracePeriodSeconds=0")
+        wait_for(lambda: set(sim.pods()) == {"sim1", "sim2", "sim3"}, "the scheduler")
+        simulated.settle(sim)
+        made = sim.api("POST", f"{real_nodes.CORE}/configmaps?dryRun=All", layouts.configmap("later", {}))
+        now = made["metadata"]["creationTimestamp"]
+        assert all(pod["metadata"]["creationTimestamp"] < now for pod in sim.pods().values())

@@ -1,7 +1,5 @@
 """One command after another, with hand edits in between. On simulated nodes, unless a test takes `cluster`."""
 
-import time
-
 import pytest
 
 from tests.harness import layouts, simulated
@@ -48,8 +46,7 @@ def test_resume_checks_the_file_again_and_trusts_no_pod_that_is_older(sim, sim_k
     edit_config(sim, 'metricsBindAddress: ""', "metricsBindAddress: banana")
     for line in ("resume", "undo"):
         assert "would not start with what is already set" in sim_kproxy.refuses(line).err
-    created = sim.pods()["sim1"]["metadata"]["creationTimestamp"]
-    wait_for(lambda: time.strftime("%FT%TZ", time.gmtime()) > created, "the next second: the API keeps no finer times")
+    layouts.outlast_pods(sim)
     edit_config(sim, "metricsBindAddress: banana", "metricsBindAddress: 127.0.0.1:10249")
     sim_kproxy("resume")
     assert replaced(sim, pods) == {"sim1", "sim2", "sim3"}

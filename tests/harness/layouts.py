@@ -5,6 +5,7 @@ Every one keeps conntrack's maxPerCore at 0: any other value resizes a table tha
 
 import copy
 import json
+import time
 
 import yaml
 
@@ -157,3 +158,11 @@ def settle(cluster):
 
     wait_for(is_settled, "kube-proxy's pods")
     wait_for(lambda: all(node.has_synced() for node in cluster.nodes.values()), "kube-proxy to sync")
+    outlast_pods(cluster)
+
+
+def outlast_pods(cluster):
+    """The API keeps whole seconds. Wait for the next one, so that whatever is written now is later than every pod."""
+    pods = cluster.api("GET", "/api/v1/pods")["items"]
+    newest = max((pod["metadata"]["creationTimestamp"] for pod in pods), default="")
+    wait_for(lambda: time.strftime("%FT%TZ", time.gmtime()) > newest, "the next second")

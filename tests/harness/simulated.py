@@ -69,6 +69,7 @@ def settle(cluster, seconds=90):
         return status.get("observedGeneration") == daemonset["metadata"]["generation"] and counts == {wanted}
 
     wait_for(lambda: all(map(is_settled, cluster.api("GET", "/apis/apps/v1/daemonsets")["items"])), "the pods", seconds)
+    layouts.outlast_pods(cluster)
 
 
 def mark_not_ready(cluster, name):
