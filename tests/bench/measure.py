@@ -1,12 +1,13 @@
 """Running one command and summing up several runs."""
 
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+
+from tests.harness import programs
 
 
 @dataclass
@@ -19,17 +20,19 @@ class Run:
 
 def run(kproxy, script, exits=0, env=None):
     """CPU time covers every process of the script, and memory is that of the largest."""
-    with tempfile.TemporaryFile("w+") as output:
+    with tempfile.TemporaryFile("w+") as output, tempfile.NamedTemporaryFile("r") as usage:
+        # Linux starts a child's peak memory at its parent's, so a parent smaller than this one has to measure it.
+        command = programs.tool("time"), "--quiet", "--format=%U %S %M", f"--output={usage.name}", "sh", "-ec", script
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         began = time.perf_counter()
-        process = kproxy.cluster.popen("sh", "-ec", script, env=kproxy.environment | (env or {}), **streams)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
+        code = kproxy.cluster.popen(*command, env=kproxy.environment | (env or {}), **streams).wait()
+        seconds = time.perf_counter() - began
+        user, system, kilobytes = map(float, usage.read().split())
         output.seek(0)
         text = output.read()
-    if process.returncode != exits:
-        sys.exit(f"{script}\n{text[-3000:]}\nexited with {process.returncode}, not {exits}")
-    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, text)
+    if code != exits:
+        sys.exit(f"{script}\n{text[-3000:]}\nexited with {code}, not {exits}")
+    return Run(seconds, user + system, kilobytes / 1024, text)
 
 
 def spread(values, unit):
