@@ -1,6 +1,5 @@
 """Time, threads, signals and processes. Nothing else touches them, so the simulator can bring its own."""
 
-import atexit
 import os
 import queue
 import secrets
@@ -59,15 +58,15 @@ class Runtime:
 
         def arrived(number: int, _: object) -> None:
             nonlocal last
-            if self.now() - last > _ECHO_SECONDS:
+            now = self.now()
+            # Noted first, and in one step: the echo can interrupt any call in here, and the handler may raise.
+            before, last = last, now
+            if now - before > _ECHO_SECONDS:
                 handler(signal.Signals(number).name)
-            last = self.now()
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, arrived)
-                # Python would put the default back while it exits, and a late signal would then hide the exit code.
-                atexit.register(signal.signal, number, signal.SIG_IGN)
 
     def shell(self, command: str, variables: Mapping[str, str], stop: threading.Event) -> tuple[int, str]:
         """The exit code and the output. Setting `stop` kills the command."""

@@ -28,10 +28,12 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:
-        sys.exit(run(sys.argv[1:]))
+        code = run(sys.argv[1:])
     except OSError as error:
         Console().error(f"cannot write the result: {error.strerror}")
-        sys.exit(Exit.REFUSED)
+        code = Exit.REFUSED
+    # All output is flushed. Python's own shutdown is slow, and a signal during it would hide the exit code.
+    os._exit(code)
 
 
 def complete() -> NoReturn:
