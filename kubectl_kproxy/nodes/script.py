@@ -149,8 +149,10 @@ pages() {
 environment() {
   pid=
   if [ -n "$1" ]; then pid=$(process_of "$1"); else
-    # The pods of a traffic probe run kube-proxy too, on a config that never comes.
+    # The pods of a traffic probe run kube-proxy too, on a config that never comes. And a child that is about to
+    # become iptables still has its name.
     for name in $(grep -lx kube-proxy /proc/[0-9]*/comm 2>/dev/null); do
+      read -r _ _ _ parent _ 2>/dev/null <"${name%comm}stat" && ! grep -qsx kube-proxy "/proc/$parent/comm" || continue
       grep -qa /dev/stdin "${name%comm}cmdline" || pid=$(basename "${name%/comm}")
     done
   fi

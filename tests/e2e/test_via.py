@@ -1,11 +1,13 @@
 """Changes on the nodes themselves, over a real sshd and under real service managers. k3s is a stand-in."""
 
+import base64
 import signal
 from datetime import UTC, datetime
 
 import pytest
 import yaml
 
+from kubectl_kproxy.nodes import script
 from tests.harness import images, layouts, machines
 from tests.harness.cluster import CORE
 from tests.harness.node import API_ADDRESS
@@ -166,6 +168,12 @@ class TestKubeadm:
     @pytest.fixture
     def kproxy(self, fleet, binary):
         return Plugin(fleet, binary.parent)
+
+    def test_the_script_reads_the_environment_of_a_kube_proxy_in_a_pod(self, fleet):
+        node = fleet.nodes["node2"]
+        _, _, encoded = node.sh("set +e\n" + script.calling([["environment", ""]])).splitlines()[0].split(" ")
+        entries = base64.b64decode(encoded).decode().split("\0")
+        assert {"NODE_NAME=node2", f"PATH={node.kube_proxy_environment()['PATH']}"} <= set(entries)
 
     def test_a_joined_node_reaches_the_daemonset_and_the_static_pods_in_one_command(self, fleet, kproxy):
         first, joined = fleet.nodes.values()

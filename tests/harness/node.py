@@ -75,11 +75,12 @@ class Node(Sandbox):
     def kube_proxy_pid(self):
         """The process id, as the node sees it, of the one kube-proxy that runs there."""
         # A probe's containers run the same program, and the kubelet ends them a moment after their pod has gone.
-        return int(
-            self.sh(
-                "for p in $(busybox pidof kube-proxy); do grep -vqa /dev/stdin /proc/$p/cmdline && echo $p; done; :"
-            )
-        )
+        # And a child that is about to become iptables still bears kube-proxy's name.
+        script = """for p in $(busybox pidof kube-proxy); do
+            read -r _ name _ parent _ < /proc/$p/stat && read -r elder < /proc/$parent/comm &&
+            [ "$name" = "(kube-proxy)" -a "$elder" != kube-proxy ] && grep -vqa /dev/stdin /proc/$p/cmdline && echo $p
+        done 2>/dev/null; :"""
+        return int(self.sh(script))
 
     def kube_proxy_environment(self):
         text = self.sh(f"cat /proc/{self.kube_proxy_pid()}/environ")
