@@ -4,10 +4,13 @@ BIN := .venv/bin
 WORKERS ?= 3
 SEEDS ?= 1000
 
-.PHONY: test test-vm unit simulate lint binary demo picture release bench clean
+.PHONY: test test-older test-vm unit simulate lint binary demo picture release bench clean
 
-test: .venv/ready  ## every test that this machine can run, but the emulated node's
+test: .venv/ready  ## the unit tests, and those on real clusters
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+test-older: .venv/ready  ## the main job and the trials again, on Kubernetes 1.25 and 1.29
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m older $(ARGS)
 
 test-vm: .venv/ready  ## IPVS and the conntrack table, on an emulated node
 	$(BIN)/pytest -m vm $(ARGS)

@@ -1,7 +1,7 @@
-"""Each worker starts at most one real and one simulated cluster, and its tests share them."""
+"""A worker's tests share a cluster, real or simulated, for as long as the next test wants the same kind."""
 
 import subprocess
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -10,6 +10,42 @@ from tests.harness import cluster as real_nodes
 from tests.harness import layouts, programs, simulated
 from tests.harness.gateway import Gateway
 from tests.harness.plugin import Plugin
+
+KINDS = {
+    "_simulated": lambda: simulated.running("--kube-api-qps=200", "--kube-api-burst=200"),
+    "_real": real_nodes.running,
+}
+_running, _shutdown = {}, ExitStack()
+
+
+def kinds(item):
+    return [kind for kind in KINDS if item and kind in item.fixturenames]
+
+
+def shared(kind):
+    if kind not in _running:
+        _running[kind] = _shutdown.enter_context(KINDS[kind]())
+    return _running[kind]
+
+
+def pytest_collection_modifyitems(items):
+    """Tests of a kind run in a row. One worker starts with the downloads, while the others take the unit tests."""
+    items.sort(key=lambda item: ("capable" not in item.fixturenames, kinds(item)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """An idle cluster would take a tenth of a core from the other workers."""
+    try:
+        return (yield)
+    finally:
+        if kinds(item) != kinds(nextitem):
+            _running.clear()
+            _shutdown.close()
+
+
+def pytest_sessionfinish():
+    _shutdown.close()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -33,16 +69,14 @@ def binary():
     return freeze.build()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def _real(capable):
-    with real_nodes.running() as cluster:
-        yield cluster
+    return shared("_real")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def _simulated(capable):
-    with simulated.running("--kube-api-qps=200", "--kube-api-burst=200") as cluster:
-        yield cluster
+    return shared("_simulated")
 
 
 @pytest.fixture
@@ -88,7 +122,7 @@ def sim_gateway(_simulated):
 
 
 @pytest.fixture(scope="session")
-def no_ipvs(_real):
+def no_ipvs(capable):
     """A failing switch to ipvs is the tests' real failure, and it needs a kernel without IPVS."""
     probe = subprocess.run(["sh", "-c", "test -e /proc/net/ip_vs || modprobe -n ip_vs"], capture_output=True)
     if probe.returncode == 0:

@@ -1,5 +1,7 @@
 """The harness itself, where a fault in it would pass for a race in the product."""
 
+import pytest
+
 from tests.harness import cluster as real_nodes
 from tests.harness import layouts, simulated
 from tests.harness.sandbox import wait_for
@@ -16,6 +18,7 @@ def test_the_stand_in_kubelet_runs_pods_that_were_scheduled_while_it_was_not_wat
     assert [pod["status"]["phase"] for pod in sim.pods().values()] == ["Running"] * 3
 
 
+@pytest.mark.older
 def test_an_old_kubelet_lets_go_of_pods_that_are_removed_while_they_start(capable):
     with real_nodes.running(25, nodes=1) as cluster:
         for _ in range(3):

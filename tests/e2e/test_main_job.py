@@ -107,6 +107,7 @@ def test_each_nodes_own_address_is_verified_through_the_pod_proxy(bare, kproxy):
     assert "(node address):10249  all 3" in kproxy("get metrics-bind-address").out
 
 
+@pytest.mark.older
 @pytest.mark.parametrize("minor", [25, 29])
 def test_older_versions(capable, no_ipvs, binary, minor):
     """Their /configz has Go's names, and their metrics have no IP family."""

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.harness import cluster as real_nodes
-from tests.harness import layouts, programs, traffic
+from tests.harness import layouts, traffic
 from tests.harness.cluster import CORE
 from tests.harness.plugin import RECORD, Plugin, finish, pod_ids
 from tests.harness.sandbox import wait_for
@@ -77,19 +77,20 @@ def trials_end_by_themselves(cluster, kproxy):
     assert kproxy.history()[-2][1] == "ended"
 
 
-@pytest.fixture(params=[25, programs.LATEST])
-def own_cluster(request, capable):
-    if request.param == programs.LATEST:
-        yield request.getfixturevalue("cluster")
-        return
-    with real_nodes.running(request.param) as cluster:
+def try_everything(cluster, binary):
+    kproxy = Plugin(cluster, binary.parent)
+    a_crashing_change_writes_nothing_shared(cluster, kproxy)
+    a_pod_deleted_during_canary_only_has_the_old_settings(cluster, kproxy)
+    steady_connections_lose_nothing(cluster, kproxy)
+    trials_end_by_themselves(cluster, kproxy)
+
+
+def test_trials(cluster, binary):
+    try_everything(cluster, binary)
+
+
+@pytest.mark.older
+def test_trials_on_1_25(capable, binary):
+    with real_nodes.running(25) as cluster:
         layouts.install(cluster, layouts.kubeadm(cluster))
-        yield cluster
-
-
-def test_trials(own_cluster, binary):
-    kproxy = Plugin(own_cluster, binary.parent)
-    a_crashing_change_writes_nothing_shared(own_cluster, kproxy)
-    a_pod_deleted_during_canary_only_has_the_old_settings(own_cluster, kproxy)
-    steady_connections_lose_nothing(own_cluster, kproxy)
-    trials_end_by_themselves(own_cluster, kproxy)
+        try_everything(cluster, binary)
