@@ -1,9 +1,13 @@
 """Exit codes, and the errors that end a command."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
-from kubectl_kproxy.model import Finding
+if TYPE_CHECKING:
+    from kubectl_kproxy.model import Finding
 
 
 class Exit(IntEnum):

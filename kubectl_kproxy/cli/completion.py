@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from kubectl_kproxy.cli import parser
+from kubectl_kproxy.cli.index import SUMMARIES
 from kubectl_kproxy.cli.verb import Verb
 from kubectl_kproxy.cli.verbs import VERBS
 
@@ -39,9 +40,8 @@ def _candidates(done: list[str], partial: str) -> tuple[Candidates, int]:
         return {spelling: flag.help or "" for spelling, flag in flags.items()}, _NO_FILES
     if verb is None:
         prefix = f"{name} " if name else ""
-        found = {
-            full.removeprefix(prefix).split()[0]: v.summary for full, v in VERBS.items() if full.startswith(prefix)
-        }
+        own = {full.removeprefix(prefix): text for full, text in SUMMARIES.items() if full.startswith(prefix)}
+        found = {words.split()[0]: text for words, text in own.items()}
         return found | ({} if name else {"no-proxy": "Edit NO_PROXY as a list."}), _NO_FILES
     if verb.takes_options:
         return _options(verb, partial), _NO_FILES

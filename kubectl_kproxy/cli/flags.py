@@ -30,7 +30,12 @@ class Rollout:
         Text, Option(metavar="CMD", help="your own test, run after each wave with its nodes in KPROXY_NODES")
     ] = None
     max_unavailable: Annotated[
-        Text, Option(metavar="N|N%", parser=values.budget, help="the largest wave (the DaemonSet's own)")
+        Text,
+        Option(
+            metavar="N|N%",
+            parser=values.budget,
+            help="how many nodes may be without kube-proxy at once (the DaemonSet's own)",
+        ),
     ] = None
     node_timeout: Annotated[
         Seconds,

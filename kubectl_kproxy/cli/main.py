@@ -1,19 +1,18 @@
-"""The entry point."""
+"""The entry point. What it loads at the top is all that the first page of help costs."""
 
+import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from kubectl_kproxy.cli import frozen, parser, usage
-from kubectl_kproxy.cli.call import Call
+from kubectl_kproxy.cli import frozen, index
 from kubectl_kproxy.cli.console import Console, emit
-from kubectl_kproxy.cli.verbs import VERBS
 from kubectl_kproxy.errors import Exit
-from kubectl_kproxy.reports.base import Report
 
 if TYPE_CHECKING:
+    from kubectl_kproxy.cli.call import Call
     from kubectl_kproxy.cluster.discovery import Scope
     from kubectl_kproxy.cluster.kubeconfig import Flags
     from kubectl_kproxy.session import Session
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
 def main() -> NoReturn:
     frozen.settle()
+    gc.set_threshold(50_000)  # loading modules and listing nodes make many objects, and no cycles to collect
     for name in ("stdout", "stderr"):
         # An export is a UTF-8 file whatever the locale. A stream that was closed before we started is None.
         setattr(sys, name, stream := getattr(sys, name) or open(os.devnull, "w"))  # noqa: SIM115
@@ -50,11 +50,17 @@ def run(words: Sequence[str]) -> int:
         words = ["version"]
     elif words[:1] == ["help"]:
         words = [*words[1:], "--help"]
+    if list(words) in ([], ["-h"], ["--help"]):
+        emit(sys.stdout, index.overview())
+        return Exit.OK
+    from kubectl_kproxy.cli import parser, usage
+    from kubectl_kproxy.cli.verbs import VERBS
+
     name, rest = parser.split(words)
     wants_help = any(word in ("-h", "--help") for word in rest)
     if not name or (wants_help and any(full == name or full.startswith(f"{name} ") for full in VERBS)):
-        emit(sys.stdout, usage.of(VERBS[name]) if name in VERBS else usage.overview(name))
-        return Exit.OK if wants_help or not rest else Exit.REFUSED
+        emit(sys.stdout, usage.of(VERBS[name]) if name in VERBS else index.overview(name))
+        return Exit.OK if wants_help else Exit.REFUSED
     return _execute(words)
 
 
@@ -62,12 +68,13 @@ def _execute(words: Sequence[str]) -> int:
     import logging
     from dataclasses import replace
 
-    from kubectl_kproxy.cli import views
+    from kubectl_kproxy.cli import parser, views
+    from kubectl_kproxy.reports.base import Report
     from kubectl_kproxy.reports.changes import ChangeReport
 
     console, output, log = Console(), parser.wanted_output(words), logging.getLogger("kubectl_kproxy")
 
-    def prepare(call: Call) -> None:
+    def prepare(call: "Call") -> None:
         nonlocal output
         output = call.params["output"] if call.params.get("output") in ("json", "yaml") else None
         console.is_structured, console.target = bool(output), call.target

@@ -10,10 +10,12 @@ import typer
 from typer.core import TyperArgument, TyperOption
 
 from kubectl_kproxy.cli.call import Call, Connect
+from kubectl_kproxy.cli.index import LOOKING
 from kubectl_kproxy.cli.values import BadValue
 from kubectl_kproxy.cli.verb import Verb
 from kubectl_kproxy.cli.verbs import VERBS
 from kubectl_kproxy.errors import Exit, KproxyError, Refused
+from kubectl_kproxy.model import listed
 from kubectl_kproxy.reports.base import Report
 
 _DRY_RUN = {"client": "true", "server": "true", "none": "false"}
@@ -101,7 +103,7 @@ def _near(name: str) -> list[str]:
     family = {full.partition(" ")[2]: full for full in VERBS if full.startswith(f"{first} ")}
     typed, known = (second, family) if family else (name, {full: full for full in VERBS})
     # "get-arg" is one letter from "set-arg", and means the opposite.
-    fair = [word for word, full in known.items() if word[0] == typed[:1].lower() or not VERBS[full].changes]
+    fair = [word for word, full in known.items() if word[0] == typed[:1].lower() or full in LOOKING]
     return [known[word] for word in get_close_matches(typed.lower(), fair, n=1, cutoff=0.75)] or [*family.values()]
 
 

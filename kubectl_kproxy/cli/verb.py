@@ -7,7 +7,6 @@ from functools import cache, cached_property
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
 
-from kubectl_kproxy.cli import flags
 from kubectl_kproxy.cli.call import Call
 from kubectl_kproxy.reports.base import Report
 
@@ -25,16 +24,6 @@ class Verb:
     groups: tuple[type, ...]
     # Whether its arguments are kube-proxy's options, which may be spelled as flags.
     takes_options: bool
-    # Whether it changes something without a rollout.
-    writes: bool = False
-
-    @property
-    def summary(self) -> str:
-        return str(self.function.__doc__).partition("\n")[0]
-
-    @property
-    def changes(self) -> bool:
-        return self.writes or flags.Rollout in self.groups
 
     @cached_property
     def arguments(self) -> list[TyperArgument]:
@@ -77,11 +66,9 @@ class Verb:
         return self.function(call, **call.given(*(each.name for each in parameters(self.function))))
 
 
-def verb(
-    name: str, *groups: type, takes_options: bool = False, writes: bool = False
-) -> Callable[[Callable[..., Report]], Verb]:
-    """The function's docstring is its help: a summary, and then examples."""
-    return lambda function: Verb(name, function, groups, takes_options, writes)
+def verb(name: str, *groups: type, takes_options: bool = False) -> Callable[[Callable[..., Report]], Verb]:
+    """The function's docstring holds the examples of its help. Its summary is in `index`."""
+    return lambda function: Verb(name, function, groups, takes_options)
 
 
 @cache

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import toolchain
-from kubectl_kproxy.cli import completion, parser
+from kubectl_kproxy.cli import completion, flags, index, parser
 from kubectl_kproxy.cli.console import Console
 from kubectl_kproxy.cli.main import run
 from kubectl_kproxy.cli.verbs import VERBS
@@ -33,6 +33,13 @@ def test_help_leads_with_examples_that_parse(kproxy, name):
     assert examples
     for example in examples:
         assert parser.parse(shlex.split(example)).verb == name
+
+
+def test_the_index_lists_every_command_and_help_fits_80_columns(kproxy):
+    assert index.SUMMARIES.keys() == VERBS.keys()
+    assert {name for name, verb in VERBS.items() if flags.Rollout in verb.groups} <= index.CHANGING.keys()
+    lines = [line for name in ("", *VERBS) for line in kproxy(f"{name} --help")[1].splitlines()]
+    assert [line for line in lines if len(line) > 80 and "kubectl kproxy " not in line] == []
 
 
 def test_the_reference_names_every_command_and_flag():
@@ -141,11 +148,14 @@ def test_a_command_runs_in_the_session_that_its_caller_makes():
     assert (report.exit_code, report.error) == (2, "prod net")
 
 
-@pytest.mark.parametrize("words", [["--help"], ["set-arg", "--help"], ["__complete", "-n", "a", "set-arg", "ip"]])
-def test_help_and_completion_load_no_large_library(words):
+@pytest.mark.parametrize(
+    ("words", "loaded"),
+    [(["--help"], set()), (["set-arg", "--help"], {"typer"}), (["__complete", "-n", "a", "set-arg", "ip"], {"typer"})],
+)
+def test_help_and_completion_load_no_large_library(words, loaded):
     command = [sys.executable, "-X", "importtime", "-m", "kubectl_kproxy", *words]
     log = subprocess.run(command, cwd=toolchain.ROOT, capture_output=True, text=True, check=True).stderr
-    assert set(re.findall(r"(?m) (typer|pydantic|kubernetes|urllib3|rich|yaml)$", log)) == {"typer"}
+    assert set(re.findall(r"(?m) (typer|pydantic|kubernetes|urllib3|rich|yaml)$", log)) == loaded
 
 
 @pytest.mark.parametrize("spelling", ["-v2", "-v=2", "-v 2", "--v=2", "--v 2"])

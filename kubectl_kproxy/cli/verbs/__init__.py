@@ -3,6 +3,5 @@
 from kubectl_kproxy.cli.verb import Verb
 from kubectl_kproxy.cli.verbs import cleanup, exporting, looking, no_proxy, offline, rollouts, settings
 
-# In the order of the help.
 _FAMILIES = (settings, rollouts, cleanup, looking, no_proxy, exporting, offline)
 VERBS = {each.name: each for family in _FAMILIES for each in vars(family).values() if isinstance(each, Verb)}

@@ -11,7 +11,7 @@ from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Report
 
 
-@verb("cleanup", Places, *ONLINE, writes=True)
+@verb("cleanup", Places, *ONLINE)
 def cleanup(
     call: Call,
     dry_run: Annotated[bool, Option("--dry-run", help="read each node's kernel, and remove nothing")] = False,
@@ -23,8 +23,7 @@ def cleanup(
     ] = None,
     force: Annotated[bool, Option("--force", help="flush IPVS even if other programs have virtual servers")] = False,
 ) -> Report:
-    """Remove the rules of proxy modes that no longer run on a node.
-
+    """
     # See what a switch by hand has left
     kubectl kproxy cleanup --dry-run
 

@@ -50,8 +50,7 @@ def export(
     ] = None,
     show_secrets: Annotated[bool, Option("--show-secrets", help="credentials in place of their placeholders")] = False,
 ) -> Report:
-    """Export as settings, manifests, helm, talos, kubeadm, k3s, rke2 or monitor.
-
+    """
     # The settings made with this plugin, for Git
     kubectl kproxy export settings > kube-proxy.yaml
 

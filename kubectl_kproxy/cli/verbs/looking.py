@@ -27,8 +27,7 @@ def status(
         Option("-o", "--output", metavar="FORMAT", help="wide, json or yaml", **one_of("wide", "json", "yaml")),
     ] = None,
 ) -> Report:
-    """Show how kube-proxy is installed, and what is wrong on which node.
-
+    """
     # Exit 1 if something is wrong
     kubectl kproxy status
 
@@ -57,8 +56,7 @@ def probe(
         str | None, Option(metavar="IMAGE", help="use this image, with sh and nc, and also dial from a pod")
     ] = None,
 ) -> Report:
-    """Test whether Services work on each node, with real connections.
-
+    """
     # An old Service, a new ClusterIP and a new NodePort, from every node
     kubectl kproxy probe
 
@@ -80,8 +78,7 @@ def logs(
     ] = None,
     tail: Annotated[int | None, Option(metavar="N", parser=count, help="only the last lines of each node")] = None,
 ) -> Report:
-    """Print kube-proxy's log, by node.
-
+    """
     # Why it crashed
     kubectl kproxy logs --node node2 --previous
 
@@ -110,8 +107,7 @@ def get(
     everything: Annotated[bool, Option("--all", help="defaults too")] = False,
     env: Annotated[bool, Option("--env", help="environment variables, in place of options")] = False,
 ) -> Report:
-    """Show configured and running values.
-
+    """
     # Everything that is not at its default
     kubectl kproxy get
 
@@ -135,8 +131,7 @@ def verify(
     file: SettingsFile = None,
     timeout: Annotated[float, Option(metavar="D", parser=duration, help="wait this long for it to hold")] = 0,
 ) -> Report:
-    """Exit 0 only if every Ready node is seen running these values.
-
+    """
     # After restarting k3s, or any change made by other means
     kubectl kproxy verify proxy-mode=nftables --timeout 5m
 
@@ -158,8 +153,7 @@ def diff(
     file: SettingsFile = None,
     prune: Annotated[bool, Option("--prune", help="also what is set, and not among the settings")] = False,
 ) -> Report:
-    """Show what `apply` would change.
-
+    """
     # After an upgrade: exit 1 if settings were lost
     kubectl kproxy diff
 
@@ -176,8 +170,7 @@ def diff(
 
 @verb("history", *ONLINE)
 def history(call: Call) -> Report:
-    """List the changes made with this plugin.
-
+    """
     # With each change's edits
     kubectl kproxy history -o yaml
     """

@@ -14,8 +14,7 @@ StaticPods = Annotated[bool, Option("--static-pods", help="also in kubeadm's con
 
 @verb("no-proxy add", *REACHING)
 def add(call: Call, words: Annotated[list[str], Argument(metavar="ENTRY")], static_pods: StaticPods = False) -> Report:
-    """Add entries to NO_PROXY and no_proxy.
-
+    """
     # One CIDR for all nodes, and a domain
     kubectl kproxy no-proxy add 192.0.2.0/24 .corp.example
     """
@@ -28,8 +27,7 @@ def add(call: Call, words: Annotated[list[str], Argument(metavar="ENTRY")], stat
 def remove(
     call: Call, words: Annotated[list[str], Argument(metavar="ENTRY")], static_pods: StaticPods = False
 ) -> Report:
-    """Remove entries from NO_PROXY and no_proxy.
-
+    """
     kubectl kproxy no-proxy remove .corp.example
     """
     from kubectl_kproxy.commands import no_proxy
@@ -43,8 +41,7 @@ def sync(
     no_nodes: Annotated[bool, Option("--no-nodes", help="leave out the nodes' own addresses")] = False,
     static_pods: StaticPods = False,
 ) -> Report:
-    """Add the cluster's own names and addresses to NO_PROXY.
-
+    """
     # After a node has joined or left
     kubectl kproxy no-proxy sync
 
@@ -58,9 +55,8 @@ def sync(
 
 @verb("no-proxy list", *ONLINE)
 def show(call: Call, one_line: Annotated[bool, Option("--one-line", help="joined by commas")] = False) -> Report:
-    """List the entries of NO_PROXY.
-
-    # The same value for the kubelet, containerd and the control plane's static pods
+    """
+    # The same value for the kubelet, containerd and the static pods
     echo "NO_PROXY=$(kubectl kproxy no-proxy list --one-line)"
     """
     from kubectl_kproxy.commands import no_proxy

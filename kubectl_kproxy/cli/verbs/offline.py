@@ -13,8 +13,7 @@ from kubectl_kproxy.reports.base import Document, Report
 
 @verb("explain", Output, takes_options=True)
 def explain(call: Call, name: Annotated[str | None, Argument(metavar="NAME")] = None) -> Report:
-    """Describe kube-proxy's options. Needs no cluster.
-
+    """
     # All of them, those with a word in their name, or one in full
     kubectl kproxy explain
     kubectl kproxy explain conntrack
@@ -27,8 +26,7 @@ def explain(call: Call, name: Annotated[str | None, Argument(metavar="NAME")] = 
 
 @verb("version", Output)
 def version(call: Call) -> Report:
-    """Print the plugin's version.
-
+    """
     kubectl kproxy version
     """
     return Document(text=f"kubectl kproxy v{__version__}\n", content={"version": f"v{__version__}"})
@@ -36,8 +34,7 @@ def version(call: Call) -> Report:
 
 @verb("completion")
 def completion(call: Call) -> Report:
-    """Print the script through which kubectl completes this plugin's words.
-
+    """
     # Any folder on PATH will do; kubectl's own completion must be set up
     kubectl kproxy completion > ~/.krew/bin/kubectl_complete-kproxy
     chmod +x ~/.krew/bin/kubectl_complete-kproxy

@@ -18,8 +18,7 @@ def apply(
     file: SettingsFile = None,
     prune: Annotated[bool, Option("--prune", help="take all other settings back to the installer's")] = False,
 ) -> Report:
-    """Apply the recorded settings, or a settings file, in one rollout.
-
+    """
     # Put back what an upgrade lost
     kubectl kproxy apply
 
@@ -46,8 +45,7 @@ def restart(
         list[str] | None, Option("--node", metavar="NODE", help="only this node's pod; can be repeated")
     ] = None,
 ) -> Report:
-    """Restart kube-proxy, verifying each node.
-
+    """
     # Load a ConfigMap that was edited by hand
     kubectl kproxy restart
 
@@ -62,8 +60,7 @@ def restart(
 
 @verb("undo", *REACHING)
 def undo(call: Call, change: Annotated[int | None, Argument(metavar="ID", parser=change_id)] = None) -> Report:
-    """Take a change back.
-
+    """
     # The latest change; running this twice is harmless
     kubectl kproxy undo
 
@@ -78,8 +75,7 @@ def undo(call: Call, change: Annotated[int | None, Argument(metavar="ID", parser
 
 @verb("resume", *REACHING)
 def resume(call: Call) -> Report:
-    """Finish a change that was paused or interrupted.
-
+    """
     # From any machine, and faster this time
     kubectl kproxy resume --max-unavailable 10%
     """

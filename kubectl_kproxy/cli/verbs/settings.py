@@ -14,8 +14,7 @@ from kubectl_kproxy.reports.base import Report
 
 @verb("set-arg", Temporary, *REACHING, takes_options=True)
 def set_arg(call: Call, words: Annotated[list[str], Argument(metavar="NAME=VALUE|NAME-")]) -> Report:
-    """Set or unset kube-proxy options, where they take effect.
-
+    """
     # Let Prometheus scrape every node
     kubectl kproxy set-arg metrics-bind-address=0.0.0.0:10249
 
@@ -41,8 +40,7 @@ def set_env(
         str | None, Option(metavar="SECRET/KEY", help="take the value from a Secret in kube-proxy's namespace")
     ] = None,
 ) -> Report:
-    """Set or unset kube-proxy's environment variables.
-
+    """
     # Set one and remove another
     kubectl kproxy set-env GOMAXPROCS=2 HTTP_PROXY-
 
@@ -62,8 +60,7 @@ def set_resources(
     requests: Annotated[list[str] | None, Option(metavar="NAME=QUANTITY,...", help="0 removes a request")] = None,
     limits: Annotated[list[str] | None, Option(metavar="NAME=QUANTITY,...", help="0 removes a limit")] = None,
 ) -> Report:
-    """Set the resource requests and limits of kube-proxy's container.
-
+    """
     # A limit that gets the canary OOM-killed is rolled back
     kubectl kproxy set-resources --requests=cpu=100m --limits=memory=256Mi
 
@@ -79,8 +76,7 @@ def set_resources(
 def set_mode(
     call: Call, mode: Annotated[str, Argument(metavar="MODE", **one_of("iptables", "ipvs", "nftables"))]
 ) -> Report:
-    """Switch the proxy mode, and remove what the old one left.
-
+    """
     # See what the move needs, and what it costs
     kubectl kproxy set-mode nftables --dry-run
 
@@ -102,8 +98,7 @@ def set_image(
     repository: Annotated[str | None, Option(metavar="R", help="keep name and tag")] = None,
     pause_image: Annotated[bool, Option("--pause-image", help="move each node's pause image too; needs --via")] = False,
 ) -> Report:
-    """Change the image, or only where it is pulled from.
-
+    """
     # Move to a mirror and keep the version
     kubectl kproxy set-image --repository mirror.example/k8s
 
@@ -123,8 +118,7 @@ def set_image(
 
 @verb("set-server", *CHANGING)
 def set_server(call: Call, url: Annotated[str, Argument(metavar="URL")]) -> Report:
-    """Change the API server address that kube-proxy dials.
-
+    """
     # After the control plane moved behind a load balancer
     kubectl kproxy set-server https://api.example:6443
     """
@@ -148,8 +142,7 @@ def patch(
         ),
     ] = "strategic",
 ) -> Report:
-    """Patch the DaemonSet's pod template: probes, tolerations, volumes and the rest.
-
+    """
     # Annotate the pods
     kubectl kproxy patch -p '{spec: {template: {metadata: {annotations: {team: network}}}}}'
 

@@ -1,0 +1,86 @@
+"""The list of commands, and the first page of help. It loads none of them, nor typer."""
+
+import textwrap
+
+# In the order of the help.
+CHANGING = {
+    "set-arg": "Set or unset kube-proxy options, where they take effect.",
+    "set-env": "Set or unset kube-proxy's environment variables.",
+    "set-resources": "Set the container's resource requests and limits.",
+    "set-mode": "Switch the proxy mode, and remove what the old one left.",
+    "set-image": "Change the image, or only where it is pulled from.",
+    "set-server": "Change the API server address that kube-proxy dials.",
+    "patch": "Patch the pod template: probes, tolerations, volumes.",
+    "apply": "Apply the recorded settings, or a file, in one rollout.",
+    "restart": "Restart kube-proxy, verifying each node.",
+    "undo": "Take a change back.",
+    "resume": "Finish a change that was paused or interrupted.",
+    "cleanup": "Remove the rules of proxy modes that no longer run on a node.",
+    "no-proxy add": "Add entries to NO_PROXY and no_proxy.",
+    "no-proxy remove": "Remove entries from NO_PROXY and no_proxy.",
+    "no-proxy sync": "Add the cluster's own names and addresses to NO_PROXY.",
+}
+LOOKING = {
+    "status": "Show how kube-proxy is installed, and what is wrong where.",
+    "probe": "Test whether Services work on each node, with real connections.",
+    "logs": "Print kube-proxy's log, by node.",
+    "get": "Show configured and running values.",
+    "verify": "Exit 0 only if every Ready node is seen running these values.",
+    "diff": "Show what `apply` would change.",
+    "history": "List the changes made with this plugin.",
+    "no-proxy list": "List the entries of NO_PROXY.",
+    "export": "Write the settings out for Git, Helm, Talos, kubeadm or k3s.",
+    "explain": "Describe kube-proxy's options. Needs no cluster.",
+    "version": "Print the plugin's version.",
+    "completion": "Print the script with which kubectl completes these words.",
+}
+SUMMARIES = CHANGING | LOOKING
+
+_WIDTH = 80
+_OVERVIEW = """\
+Reconfigure kube-proxy on a running cluster. Each node is verified, and a change
+that fails is taken back.
+
+Examples:
+  # Let Prometheus scrape every node
+  kubectl kproxy set-arg metrics-bind-address=0.0.0.0:10249
+
+  # See what runs, and what is wrong
+  kubectl kproxy status
+
+  # Take the latest change back
+  kubectl kproxy undo
+
+{commands}
+Exit codes:
+  0  done and verified, or the check holds
+  1  the check does not hold
+  2  refused; nothing was written
+  3  the change failed and was rolled back
+  4  unfinished: resume or undo
+  5  done, but not proven on every Ready node
+
+Usage:
+  kubectl kproxy COMMAND [flags]
+  kubectl kproxy COMMAND --help
+"""
+
+
+def overview(prefix: str = "") -> str:
+    sections = [
+        section(title, [row for row in rows.items() if row[0].startswith(prefix)])
+        for title, rows in (("Change", CHANGING), ("Look", LOOKING))
+    ]
+    if prefix:
+        return "\n".join([f"Examples:\n  kubectl kproxy {prefix} sync\n", *sections])
+    return _OVERVIEW.format(commands="\n".join(sections))
+
+
+def section(title: str, rows: list[tuple[str, str]]) -> str:
+    width = max(len(left) for left, _ in rows) + 4
+
+    def row(left: str, right: str) -> str:
+        first, rest = f"  {left}".ljust(width), " " * width
+        return textwrap.fill(right, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+
+    return f"{title}:\n" + "".join(f"{row(*each)}\n" for each in rows)
