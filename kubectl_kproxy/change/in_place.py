@@ -7,7 +7,7 @@ from kubectl_kproxy.change import summary
 from kubectl_kproxy.change.run import ChangeRun
 from kubectl_kproxy.cluster import objects
 from kubectl_kproxy.errors import ApiError, Refused, Unreachable
-from kubectl_kproxy.model import Finding, Settings
+from kubectl_kproxy.model import Finding, Settings, counted
 from kubectl_kproxy.nodes import trials
 from kubectl_kproxy.nodes.judge import PROVEN, WORKING, Evidence, MustRun, Verdict, judge
 from kubectl_kproxy.plan import durability, planner, settings, template, wanted
@@ -45,7 +45,8 @@ def report(
     run.tell(plan.findings)
     verified = sum(verdict.reason in PROVEN for verdict in verdicts.values())
     what = summary.what(run.report.settings)
-    result = run.unchanged(f"nothing to do: {verified} of {len(verdicts)} nodes already run {what}", verdicts)
+    share = f"{verified} of {counted(len(verdicts), 'node')}"
+    result = run.unchanged(f"nothing to do: {share} already {summary.run(len(verdicts))} {what}", verdicts)
     if not (run.policy.dry_run or only or any(row.state == "failed" for row in result.nodes)):
         _remember(run, lasting, forgets, synced)
     return result

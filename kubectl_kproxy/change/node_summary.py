@@ -61,10 +61,9 @@ def _head(report: ChangeReport, state: Rollout, target: NodeFilesTarget, change:
     assert change.on_nodes
     share = f"{sum(row.state == 'verified' for row in report.nodes)} of {counted(total, 'node')}"
     if state.stored in ("done", "unproven"):
-        result = f"run {summary.what(report.settings)}" if report.settings else "verified"
-        result = (
-            f"run as before change {change.undoes}" if change.undoes else _RESULTS.get(change.on_nodes.kind, result)
-        )
+        run = summary.run(total)
+        result = _RESULTS.get(change.on_nodes.kind) or (report.settings and f"{run} {summary.what(report.settings)}")
+        result = f"{run} as before change {change.undoes}" if change.undoes else result or "verified"
         result = result if report.exit_code is Exit.OK else "verified; the change is made, but not proven on the rest"
         return f"{share} {result} (change {change.id}, {roughly(report.seconds)})"
     if state.stored in ("rolled-back", "undone", "overridden"):
@@ -80,7 +79,7 @@ def _head(report: ChangeReport, state: Rollout, target: NodeFilesTarget, change:
 def _hint(report: ChangeReport, state: Rollout, change: Change, via: Via) -> str:
     if any(cause.reason is Reason.LOCK_LOST for cause in state.causes):
         return "another run has taken over; see: kubectl kproxy history"
-    found = (sentences.advice(cause.verdict, "", "") if cause.verdict else cause.hint for cause in state.causes)
+    found = (sentences.advice(cause.verdict, cause.nodes[0]) if cause.verdict else cause.hint for cause in state.causes)
     lines = list(filter(None, found))[:1]
     if state.stored == "rolling-back":
         lines.append(f"once that is mended, finish the rollback: kubectl kproxy resume {via.flags}")

@@ -74,7 +74,8 @@ class Run:
         found = list(findings)
         objections = [finding for finding in found if finding.level == "objection"]
         is_refused = objections and not self.policy.force
-        for finding in objections[:-1] if is_refused else found:
+        # What needs a decision comes last, where it is read.
+        for finding in objections[:-1] if is_refused else sorted(found, key=lambda each: each.level != "note"):
             if finding.level == "objection" and not is_refused:
                 finding = replace(finding, level="warning", message=f"--force overrides: {finding.message}")
             self.report.findings.append(finding)

@@ -36,6 +36,10 @@ def what(settings: list[str]) -> str:
     return text if 0 < len(text) <= _LONGEST_SETTINGS else "the settings"
 
 
+def run(nodes: int) -> str:
+    return "runs" if nodes == 1 else "run"
+
+
 def rows(seats: Iterable[Seat], *, is_back: bool) -> list[VerdictRow]:
     """Each node that has a verdict, or that was left halfway."""
     verdicts = {}
@@ -64,13 +68,13 @@ def hint(state: Rollout, target: DaemonSetTarget, change: Change) -> str:
     if ways_back:
         return f"if they are not wanted: {'; '.join(ways_back)}"
     found = [
-        sentences.advice(cause.verdict, live.namespace, live.name)
+        sentences.advice(cause.verdict, cause.nodes[0], live.namespace, live.name)
         if cause.verdict
         else _HINTS.get(cause.reason, cause.hint)
         for cause in state.causes
     ]
-    short = [seat.verdict for seat in outcomes.covered(state) if seat.verdict and seat.reason not in (*WORKING, None)]
-    found += [] if any(found) else [sentences.advice(verdict, live.namespace, live.name) for verdict in short]
+    short = [] if any(found) else [seat for seat in outcomes.covered(state) if seat.reason not in (*WORKING, None)]
+    found += [sentences.advice(seat.verdict, seat.name, live.namespace, live.name) for seat in short if seat.verdict]
     lines = list(filter(None, found))[:1]
     if any(cause.reason is Reason.LOCK_LOST for cause in state.causes):
         return "another run has taken over; see: kubectl kproxy history"
@@ -95,8 +99,8 @@ def of(state: Rollout, target: DaemonSetTarget, change: Change, report: ChangeRe
         )
         return f"written, and nothing was verified: {who}"
     if outcome in ("done", "unproven", "failed", "trial"):
-        result = f"run {what(report.settings)}" if report.settings else "verified"
-        result = f"run as before change {change.undoes}" if change.undoes else result
+        result = f"{run(total)} {what(report.settings)}" if report.settings else "verified"
+        result = f"{run(total)} as before change {change.undoes}" if change.undoes else result
         if outcome == "unproven":
             result = "verified; the change is made, but not proven on the rest"
         elif outcome == "trial":
@@ -161,7 +165,7 @@ def taken_back(state: Rollout, change: Change, report: ChangeReport) -> str:
     if restored:
         settings = "what is configured now" if state.stored == "overridden" else "the earlier settings again"
         settings = "the DaemonSet's settings" if change.until else settings
-        parts.append(f"{listed(restored)} {'runs' if len(restored) == 1 else 'run'} {settings}")
+        parts.append(f"{listed(restored)} {run(len(restored))} {settings}")
     if untouched:
         parts.append(f"{listed(untouched)} {'was' if len(untouched) == 1 else 'were'} never touched")
     parts += ["nothing shared was written"] * (not state.is_shared)

@@ -92,7 +92,7 @@ def wanted_output(words: Sequence[str]) -> str | None:
 
 def _find(name: str) -> Verb:
     if name not in VERBS:
-        near = " or ".join(_near(name))
+        near = listed(_near(name), word="or")
         raise Refused(f'unknown command "{name}"', f"did you mean {near}?" if near else "see: kubectl kproxy --help")
     return VERBS[name]
 

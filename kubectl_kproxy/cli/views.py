@@ -7,7 +7,7 @@ from functools import singledispatch
 from typing import Any
 
 from kubectl_kproxy.cli import node_views
-from kubectl_kproxy.cli.console import coloured_diff, fitted
+from kubectl_kproxy.cli.console import coloured_diff, fitted, is_terminal, width
 from kubectl_kproxy.cli.layout import MOST_ROWS, findings, pairs, table
 from kubectl_kproxy.model import counted, listed, shortened
 from kubectl_kproxy.reports.base import Document, Report
@@ -72,7 +72,7 @@ def _explanation(report: Explanation) -> str:
             (row.name, row.field or "-", row.type, row.default or "-", row.flag_versions or row.field_versions)
             for row in report.options
         ]
-        return table(("NAME", "FIELD", "TYPE", "DEFAULT", "VERSIONS"), rows)
+        return table(("NAME", "FIELD", "TYPE", "DEFAULT", "VERSIONS"), rows, spare="FIELD")
     (row,) = report.options
     beside = "also counts next to --config" if row.flag_beats_file else "ignored next to --config"
     return f"{row.name}: {row.summary}\n\n" + pairs({
@@ -96,8 +96,10 @@ def _history(report: History) -> str:
         until = f" until {row.until}" * (row.outcome in ("trial", "paused", "open", "halted"))
         return f"{row.command} on {listed(row.nodes, 3)}{until}" if row.until else row.command
 
-    rows = [(c.id, c.started, c.user, c.outcome, command(c), c.note) for c in report.changes]
-    return table(("ID", "STARTED", "USER", "OUTCOME", "COMMAND", "REASON"), rows)
+    header = ("ID", "STARTED", "USER", "OUTCOME", "COMMAND", *["REASON"] * any(c.note for c in report.changes))
+    between = " " if is_terminal(sys.stdout) else "T"  # a time that can be folded
+    rows = [(c.id, str(c.started).replace("T", between), c.user, c.outcome, command(c), c.note) for c in report.changes]
+    return table(header, [row[: len(header)] for row in rows])
 
 
 @view.register
@@ -116,16 +118,26 @@ def _values(report: Values) -> str:
     def shown(text: str | None) -> str:
         return "?" if text is None else text or '""'
 
+    def nodes(names: list[str]) -> str:
+        if len(names) == len(everyone) > 1:
+            return f"all {len(names)}"
+        return f"{len(names)} of {len(everyone)}" if len(names) > max(3, len(everyone) / 2) else listed(names, 3)
+
+    is_narrow = width(sys.stdout) < 120
     everyone = {name for value in report.values for name in value.nodes}
+    # A warning has named the nodes that cannot be read, and they need no row of their own for each option.
+    read = {name for value in report.values if value.running is not None for name in value.nodes}
+    seen = {(value.name, value.configured, value.source) for value in report.values if value.running is not None}
     rows = [
         (
             v.name,
             shown(v.configured),
             v.source or "?",
-            shown(v.running),
-            f"all {len(everyone)}" if len(v.nodes) == len(everyone) > 1 else listed(v.nodes, 3),
+            "(the same)" if is_narrow and len(v.running or "") > 24 and v.running == v.configured else shown(v.running),
+            nodes(v.nodes),
         )
         for v in report.values
+        if read.intersection(v.nodes) or (v.name, v.configured, v.source) not in seen
     ]
     return table(("NAME", "CONFIGURED", "FROM", "RUNNING", "NODES"), rows)
 

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 # Stands in for the spaces of a quoted command.
 _GLUE = "\ue000"
@@ -17,9 +17,7 @@ def sentence(line: str, width: int, first: str = "", rest: str = "  ") -> str:
         return first + line
     words, _, command = line.partition(": kubectl ")
     words = _QUOTED.sub(lambda match: match[0].replace(" ", _GLUE), words + ":" * bool(command))
-    lines = textwrap.wrap(
-        words, width, initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
-    )
+    lines = _folded(words.expandtabs(), width, first, rest)
     return "\n".join([*lines, *[f"{rest}kubectl {command}"] * bool(command)]).replace(_GLUE, " ")
 
 
@@ -29,9 +27,30 @@ def advice(line: str, width: int, first: str, rest: str) -> str:
     return first + line if is_code else sentence(line, width, first, rest)
 
 
-def columns(widths: Sequence[int], room: int) -> list[int]:
-    """The widest columns give way."""
-    widest = next(
-        (w for w in range(max(widths), _NARROWEST, -1) if sum(min(w, own) for own in widths) <= room), _NARROWEST
-    )
-    return [min(widest, own) for own in widths]
+def columns(cells: Sequence[Sequence[str]], room: int) -> list[int]:
+    """The widths of a table's columns. The widest give way, first between words, and then by letting a long word
+    stick out. Neither the header nor the first column does. A table that still cannot fit is left as it is."""
+    whole = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    words = [max(map(len, " ".join(column).split())) for column in zip(*cells, strict=True)]
+    fixed = [words[0], *map(len, cells[0][1:])]
+    for least, most in ((words, whole), (fixed, words)):
+        for limit in range(max(*most, _NARROWEST), _NARROWEST - 1, -1):
+            widths = [max(low, min(limit, high)) for low, high in zip(least, most, strict=True)]
+            if sum(widths) <= room:
+                return widths
+    return whole
+
+
+def _folded(text: str, width: int, first: str, rest: str) -> Iterator[str]:
+    """At the end of a clause, where that leaves the line more than half full."""
+    while len(lines := at_spaces(text, width - len(first))) > 1:
+        marks = ("; ", ": ", *[" ("] * text.endswith(")"), ", ")
+        ends = (text.rfind(mark, max(0, width // 2 - len(first)), len(lines[0]) + len(mark)) for mark in marks)
+        end = next((at + 1 for at in ends if 0 < at <= len(lines[0])), len(lines[0]))
+        yield first + text[:end].rstrip()
+        text, first = text[end:].lstrip(), rest
+    yield first + text
+
+
+def at_spaces(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, max(width, 1), break_long_words=False, break_on_hyphens=False)

@@ -74,7 +74,7 @@ class Advisor:
                 else "see kube-proxy's log on the node"
             )
         metadata = (installation.workload if installation else self.active[0])["metadata"]
-        usual = sentences.advice(verdict, metadata["namespace"], metadata["name"])
+        usual = sentences.advice(verdict, one.node.name, metadata["namespace"], metadata["name"])
         nodes = "".join(f" --node {each.node.name}" for each in group) if len(group) <= _MOST_NAMED else ""
         look, change = (table.get(reason, "").format(node=one.node.name, nodes=nodes) for table in (_LOOK, _CHANGE))
         if _FORBIDDEN.search(verdict.quote):

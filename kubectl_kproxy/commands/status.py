@@ -72,7 +72,7 @@ def _summary(rows: list[StatusRow], problems: int) -> str:
     states = Counter(row.state for row in rows)
     others = "".join(f", {count} {state}" for state, count in states.most_common() if state != "ok")
     nodes = f"{states['ok']} of {counted(len(rows), 'node')} ok{others}" if rows else "no kube-proxy runs"
-    return f"{counted(problems, 'problem') if problems else 'no problem found'}: {nodes}"
+    return f"{counted(problems, 'problem')}; {nodes}" if problems else f"no problem found: {nodes}"
 
 
 def _absent(session: Session, observation: Observation, workloads: list[Workload]) -> Iterator[Finding]:

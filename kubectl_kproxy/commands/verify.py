@@ -69,8 +69,8 @@ def _once(session: Session, selection: Selection, asked: Settings, is_file: bool
     states = [row.state for row in rows]
     is_unproven = "unproven" in states or "verified" not in states
     words = [str(setting) for setting in durability.without_credentials(asked)]
-    ready = counted(len(states) - states.count("skipped"), "Ready node")
-    head = f"{states.count('verified')} of {ready} run {summary.what(words)}"
+    ready = len(states) - states.count("skipped")
+    head = f"{states.count('verified')} of {counted(ready, 'Ready node')} {summary.run(ready)} {summary.what(words)}"
     return Verification(
         exit_code=Exit.CHECK_FAILED if "failed" in states else Exit.UNPROVEN if is_unproven else Exit.OK,
         findings=trials.notes(observation.pods),

@@ -29,8 +29,7 @@ def way_to_keep(setting: Setting, version: Version) -> str | None:
     if setting.kind == "server":
         return f"set controlPlaneEndpoint in the kubeadm-config ConfigMap, or {_APPLY}"
     if setting.kind == "env" and setting.name.lower().endswith("_proxy"):
-        verb = "unset" if setting.value is None else "export"
-        return f"{verb} {setting.name} in the shell that runs kubeadm, or {_APPLY}"
+        return f"{'unset' if setting.value is None else 'export'} that in the shell that runs kubeadm, or {_APPLY}"
     # The upgrade that counts is the one to the next version.
     has_patches = version.readable and version.minor + 1 >= PATCHES_SINCE
     again = (

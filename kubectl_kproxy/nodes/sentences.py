@@ -40,7 +40,7 @@ _WORDS = {
     Reason.NOT_READY: _Words("skipped", "NotReady"),
     Reason.WOULD_NOT_COME_BACK: _Words(
         "skipped", "its pod was left alone, since the taint {} would keep a new one away",
-        "remove the taint or let the DaemonSet tolerate it, then run: kubectl kproxy restart --node NODE"),
+        "remove the taint or let the DaemonSet tolerate it, then run: kubectl kproxy restart --node {node}"),
     Reason.KUBELET_SILENT: _Words("unresponsive", "its kubelet does not act", _LOOK_AT_NODE),
     Reason.NODE_LOST: _Words("unresponsive", "it went NotReady after its pod was replaced", _LOOK_AT_NODE),
     Reason.STUCK_TERMINATING:
@@ -106,9 +106,9 @@ def detail(verdict: Verdict) -> str:
     return ": ".join(filter(None, [_WORDS[verdict.reason].sentence.format(*verdict.facts, "") + waited, verdict.quote]))
 
 
-def advice(verdict: Verdict, namespace: str, daemonset: str) -> str:
+def advice(verdict: Verdict, node: str, namespace: str = "", daemonset: str = "") -> str:
     words = " ".join([*verdict.facts, verdict.quote])
-    usual = _WORDS[verdict.reason].advice.format(describe=f"-n {namespace} describe daemonset {daemonset}")
+    usual = _WORDS[verdict.reason].advice.format(node=node, describe=f"-n {namespace} describe daemonset {daemonset}")
     return next((hint for pattern, hint in _ADVICE_BY_QUOTE.items() if re.search(pattern, words)), usual)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.model import listed
 from kubectl_kproxy.options import table
 from kubectl_kproxy.options.option import Option
 
@@ -46,8 +47,9 @@ def resolve(name: str) -> Option:
         raise Refused(f'"{name}" is for Windows nodes, which this plugin does not change')
     near = [squashed(field) for field, option in table.BY_FIELD.items() if squashed(option.path[-1]) == bare]
     near = near or [key for key in _SQUASHED if len(bare) > 3 and key.endswith(bare)][:3]
-    near = near or get_close_matches(bare, _SQUASHED, n=1)
-    guesses = " or ".join(dict.fromkeys(_SQUASHED[key].name for key in near))
+    starting = [key for key, option in _SQUASHED.items() if len(bare) > 3 and key.startswith(bare) and option.flag]
+    near = near or starting[:3] or get_close_matches(bare, _SQUASHED, n=1)
+    guesses = listed(list(dict.fromkeys(_SQUASHED[key].name for key in near)), word="or")
     hint = f"did you mean {guesses}? " if guesses else ""
     is_typo = bool(get_close_matches(bare, _SQUASHED, n=1, cutoff=0.9)) or not re.fullmatch(r"-*[A-Za-z][\w.-]*", name)
     raise (Refused if is_typo else Unlisted)(

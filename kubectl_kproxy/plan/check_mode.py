@@ -14,16 +14,16 @@ from kubectl_kproxy.reasons import Reason
 _SKIP_KERNEL_CHECK = "KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK"
 EXCLUDED = BY_FLAG["ipvs-exclude-cidrs"]
 
-# What docs/modes.md has measured. Where nftables is involved, kube-proxy itself removes the old rules as it starts.
+# Where nftables is involved, kube-proxy itself removes the old rules as it starts.
 _NO_GAP = "no new connection is lost, since the old rules serve until the new ones are written"
 _GAP = "each node loses new connections from kube-proxy's start, when it removes the old rules, until its first sync"
 _GAPS = {
     ("iptables", "ipvs"): _NO_GAP,
     ("ipvs", "iptables"): _NO_GAP,
-    ("iptables", "nftables"): f"{_GAP}: about 1s on a fast node without IPVS, and 19s on an emulated one with it",
-    ("nftables", "iptables"): f"{_GAP}: about 1s on a fast node, and 11s on an emulated one",
-    ("nftables", "ipvs"): f"{_GAP}: 8s on an emulated node, and 68s on one that was also overloaded",
-    ("ipvs", "nftables"): f"{_GAP}: 35s on an emulated node, since it has the most to remove",
+    ("iptables", "nftables"): f"{_GAP}: about 1s, or 20s on a slow node",
+    ("nftables", "iptables"): f"{_GAP}: about 1s, or 10s on a slow node",
+    ("nftables", "ipvs"): f"{_GAP}: 10s on a slow node, and a minute on an overloaded one",
+    ("ipvs", "nftables"): f"{_GAP}: half a minute on a slow node",
 }
 # What takes the place of an option that only ipvs mode reads.
 _INSTEAD = {

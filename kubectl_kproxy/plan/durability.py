@@ -1,5 +1,6 @@
 """What will undo a change later, and how to make it last."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from kubectl_kproxy.distributions.rancher import PRODUCTS
 from kubectl_kproxy.distributions.request import Form, Request
 from kubectl_kproxy.distributions.table import Distribution
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Edit, Finding, Node, Setting, Settings, Version, edited_configmaps
+from kubectl_kproxy.model import Edit, Finding, Node, Setting, Settings, Version, edited_configmaps, listed
 from kubectl_kproxy.options.configuration import GATES, MODE, Configuration
 from kubectl_kproxy.options.table import gate
 from kubectl_kproxy.options.validation import NFTABLES_GATE
@@ -60,12 +61,13 @@ class Ownership:
         if row.keeps_file and not self.is_kubeadms:
             return
         if row.keeps_file and installation.best_guess.file is not None:
+            lost: dict[str, list[str]] = defaultdict(list)
             for setting in asked:
                 if way := upgrades.way_to_keep(setting, installation.version):
-                    what = setting.name or f"the {setting.kind}"
-                    yield Finding(
-                        "note", f"the next `kubeadm upgrade` will lose {what}", way, reason=Reason.OVERWRITTEN
-                    )
+                    lost[way].append(setting.name or f"the {setting.kind}")
+            for way, what in lost.items():
+                message = f"the next `kubeadm upgrade` will lose {listed(what, len(what))}"
+                yield Finding("note", message, way, reason=Reason.OVERWRITTEN)
         elif row.overwrites and asked:
             hint = f"to make this last:\n{self._form(installation, asked)}"
             yield Finding(

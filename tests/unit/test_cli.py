@@ -61,7 +61,7 @@ def test_flags_stand_before_or_after_the_command_and_ours_win():
     ("line", "message"),
     [
         ("set-args a=1", "did you mean set-arg?"),
-        ("no-proxy", "no-proxy add or no-proxy remove"),
+        ("no-proxy", "no-proxy add, no-proxy remove"),
         ("set-arg", "set-arg needs NAME=VALUE"),
         ("set-arg v=1 --dryrun", "did you mean --dry-run?"),
         ("set-arg v=1 --dry-run=maybe", "client, server or none"),
@@ -124,7 +124,7 @@ def test_the_helm_command_never_goes_to_another_cluster(kproxy, tmp_path, given,
         ("udno", "undo"),
         ("setarg", "set-arg"),
         ("no-proxy remvoe", "no-proxy remove"),
-        ("no-proxy show", "no-proxy add or no-proxy remove or no-proxy sync or no-proxy list"),
+        ("no-proxy show", "no-proxy add, no-proxy remove, no-proxy sync or no-proxy list"),
         *((far, None) for far in ("bungle", "fund", "reset", "redo", "reply", "get-arg", "get-mode", "set-foo")),
     ],
 )

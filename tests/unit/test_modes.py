@@ -28,7 +28,7 @@ SAYS = [
     (kubeadm(), "mode=ipvs", "note", "no new connection is lost"),
     (kubeadm(more=IPVS), "mode=iptables", "note", "no new connection is lost"),
     (kubeadm(more=IPVS), "mode=iptables", "warning", "open through IPVS are reset"),
-    (kubeadm(more=IPVS), "mode=nftables", "note", "the most to remove"),
+    (kubeadm(more=IPVS), "mode=nftables", "note", "half a minute on a slow node"),
     (kubeadm(more=IPVS), "mode=nftables", "warning", "on secondary addresses (such as 203.0.113.1 of node1"),
     (kubeadm(more=IPVS), "mode=nftables", "note", "the oldest is 6.1"),
     (kubeadm(), "mode=ipvs", "warning", "stop answering on localhost: web/shop"),
