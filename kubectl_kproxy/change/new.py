@@ -1,6 +1,5 @@
 """From what the operator asks for to a verified change."""
 
-import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -16,7 +15,7 @@ from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.planner import Plan
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.record import revisions
-from kubectl_kproxy.record.history import IN_EFFECT, Change, Record
+from kubectl_kproxy.record.history import IN_EFFECT, Change, Record, as_recorded
 from kubectl_kproxy.reports.changes import ChangeReport
 from kubectl_kproxy.syntax.image import Image
 
@@ -142,7 +141,7 @@ def _review(run: ChangeRun, meant: Intent, plan: Plan, checked: Checked) -> Iter
 def _repeats(old: Change, meant: Intent) -> bool:
     lasting = set(durability.without_credentials(_lasting(meant)))
     is_part = bool(lasting) and lasting <= set(old.settings)
-    return old.outcome != "rolling-back" and (is_part or meant.command == old.command)
+    return old.outcome != "rolling-back" and (is_part or as_recorded(meant.command) == old.command)
 
 
 def _opened(run: ChangeRun, meant: Intent, plan: Plan) -> tuple[Record, Change]:
@@ -150,7 +149,7 @@ def _opened(run: ChangeRun, meant: Intent, plan: Plan) -> tuple[Record, Change]:
     is_restart = meant.nodes and not meant.seconds
     change = Change(
         id=record.next_id,
-        command=textwrap.shorten(meant.command, 300, placeholder=" ..."),
+        command=as_recorded(meant.command),
         user="",
         started=api.server_time,
         reason=run.policy.reason,

@@ -1,6 +1,5 @@
 """One run of a change that is made on the nodes themselves: read them, show, check, drive, report."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,7 +20,7 @@ from kubectl_kproxy.nodes.via import Via
 from kubectl_kproxy.plan import checks, durability, leftovers, node_files, settings
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import Reason
-from kubectl_kproxy.record.history import Change, NodeTask, Outcome, Record
+from kubectl_kproxy.record.history import Change, NodeTask, Outcome, Record, as_recorded
 from kubectl_kproxy.record.store import Store
 from kubectl_kproxy.reports.changes import ChangeReport
 from kubectl_kproxy.rollout import outcomes
@@ -69,7 +68,7 @@ class NodeRun(Run):
         return self.store.record
 
     def make(self, command: str, task: NodeTask, asked: Settings = ()) -> ChangeReport:
-        command, record = textwrap.shorten(command, 300, placeholder=" ..."), self.record
+        command, record = as_recorded(command), self.record
         old = record.unfinished
         if old and old.on_nodes and old.outcome != "rolling-back" and old.command == command:
             return self.carry_on(old, asked)
@@ -213,13 +212,11 @@ class NodeRun(Run):
     def _require_rights(self, record: Record, change: Change) -> None:
         assert change.on_nodes
         api, namespace = self.session.api, self.store.namespace
-        needs: list[tuple[str, str, str | None, str | None]] = [("watch", "nodes", None, None)]
+        needs: list[access.Right] = [("watch", "nodes", None, None)]
         needs.append(("patch", "configmaps", namespace, self.store.name))
         verbs = {"pause-image": ("create", "get", "delete"), "static-pods": ("get",)}.get(change.on_nodes.kind, ())
         needs += [(verb, "pods", discovery.SYSTEM, None) for verb in verbs]
-        for need, may in zip(needs, api.runtime.each(lambda need: access.may(api, *need), needs), strict=True):
-            if not may:
-                raise Refused(f"you may not {need[0]} {need[1]}, which this needs", "docs/nodes.md lists the rights")
+        access.require(api, needs, "this", "docs/nodes.md")
         try:
             self.store.rehearse(record.with_success(change))
         except ApiError as error:

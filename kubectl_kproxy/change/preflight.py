@@ -7,7 +7,6 @@ from functools import partial
 from kubectl_kproxy.change.admission import Admission, rehearse_pod
 from kubectl_kproxy.change.start import StartingPoint
 from kubectl_kproxy.cluster import access
-from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.errors import ApiError, Refused
 from kubectl_kproxy.model import Json
 from kubectl_kproxy.nodes.judge import DOWN
@@ -53,11 +52,12 @@ def run(
     earlier = edits.backward(live, change.edits)[0] if record.unfinished and not change.nodes else live
     examiner, prober = Examiner(start.session.reader, live, [after], earlier), Prober(api, earlier)
     user = runtime.start(lambda: "" if policy.dry_run else access.username(api))
-    most = None if read_all else 1 if policy.dry_run else SAMPLE
+    most = None if read_all else 1 if policy.dry_run and not record.unfinished else SAMPLE
     seats = runtime.start(partial(_surveyed, start, examiner, change.nodes or (policy.canary_node or "",), most))
     admission = runtime.start(partial(rehearse_pod, start, after, trial_pod, change.nodes))
     unprobed = runtime.start(lambda: "" if policy.probe == "none" or policy.no_wait else prober.obstacle())
-    calls = _rights(api, live, change.files, waits=not policy.no_wait)
+    needs = _rights(live, change.files, waits=not policy.no_wait)
+    calls: list[Callable[[], object]] = [partial(access.require, api, needs, "a rollout", "docs/rbac.md")]
     calls.append(partial(start.store.rehearse, record.with_success(change)))
     if not change.nodes:
         strategy = change.strategy if policy.no_wait else ON_DELETE
@@ -97,16 +97,10 @@ def _blindness(start: StartingPoint, seats: dict[str, Seat], after: Installation
     return "" if may or start.session.reader.log(seat.pod) else f"neither {host} nor the log can be reached"
 
 
-def _rights(api: Api, live: Installation, configmaps: Sequence[str], *, waits: bool) -> list[Callable[[], object]]:
-    """Checks of the rights that no dry run shows."""
-
-    def require(verb: str, resource: str, namespace: str | None, name: str | None = None) -> None:
-        if not access.may(api, verb, resource, namespace, name):
-            what = f"{resource}{f'/{name}' if name else ''}{f' in {namespace}' if namespace else ''}"
-            raise Refused(f"you may not {verb} {what}, which a rollout needs", "docs/rbac.md lists the rights")
-
+def _rights(live: Installation, configmaps: Sequence[str], *, waits: bool) -> list[access.Right]:
+    """Those that no dry run shows."""
     namespace = live.namespace
-    needs: list[tuple[str, str, str | None, str | None]] = [("patch", "configmaps", namespace, record_name(live))]
+    needs: list[access.Right] = [("patch", "configmaps", namespace, record_name(live))]
     if waits:
         needs += [
             ("delete", "pods", namespace, None),
@@ -115,4 +109,4 @@ def _rights(api: Api, live: Installation, configmaps: Sequence[str], *, waits: b
         ]
         needs += [("watch", "daemonsets", namespace, live.name)]
         needs += [(verb, "configmaps", namespace, name) for name in configmaps for verb in ("list", "watch")]
-    return [partial(require, *need) for need in needs]
+    return needs

@@ -6,8 +6,11 @@ from itertools import compress
 
 from kubectl_kproxy.cluster import paths
 from kubectl_kproxy.cluster.api import Api
-from kubectl_kproxy.errors import ApiError, KproxyError
+from kubectl_kproxy.errors import ApiError, KproxyError, Refused
 from kubectl_kproxy.model import dig
+
+# A verb, a resource, and perhaps a namespace and a name.
+Right = tuple[str, str, str | None, str | None]
 
 
 def may(api: Api, verb: str, resource: str, namespace: str | None = None, name: str | None = None) -> bool:
@@ -17,11 +20,21 @@ def may(api: Api, verb: str, resource: str, namespace: str | None = None, name: 
     return bool(dig(api.write("POST", paths.of("selfsubjectaccessreviews"), review, gated=False), "status", "allowed"))
 
 
-def missing(api: Api, rights: Sequence[tuple[str, str, str, str | None]]) -> str:
-    """The first of these (verb, resource, namespace, name) that we lack, in words."""
-    answers = api.runtime.each(lambda right: may(api, *right), rights)
-    lacking = (right for right, is_allowed in zip(rights, answers, strict=True) if not is_allowed)
-    return next((f"no right to {verb} {resource} in {namespace}" for verb, resource, namespace, _ in lacking), "")
+def missing(api: Api, rights: Sequence[Right]) -> str:
+    """The first of these that we lack, in words."""
+    return (lacking := _first_lacking(api, rights)) and f"no right to {lacking}"
+
+
+def require(api: Api, rights: Sequence[Right], purpose: str, page: str) -> None:
+    if lacking := _first_lacking(api, rights):
+        raise Refused(f"you may not {lacking}, which {purpose} needs", f"{page} lists the rights")
+
+
+def _first_lacking(api: Api, rights: Sequence[Right]) -> str:
+    refused = compress(rights, api.runtime.each(lambda right: not may(api, *right), rights))
+    for verb, resource, namespace, name in refused:
+        return f"{verb} {resource}{f'/{name}' if name else ''}{f' in {namespace}' if namespace else ''}"
+    return ""
 
 
 def denied_to(api: Api, namespace: str, account: str, rights: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:

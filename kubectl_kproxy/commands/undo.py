@@ -68,7 +68,8 @@ def _reversal(start: StartingPoint, target: Change) -> new.Intent:
 
 def _ending(start: StartingPoint, target: Change, policy: Policy) -> new.Intent | None:
     """A trial ends when its nodes get the DaemonSet's pod again."""
-    nodes = tuple(pod.node for pod in trials.of_change(start.pods.items.values(), target.token))
+    pods = trials.of_change(start.pods.items.values(), target.token)
+    nodes = tuple(pod.node for pod in pods if pod.node in start.seats)  # a pod outlasts its Node for a while
     if nodes and policy.no_wait:
         raise Refused("--no-wait leaves the work to the controller, which cannot end a trial", "drop the flag")
     amend = partial(replace, undoes=target.id)

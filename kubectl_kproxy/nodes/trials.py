@@ -40,6 +40,10 @@ def running(pods: Iterable[Pod]) -> dict[Trial, list[Pod]]:
     return found
 
 
+def _live(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for own in running(pods).values() for pod in own]
+
+
 def end(pods: Iterable[Pod]) -> float:
     """By the API server's clock. The kubelet counts from a moment later, by a clock that may be wrong."""
     return max(pod.created + pod.lifetime for pod in pods)
@@ -53,7 +57,7 @@ def ends(pods: list[Pod]) -> str:
 
 def of_change(pods: Iterable[Pod], token: str | None) -> list[Pod]:
     """Its number may have been given out again, since the record can be deleted."""
-    return [pod for own in running(pods).values() for pod in own if pod.token == token]
+    return [pod for pod in _live(pods) if pod.token == token]
 
 
 def described(trial: Trial, pods: list[Pod]) -> str:
@@ -70,10 +74,7 @@ def notes(pods: Iterable[Pod]) -> list[Finding]:
 
 def stranded(pods: Iterable[Pod], nodes: Iterable[Node], installation: Installation) -> Iterator[Finding]:
     """Nothing can keep a trial from ending, and after a new taint no pod follows it."""
-    placement, by_node = (
-        Placement(installation.template["spec"]),
-        {p.node: p for own in running(pods).values() for p in own},
-    )
+    placement, by_node = Placement(installation.template["spec"]), {pod.node: pod for pod in _live(pods)}
     for node in nodes:
         if node.name in by_node and placement.of(node) is Fit.KEEPS:
             when = ends([by_node[node.name]])

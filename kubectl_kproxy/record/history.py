@@ -1,5 +1,6 @@
 """The wanted settings and the history of changes."""
 
+import textwrap
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -142,3 +143,7 @@ class Record:
                 result = result.with_change(replace(other, outcome=outcome))
                 result = result._reversing(other, "done" if outcome == "undone" else "undone")
         return result
+
+
+def as_recorded(command: str) -> str:
+    return textwrap.shorten(command, 300, placeholder=" ...")

@@ -79,6 +79,9 @@ class ControlPlane:
 
     def _on_pod(self, event):
         pod = event["object"]
+        is_orphan = "nodeName" in pod["spec"] and node_of(pod) not in self.server.objects["nodes"]
+        if event["type"] == "ADDED" and is_orphan:
+            self.clock.after(20, self._remove, "pods", pod["metadata"]["name"])
         if not is_proxy(pod):
             return
         name, node = pod["metadata"]["name"], node_of(pod)

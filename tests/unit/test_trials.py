@@ -303,6 +303,14 @@ def test_undo_ends_the_trial_of_a_node_that_is_away(world):
     assert differing(world) == set()
 
 
+def test_undo_has_no_trial_to_end_on_a_node_that_was_removed(world):
+    world.run(VERBOSE)
+    world.run("history", f.Leaves("node2"))
+    run = world.run("undo")
+    assert (run.exit, run.writes) == (0, [])
+    assert "has ended" in run.text
+
+
 def test_undo_ends_only_its_own_trial_when_the_number_is_given_out_again(world):
     world.run(VERBOSE)
     world.run("set-arg v=3 --node node3 --for 1h", f.DeletesRecord())
