@@ -11,7 +11,7 @@ from kubectl_kproxy.change.ledger import Ledger
 from kubectl_kproxy.change.preflight import Preflight
 from kubectl_kproxy.change.start import StartingPoint
 from kubectl_kproxy.errors import Exit, Refused
-from kubectl_kproxy.model import Finding, Json, Settings
+from kubectl_kproxy.model import Finding, Json, Pod, Settings
 from kubectl_kproxy.nodes import cleanup, sentences
 from kubectl_kproxy.nodes.judge import PROVEN, Verdict
 from kubectl_kproxy.nodes.trials import Trial
@@ -240,7 +240,7 @@ class ChangeRun(Run):
     def _min_ready(self) -> float:
         return float(self.start.installation.workload["spec"].get("minReadySeconds", 0))
 
-    def _trial_pod(self, job: Job, node: str) -> Json:
+    def _trial_pod(self, job: Job, node: str, rival: Pod | None = None) -> Json:
         change, session = job.change, self.session
         address = str(job.after.on(self.start.seats[node].node).value(METRICS)) if node in self.start.seats else ""
         about = Trial(change.id, change.user or self._user, redact(change.command), address)
@@ -250,7 +250,8 @@ class ChangeRun(Run):
         marks = change.token, about.annotation()
         live = self.start.installation
         own = trial.pod(live, job.after, node, session.runtime.unique(), marks, seconds)
-        return trial.outranking(own, live, node, self.start.pods.items.values()) if live.surges else own
+        others = [rival] if rival else self.start.pods.items.values()
+        return trial.outranking(own, live, node, others) if rival or live.surges else own
 
     def _exposes(self, after: Installation) -> str:
         """More people may read a pod than a ConfigMap."""

@@ -100,17 +100,16 @@ class Api:
         query = ({} if method == "DELETE" else {"fieldManager": MANAGER}) | ({"dryRun": "All"} if dry_run else {})
 
         def attempt() -> Json:
-            if gated:
-                self.gate()
+            seconds = self.gate() if gated else None
             self._before_write()
-            return self.wire.send(method, path, query, body)
+            return self.wire.send(method, path, query | ({"timeout": f"{int(seconds)}s"} if seconds else {}), body)
 
         return self._persist(attempt, once=once)
 
-    def create(self, path: str, body: Json, *, once: bool = False) -> Json:
+    def create(self, path: str, body: Json) -> Json:
         """For an object with a random name. If that is taken, an earlier try went through and lost its answer."""
         try:
-            return self.write("POST", path, body, once=once)
+            return self.write("POST", path, body)
         except ApiError as error:
             if error.status != 409 or not (found := self.find(f"{path}/{body['metadata']['name']}")):
                 raise
@@ -162,6 +161,16 @@ def may_pass(error: KproxyError) -> bool:
     if isinstance(error, ApiError):
         return error.status in (401, 429) or error.status >= 500
     return isinstance(error, Unreachable)
+
+
+def twice(request: Callable[[], object]) -> None:
+    """For a request that is made `once`, and cannot afford the pause before a second try."""
+    try:
+        request()
+    except KproxyError as error:
+        if not may_pass(error):
+            raise
+        request()
 
 
 def key(item: Json) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from kubectl_kproxy.cluster import access, paths, probe_pod
 from kubectl_kproxy.cluster.api import Api
-from kubectl_kproxy.errors import ApiError, KproxyError
+from kubectl_kproxy.errors import KproxyError
 from kubectl_kproxy.model import MANAGER, Json, Pod, dig
 from kubectl_kproxy.plan.old_rules import INPUT, Command, Output
 
@@ -52,7 +52,9 @@ class Errands:
         name = pod["metadata"]["name"]
         path = paths.of("pods", self.namespace, name)
         try:
-            self._start_timer(pod["metadata"])
+            # A pod that has ended stays, so a Job stands between it and its owner.
+            own = {key: value for key, value in pod["metadata"].items() if key != "annotations"}
+            pod["metadata"] |= probe_pod.start_timer(self.api, self.namespace, own, round(2 * self.seconds))
             self.api.create(paths.of("pods", self.namespace), pod)
             ended = self._wait(path, len(commands))
             return {each["name"]: self._output(path, each) for each in ended}
@@ -63,14 +65,6 @@ class Errands:
     def rehearse(self, commands: Sequence[Command]) -> None:
         """Raises ApiError if the pod would not be admitted."""
         self.api.write("POST", paths.of("pods", self.namespace), self._manifest(commands), dry_run=True, gated=False)
-
-    def _start_timer(self, metadata: Json) -> None:
-        """A pod that has ended stays, so a Job stands between it and its owner, if we may make one."""
-        own = {key: value for key, value in metadata.items() if key != "annotations"}
-        with suppress(ApiError):
-            body = {"metadata": own, "spec": probe_pod.timer(round(2 * self.seconds))}
-            uid = self.api.create(paths.of("jobs", self.namespace), body)["metadata"]["uid"]
-            metadata["ownerReferences"] = [{"apiVersion": "batch/v1", "kind": "Job", "name": own["name"], "uid": uid}]
 
     def _manifest(self, commands: Sequence[Command]) -> Json:
         name = f"kproxy-cleanup-{self.api.runtime.unique()}"

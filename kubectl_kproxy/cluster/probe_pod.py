@@ -95,10 +95,15 @@ def spec(node: str, containers: Sequence[Json], lifetime: int) -> Json:
     }
 
 
-def timer(lifetime: int) -> Json:
-    """The spec of a Job that runs no pod. At its deadline it deletes itself, with what it owns."""
+def start_timer(api: Api, namespace: str, own: Json, lifetime: int) -> Json:
+    """If we may, make a Job that runs no pod. At its deadline it deletes itself, and what has the returned metadata."""
     template = {"spec": {"restartPolicy": "Never", "containers": [container("none", "none")]}}
-    return {"parallelism": 0, "activeDeadlineSeconds": lifetime, "ttlSecondsAfterFinished": 0, "template": template}
+    job = {"parallelism": 0, "activeDeadlineSeconds": lifetime, "ttlSecondsAfterFinished": 0, "template": template}
+    try:
+        uid = api.create(paths.of("jobs", namespace), {"metadata": own, "spec": job})["metadata"]["uid"]
+    except ApiError:
+        return {}
+    return {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": own["name"], "uid": uid}]}
 
 
 def remove(api: Api, resource: str, namespace: str, name: str) -> None:

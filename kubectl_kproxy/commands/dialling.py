@@ -4,7 +4,6 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from kubectl_kproxy.cluster import paths
 from kubectl_kproxy.commands.observation import Instance, Observation
@@ -12,14 +11,12 @@ from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Finding, Node, counted, listed
 from kubectl_kproxy.nodes import sentences
 from kubectl_kproxy.nodes.judge import of_traffic
-from kubectl_kproxy.nodes.prober import Prober
+from kubectl_kproxy.nodes.prober import Patience, Prober
 from kubectl_kproxy.nodes.traffic import Dial, Target, Traffic
-from kubectl_kproxy.options import table
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.reports.probe import DialRow, TrafficRow
 from kubectl_kproxy.session import Session
-from kubectl_kproxy.syntax import duration
 
 NOT_READY = Traffic(unread="NotReady")
 _SECONDS, _LONGEST_PERIOD, _START_SECONDS = 10, 30, 30
@@ -90,9 +87,8 @@ def dial(
         prober = probers[instance.installation or usual]
         if obstacle := obstacles[prober.namespace]:
             return Traffic(unread=obstacle)
-        traffic = prober.open(instance.node).finish(
-            seconds or _allowed(instance.configuration), stop, to_start=_START_SECONDS
-        )
+        patience = Patience(seconds or _allowed(instance.configuration), to_start=_START_SECONDS)
+        traffic = prober.open(instance.node).finish(patience, stop)
         done.append(instance.node.name)
         session.progress.nodes(len(done), len(ready))
         return traffic
@@ -103,10 +99,7 @@ def dial(
 
 def _allowed(config: Configuration) -> float:
     """A large cluster may well sync only every few seconds."""
-    with suppress(ValueError):
-        period = duration.seconds(str(config.value(table.for_role("minSyncPeriod", config.mode))))
-        return _SECONDS + (period if 0 < period <= _LONGEST_PERIOD else 0)
-    return _SECONDS
+    return _SECONDS + config.min_sync_period * (config.min_sync_period <= _LONGEST_PERIOD)
 
 
 def is_partial(traffic: Mapping[str, Traffic]) -> bool:

@@ -5,18 +5,19 @@ import re
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kubectl_kproxy.cluster import access, discovery, events, objects, paths, probe_pod
 from kubectl_kproxy.cluster.api import Api
-from kubectl_kproxy.errors import ApiError, KproxyError, Refused
+from kubectl_kproxy.errors import KproxyError, Refused
 from kubectl_kproxy.model import MANAGER, Json, Node, dig
 from kubectl_kproxy.nodes.traffic import Dial, Origin, Target, Traffic, family_of
 from kubectl_kproxy.plan.installation import Installation
 
 _LIFETIME = 180
-_POLL = 0.2
+# Long enough for kube-proxy to take two changes for two.
+_BETWEEN_CHANGES = 0.2
 # A pod that starts late still gets this long to dial.
 _LEAST_DIALLING = 5
 _PORT = 80
@@ -25,6 +26,15 @@ _RIGHTS = (
     *((verb, resource) for resource in ("pods", "services", "endpointslices") for verb in ("create", "delete")),
     ("get", "pods"),
 )
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In seconds: for a target to answer; for the pods to start, if that is more; and while an old Service fails."""
+
+    seconds: float
+    to_start: float
+    for_old: float = math.inf
 
 
 class Prober:
@@ -99,18 +109,26 @@ class Trip:
         self._open(_LIFETIME)
 
     def finish(
-        self, seconds: float, stop: threading.Event, expected: Traffic | None = None, *, to_start: float = 0
+        self,
+        patience: Patience,
+        stop: threading.Event,
+        expected: Traffic | None = None,
+        *,
+        may_sync_seldom: bool = True,
     ) -> Traffic:
-        """Give the Service its endpoints, and wait for answers. Pods may take `to_start` seconds if that is more."""
+        """Give the Service its endpoints, and wait for answers."""
         try:
-            needed = max(seconds, to_start) + 2 * _LEAST_DIALLING
+            needed = max(patience.seconds, patience.to_start) + 2 * _LEAST_DIALLING
             if not self._unread and (self._api.runtime.now() + needed > self._expires or self._has_ended()):
                 self.close()
                 self._open(max(_LIFETIME, math.ceil(needed) + 60))
             if self._unread:
                 return Traffic(unread=self._unread)
-            self._add_endpoints()
-            return self._wait(seconds, to_start, stop, None if expected is None or expected.unread else expected)
+            if may_sync_seldom:
+                self._use_up_burst()
+            for backend in self._backends:
+                self._add_slice(backend, "", [{"addresses": [backend.host]}])
+            return self._wait(patience, stop, None if expected is None or expected.unread else expected)
         except KproxyError as error:
             return Traffic(unread=error.message)
         finally:
@@ -134,7 +152,8 @@ class Trip:
         self._targets: dict[str, list[Target]] = {}
         try:
             old = self._prober.old_service
-            self._start_timer(lifetime)
+            self._made.append(("jobs", self._metadata["name"]))  # a Service has no deadline of its own
+            self._metadata |= probe_pod.start_timer(self._api, self._prober.namespace, self._metadata, lifetime)
             spec = {"type": "NodePort", "externalTrafficPolicy": "Local", "ipFamilyPolicy": "PreferDualStack"}
             service = self._create("services", {"spec": spec | {"ports": [{"port": _PORT}]}})["spec"]
             targets = self._plan(old, service)
@@ -148,13 +167,6 @@ class Trip:
             self._unread = error.message
             self.close()
 
-    def _start_timer(self, lifetime: int) -> None:
-        """A Service has no deadline."""
-        with suppress(ApiError):
-            job = self._create("jobs", {"spec": probe_pod.timer(lifetime)})["metadata"]
-            owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job["name"], "uid": job["uid"]}
-            self._metadata["ownerReferences"] = [owner]
-
     def _plan(self, old: Target, service: Json) -> list[Target]:
         own = {family_of(address): address for address in reversed(self._node.addresses)}
         targets = [old]
@@ -167,29 +179,20 @@ class Trip:
             raise Refused("the node has no address in an IP family of the Services")
         return [*self._backends, *(target for target in (*targets, *self._prober.services) if target.family in own)]
 
-    def _add_endpoints(self) -> None:
+    def _use_up_burst(self) -> None:
         """A kube-proxy that has been idle syncs up to twice at once, whatever its minimum period. So the endpoints are
         the third change: an empty slice comes and goes first."""
-
-        def add(backend: Target, suffix: str, endpoints: list[Json]) -> str:
-            body = {
-                "addressType": backend.family,
-                "endpoints": endpoints,
-                "ports": [{"name": "", "port": backend.port}],
-            }
-            labels = {"kubernetes.io/service-name": self._metadata["name"], _SLICE_MANAGER: MANAGER}
-            return str(
-                self._create("endpointslices", body, backend.family.lower() + suffix, labels)["metadata"]["name"]
-            )
-
-        empty = [add(backend, "-empty", []) for backend in self._backends]
-        self._api.runtime.sleep(_POLL)
+        empty = [self._add_slice(backend, "-empty", []) for backend in self._backends]
+        self._api.runtime.sleep(_BETWEEN_CHANGES)
         for name in empty:
             probe_pod.remove(self._api, "endpointslices", self._prober.namespace, name)
             self._made.remove(("endpointslices", name))
-        self._api.runtime.sleep(_POLL)
-        for backend in self._backends:
-            add(backend, "", [{"addresses": [backend.host]}])
+        self._api.runtime.sleep(_BETWEEN_CHANGES)
+
+    def _add_slice(self, backend: Target, suffix: str, endpoints: list[Json]) -> str:
+        body = {"addressType": backend.family, "endpoints": endpoints, "ports": [{"name": "", "port": backend.port}]}
+        labels = {"kubernetes.io/service-name": self._metadata["name"], _SLICE_MANAGER: MANAGER}
+        return str(self._create("endpointslices", body, backend.family.lower() + suffix, labels)["metadata"]["name"])
 
     def _create(self, resource: str, body: Json, suffix: str = "", labels: Json | None = None) -> Json:
         name = "-".join(filter(None, [self._metadata["name"], suffix]))
@@ -203,10 +206,10 @@ class Trip:
     def _has_ended(self) -> bool:
         return any(not pod or dig(pod, "status", "phase") in ("Failed", "Succeeded") for pod in self._pods().values())
 
-    def _wait(self, seconds: float, to_start: float, stop: threading.Event, expected: Traffic | None) -> Traffic:
-        runtime = self._api.runtime
-        began = runtime.now()
-        deadlines = dict.fromkeys(self._targets, began + max(seconds, to_start))
+    def _wait(self, patience: Patience, stop: threading.Event, expected: Traffic | None) -> Traffic:
+        runtime, seconds = self._api.runtime, patience.seconds
+        began = old_was_well = runtime.now()
+        deadlines = dict.fromkeys(self._targets, began + max(seconds, patience.to_start))
         started: set[str] = set()
         while True:
             pods = self._pods()
@@ -221,11 +224,14 @@ class Trip:
                 for dial in own
                 if dial.state != "ok" and (expected is None or name not in started or expected.answered(dial.target))
             )
+            old = (dial for own in dials.values() for dial in own if dial.target.kind == "old")
+            if not any(dial.state == "failed" and expected and expected.answered(dial.target) for dial in old):
+                old_was_well = runtime.now()
             if stop.is_set():
                 return Traffic(unread="the probe was interrupted")
-            if not is_pending:
+            if not is_pending or runtime.now() > old_was_well + patience.for_old:
                 break
-            runtime.sleep(_POLL)
+            runtime.sleep(min(0.05 + (runtime.now() - began) ** 2 / 100, 0.5))
         found = [dial for name, own in dials.items() for dial in self._explained(pods[name], own)]
         if not any(dial.state != "untested" and dial.target.origin == "node" for dial in found):
             return Traffic(unread=found[0].error)

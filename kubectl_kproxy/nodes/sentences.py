@@ -59,7 +59,9 @@ _WORDS = {
     Reason.TRIAL_EXPIRED:
         _Words("failed", "its trial ran out of time", "give it a larger --node-timeout or --for, or use --no-trial"),
     Reason.WRONG_SPEC: _Words("failed", "its pod does not have the wanted {}"),
-    Reason.WRONG_TEMPLATE: _Words("failed", "its pod keeps being replaced by another than ours"),
+    Reason.WRONG_TEMPLATE: _Words(
+        "failed", "its pod keeps being replaced by another than ours",
+        "a trial loses to the controller when requests are held up: try a steadier connection, or --no-trial"),
     Reason.PORT_CLOSED: _Words("failed", "{}", _OPENS_LATE),
     Reason.PORT_TAKEN: _Words("failed", "{}", "free that port on the node, or choose another"),
     Reason.WAY_LOST: _Words("failed", "it can no longer be reached: {}"),

@@ -9,7 +9,7 @@ from kubectl_kproxy.model import Json, Version, dig
 from kubectl_kproxy.options import addresses, table
 from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.options.table import BY_FIELD, BY_FLAG
-from kubectl_kproxy.syntax import variables
+from kubectl_kproxy.syntax import duration, variables
 from kubectl_kproxy.syntax.no_proxy import Address
 
 Source = Literal["flag", "file", "default"]
@@ -28,6 +28,14 @@ class Configuration:
     @cached_property
     def mode(self) -> str:
         return str(self.value(MODE))
+
+    @property
+    def min_sync_period(self) -> float:
+        """In seconds, and 0 if it cannot be read."""
+        try:
+            return max(0, duration.seconds(str(self.value(table.for_role("minSyncPeriod", self.mode)))))
+        except ValueError:
+            return 0
 
     def expanded(self, values: Mapping[str, str]) -> "Configuration":
         """With $(NAME) filled in, as on one node."""

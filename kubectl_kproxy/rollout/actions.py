@@ -46,6 +46,8 @@ class Replace(AboutPod):
 
     is_trial: bool
     probes: bool
+    # Whether this pod was made and scheduled before ours could arrive, as the next one may be.
+    was_quicker: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,9 @@ class Tidy(AboutPod):
 
 @dataclass(frozen=True, slots=True)
 class Dial(AboutPod):
-    """Probe the node's traffic, and compare it with what worked before."""
+    """Probe the node's traffic, and compare it with what worked before. With `is_first`, no node has passed yet."""
+
+    is_first: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ from kubectl_kproxy.rollout.state import Rollout
 
 # Each of these gets the change unwatched if its kubelet comes back, so only a few are passed over for a canary.
 _MOST_SILENT_CANARIES = 2
+_FEW_IN_FLIGHT = 4
 
 
 def limit(state: Rollout) -> int:
@@ -183,10 +184,20 @@ def _view(state: Rollout, name: str) -> View:
         probes_any_canary=terms.policy.probe != "none" and not terms.was_proven,
         may_delete=may_delete(state),
         may_supply=terms.may_supply and state.course.is_back,
+        looks_early=_looks_early(state),
         has_room=len(out) - (name in out) < limit(state),
         sighted_since=None if state.unsighted else state.sighted_since,
         last_progress=state.last_progress,
     )  # fmt: skip
+
+
+def _looks_early(state: Rollout) -> bool:
+    """It pays while another node waits for its turn, and costs requests. The canary needs its kubelet's word too, and
+    whatever follows the last node, be it a --check or a runbook's next command, must find the pods reported."""
+    policy, schedule = state.terms.policy, state.schedule
+    is_last = not schedule.queued or policy.check or policy.canary_only
+    is_plain = state.is_proven and not (state.goal and state.goal.confirms)
+    return is_plain and not is_last and len(schedule.busy) <= _FEW_IN_FLIGHT
 
 
 def _rank(state: Rollout, seat: Seat) -> tuple[bool, ...]:

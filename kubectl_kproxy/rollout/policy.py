@@ -13,6 +13,8 @@ PATIENCE = 120
 LONGEST_CHECK = 3600
 # A dead node looks Ready for 50 s.
 UNTIL_NOT_READY = 65
+# The part of --node-timeout that a canary gets whose log or traffic shows that it does not work.
+EXPLAINED = 1 / 5
 # In --node-timeouts: for a start that first removes another mode's rules, and for our own removal after it.
 SLOW_START, _TIDYING = 4, 4
 # The time that a trial allows for the operator's --check, and that it is held for by --canary-only.

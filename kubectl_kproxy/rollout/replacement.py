@@ -9,23 +9,23 @@ from typing import Any
 
 from kubectl_kproxy.model import Pod
 from kubectl_kproxy.nodes import judge
-from kubectl_kproxy.nodes.judge import DOWN, PASSING, Verdict
+from kubectl_kproxy.nodes.judge import DOWN, PASSING, PROVEN, Verdict
 from kubectl_kproxy.plan.placement import Fit
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.rollout import actions
 from kubectl_kproxy.rollout.actions import Action, Alarm
 from kubectl_kproxy.rollout.course import Course, Goal
 from kubectl_kproxy.rollout.events import Answered
-from kubectl_kproxy.rollout.policy import SLOW_START, UNTIL_NOT_READY, Policy
-from kubectl_kproxy.rollout.seat import Phase, Seat
+from kubectl_kproxy.rollout.policy import EXPLAINED, SLOW_START, UNTIL_NOT_READY, Policy
+from kubectl_kproxy.rollout.seat import Phase, Seat, as_started
 
 Move = tuple[Seat, list[Action]]
 
 # How long a kubelet that could not be reached gets to act on a deletion, and the controller in a rollback.
 _SUSPECT_SECONDS = 5
 _MOST_TRIES = 6
-# The part of --node-timeout that a canary gets whose log says why it does not work.
-_EXPLAINED = 1 / 3
+# A kubelet reports a container up to a second after its start. For how long, and how often, we look ahead of that.
+_EARLY_SECONDS, _EARLY_PAUSE = 2, 0.08
 # What may still turn out well, and for how many --node-timeouts. Anything else is final at once.
 _PATIENCE = {
     Reason.NO_POD: 1,
@@ -35,7 +35,7 @@ _PATIENCE = {
     Reason.PORT_TAKEN: 0.4,  # kube-proxy tries to bind again every 5 s
     Reason.WAY_LOST: 1,
     Reason.NO_SIGN_OF_LIFE: 1,
-    Reason.TROUBLE_IN_LOG: _EXPLAINED,
+    Reason.TROUBLE_IN_LOG: EXPLAINED,
     Reason.NO_API_SERVER: 1,
     Reason.SERVICE_STARTING: 3,
     Reason.NO_WAY_IN: 3,
@@ -63,6 +63,7 @@ class View:
     may_delete: bool
     has_room: bool
     may_supply: bool
+    looks_early: bool
     # No node's time runs from before the end of the API server's latest outage, or at all during one (None).
     sighted_since: float | None
     # A controller or scheduler that is rate-limited is working for as long as other pods appear.
@@ -75,6 +76,7 @@ def entered(seat: Seat, goal: Goal) -> Seat:
     will_do = pod is not None and goal.will_do(pod) and pod.uid != seat.taken
     return Seat(
         seat.node, seat.pods, seat.original, seat.before, seat.taken, seat.has_acted, seat.known, seat.was_down,
+        seat.early,
         doomed="" if will_do or not pod else pod.uid,
         found=pod.uid if pod and will_do and pod.state != "unseen" else "",
         ticket=seat.ticket + 1,
@@ -113,6 +115,11 @@ def answered(seat: Seat, view: View, answer: Answered) -> Move:
         case Phase.LEAVING if verdict:
             is_silent = verdict.reason is Reason.KUBELET_SILENT or (seat.was_failing and not seat.has_acted)
             return _set_aside(seat, view, Reason.KUBELET_SILENT) if is_silent else _settle(seat, view, verdict)
+        case Phase.ARRIVING if verdict and seat.pod and _is_starting(seat.pod):
+            if verdict.reason not in PROVEN:
+                return _wait(seat, view, _EARLY_PAUSE, is_quiet=True)
+            seat = replace(seat, early=seat.pod.uid).with_pods(seat.pods)
+            return _weigh(replace(seat, subject=_standing(seat.pod)), view, verdict)
         case Phase.ARRIVING if verdict:
             return _weigh(seat, view, verdict)
         case Phase.DIALLING | Phase.KEEPING if verdict:
@@ -185,7 +192,8 @@ def _take(seat: Seat, view: View) -> Move:
         return _settle(seat, view, Verdict(Reason.WRONG_TEMPLATE))
     seat = replace(seat, was_serving=seat.was_serving or not seat.is_down)
     seat = _to(seat, Phase.LEAVING, view, subject=pod.uid, taken=pod.uid, doomed=pod.uid, has_rested=False)
-    return _ask(seat, actions.Replace, pod, view.goal.is_trial, seat.is_probed)
+    was_quicker = seat.tries > 0 and pod.is_scheduled and not pod.trial
+    return _ask(seat, actions.Replace, pod, view.goal.is_trial, seat.is_probed, was_quicker)
 
 
 def _leaving(seat: Seat, view: View) -> Move:
@@ -210,8 +218,7 @@ def _arriving(seat: Seat, view: View) -> Move:
         return _take(seat, view) if seat.is_admitted else _queued(seat, view)
     if seat.tries > _MOST_TRIES:
         return _settle(seat, view, Verdict(Reason.WRONG_TEMPLATE))
-    subject = pod and (pod.process, pod.is_scheduled, pod.state, pod.fault)
-    if subject != seat.subject:
+    if (subject := _standing(pod)) != seat.subject:
         is_crash_loop = seat.has_returned and seat.subject is not None
         seat = _to(seat, Phase.ARRIVING, view, subject=subject, tries=seat.tries + is_crash_loop)
     if seat.is_asking or view.now < seat.due:
@@ -222,9 +229,13 @@ def _arriving(seat: Seat, view: View) -> Move:
             if view.may_supply and not seat.is_supplied
             else _weigh(seat, view, Verdict(Reason.NO_POD))
         )
+    was_read = seat.before is not None and seat.before.reason in PROVEN
+    is_alone = len(seat.pods) == 1  # or another pod's process could answer
+    if view.looks_early and was_read and is_alone and _is_starting(pod) and view.now - seat.since < _EARLY_SECONDS:
+        return _ask(seat, actions.Look, as_started(pod), True, False)
     if not (pod.broken or pod.restarts) and (verdict := judge.of_pod(pod, is_fresh=True)):
         return _weigh(seat, view, verdict)
-    is_late = view.now - seat.since >= view.policy.node_timeout * _EXPLAINED
+    is_late = view.now - seat.since >= view.policy.node_timeout * EXPLAINED
     return _ask(seat, actions.Look, pod, not seat.has_returned, is_late)
 
 
@@ -239,16 +250,16 @@ def _supply(seat: Seat, view: View) -> Move:
 def _weigh(seat: Seat, view: View, verdict: Verdict) -> Move:
     """A pass may have to hold for a while, and a failure may still turn out well."""
     pod, was_last = seat.pod, seat.verdict is not None and seat.verdict.waited > 0
-    pause = min(0.05 + (view.now - seat.since) / 5, 2)
+    pause = min(0.04 + (view.now - seat.since) ** 2 / 20, 2)  # a healthy kube-proxy is up within a second
     if verdict.reason in PASSING:
         seat = replace(seat, verdict=verdict, passes_since=view.now if seat.passes_since is None else seat.passes_since)
         left = 0 if seat.has_rested else (seat.passes_since or 0) + verdict.settles - view.now
         return _wait(seat, view, min(left, max(pause, 0.3)), is_quiet=True) if left > 0 else _passed(seat, view)
     limit = view.policy.node_timeout * _PATIENCE.get(verdict.reason, seat.has_returned)
-    if verdict.quote and verdict.reason in (Reason.PORT_CLOSED, Reason.NO_API_SERVER) and not view.is_proven:
-        limit = view.policy.node_timeout * _EXPLAINED
-    elif view.goal.starts_slowly and verdict.reason in (Reason.PORT_CLOSED, Reason.NO_SIGN_OF_LIFE):
+    if view.goal.starts_slowly and verdict.reason in (Reason.PORT_CLOSED, Reason.NO_SIGN_OF_LIFE):
         limit *= SLOW_START
+    elif verdict.quote and verdict.reason in (Reason.PORT_CLOSED, Reason.NO_API_SERVER) and not view.is_proven:
+        limit = view.policy.node_timeout * EXPLAINED
     if verdict.reason is Reason.WAY_LOST or (pod and pod.state == "unseen" and pod.is_scheduled):
         limit = max(view.policy.node_timeout, UNTIL_NOT_READY)  # the node may have died
     left = _left(seat, view, limit, view.last_progress if verdict.reason in _BEFORE_THE_NODE else 0) if limit else 0
@@ -284,7 +295,7 @@ def _go_on(seat: Seat, view: View) -> Move:
         if phase is Phase.ARRIVING and view.goal.tidies:
             return _ask(_to(seat, Phase.TIDYING, view), actions.Tidy, pod)
         if phase is not Phase.DIALLING and seat.is_probed:
-            return _ask(_to(seat, Phase.DIALLING, view), actions.Dial, pod)
+            return _ask(_to(seat, Phase.DIALLING, view), actions.Dial, pod, not view.is_proven)
         soak = policy.soak * seat.is_canary
         if not view.course.is_back and (rest := max(soak, view.min_ready)):
             seat, alarm = _wait(_to(seat, Phase.RESTING, view, has_rested=True), view, rest, is_quiet=True)
@@ -345,6 +356,14 @@ def _settle(seat: Seat, view: View, verdict: Verdict) -> Move:
 def _noted(seat: Seat, verdict: Verdict) -> Seat:
     is_open = verdict.reason is Reason.RESTARTED and seat.phase is Phase.ARRIVING  # it may be between two crashes
     return replace(seat, known=None if is_open else seat.process, was_down=verdict.reason in DOWN)
+
+
+def _standing(pod: Pod | None) -> object:
+    return pod and (pod.process, pod.is_scheduled, pod.state, pod.fault)
+
+
+def _is_starting(pod: Pod) -> bool:
+    return pod.state == "waiting" and not (pod.container_id or pod.fault or pod.restarts)
 
 
 def _is_stale(seat: Seat, pod: Pod, view: View) -> bool:

@@ -1,6 +1,6 @@
 """One node's place in a rollout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from kubectl_kproxy.model import Node, Pod
@@ -34,6 +34,11 @@ class Phase(Enum):
 _AT_REST = frozenset({Phase.OUTSIDE, Phase.QUEUED, Phase.HELD, Phase.SETTLED})
 
 
+def as_started(pod: Pod) -> Pod:
+    """Its first container keeps one name, so that the kubelet's report of it is not taken for another process."""
+    return pod if pod.fault or pod.restarts else replace(pod, state="running", container_id="first")
+
+
 @dataclass(frozen=True, slots=True)
 class Seat:
     node: Node
@@ -48,6 +53,8 @@ class Seat:
     # The process that was last judged, and whether it was down.
     known: Process | None = None
     was_down: bool = False
+    # A pod that was seen working before its kubelet had reported its container.
+    early: str = ""
 
     # What holds for one course.
     phase: Phase = Phase.OUTSIDE
@@ -72,6 +79,9 @@ class Seat:
     passes_since: float | None = None
     ticket: int = 0
     is_asking: bool = False
+
+    def with_pods(self, pods: tuple[Pod, ...]) -> "Seat":
+        return replace(self, pods=tuple(as_started(pod) if pod.uid == self.early else pod for pod in pods))
 
     @property
     def name(self) -> str:

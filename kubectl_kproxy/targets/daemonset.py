@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from kubectl_kproxy.cluster import discovery, objects, paths, watch
-from kubectl_kproxy.cluster.api import Api, Listing, may_pass
+from kubectl_kproxy.cluster.api import Api, Listing, twice
 from kubectl_kproxy.errors import ApiError, KproxyError, Overridden
 from kubectl_kproxy.model import Edit, Finding, Json, Node, Place, Pod, dig, listed
 from kubectl_kproxy.nodes.judge import MustRun, Verdict
@@ -29,6 +29,8 @@ from kubectl_kproxy.targets.traffic import TrafficWatch
 from kubectl_kproxy.targets.writer import ON_DELETE, Writer, culprit, is_held
 
 Rewrite = Callable[[Installation], Installation]
+# The seconds by which a pod's deletion is sent ahead of its successor, when its answer is not waited for.
+_HEAD_START = 0.05
 
 
 @dataclass(kw_only=True)
@@ -45,8 +47,8 @@ class DaemonSetTarget:
     change: Change
     # From the objects as they are to the objects with the change.
     rewrite: Rewrite
-    # For a node's name, the trial pod.
-    trial_pod: Callable[[str], Json]
+    # The trial pod: for a node's name, and the controller's pod there that came before our last one.
+    trial_pod: Callable[[str, Pod | None], Json]
     # Those of the changes that this one took over.
     inherited_tokens: Sequence[str | None] = ()
     is_resumed: bool = False
@@ -107,11 +109,11 @@ class DaemonSetTarget:
         match request:
             case actions.Survey(is_untouched=is_untouched):
                 if request.probes:
-                    self.traffic.note(node, stop)
+                    self.traffic.note(node, self.examiner.baseline.installation.on(node), stop)
                 return self.examiner.survey(node, pod, is_untouched=is_untouched)
             case actions.Replace():
                 self.tidier.expect(node, self._expected.installation)
-                self._swap(pod) if request.is_trial else self._delete(pod)
+                self._swap(pod, pod if request.was_quicker else None) if request.is_trial else self._delete(pod)
                 if request.probes:
                     self.traffic.get_ready(node)
             case actions.Withdraw():
@@ -122,8 +124,9 @@ class DaemonSetTarget:
                 return self.examiner.look(node, pod, self._expected, is_fresh=is_fresh, wants_words=wants_words)
             case actions.Tidy():
                 self.tidier.tidy(node, pod, self._expected.installation, stop)
-            case actions.Dial():
-                return self.traffic.compare(node, self._expected.installation.on(node), stop)
+            case actions.Dial(is_first=is_first):
+                is_brief = is_first and not self.tidier.is_switch  # which may take the old rules away for a while
+                return self.traffic.compare(node, self._expected.installation.on(node), stop, is_brief=is_brief)
         return None
 
     def close(self) -> None:
@@ -270,11 +273,21 @@ class DaemonSetTarget:
             if error.status not in (404, 409):
                 raise
 
-    def _swap(self, pod: Pod) -> None:
+    def _swap(self, pod: Pod, rival: Pod | None) -> None:
         """Ours has to be there before the old pod is gone, so a failed request is tried again at once."""
-        own = self.trial_pod(pod.node)
-        _twice(partial(self._delete, pod))
-        _twice(partial(self.api.create, paths.of("pods", pod.namespace), own, once=True))
+        own = self.trial_pod(pod.node, rival)
+        deletion = self.api.runtime.start(partial(twice, partial(self._delete, pod)))
+        if rival:  # then a round trip may be too long to wait, and the controller is there to remove a pod too many
+            self.api.runtime.sleep(_HEAD_START)
+        else:
+            deletion()
+        try:
+            twice(partial(self.api.write, "POST", paths.of("pods", pod.namespace), own, once=True))
+        except ApiError as error:
+            if error.status != 409:  # the first try went through, and the watch will show what became of it
+                raise
+        finally:
+            deletion()
 
     def _supply(self, node: Node) -> None:
         live = self.writer.live
@@ -295,12 +308,3 @@ class DaemonSetTarget:
         return Verdict(
             Reason.STUCK_TERMINATING if self.examiner.has_stopped(node, now, stop) else Reason.KUBELET_SILENT
         )
-
-
-def _twice(request: Callable[[], object]) -> None:
-    try:
-        request()
-    except KproxyError as error:
-        if not may_pass(error):
-            raise
-        request()

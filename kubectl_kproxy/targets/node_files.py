@@ -107,7 +107,7 @@ class NodeFilesTarget:
         match request:
             case actions.Survey():
                 if request.probes:
-                    self.traffic.note(request.node, stop)
+                    self.traffic.note(request.node, None, stop)
                 files = work.after if work.outcome in HOLDING else work.before
                 return self._reached(lambda: work.site.look(files, files, None, stop))
             case actions.Replace():

@@ -48,8 +48,9 @@ def pod(
 
 
 def outranking(own: Json, live: Installation, node: str, others: Iterable[Pod]) -> Json:
-    """A controller that surges makes its pod before we can make ours. Of two with the present revision, it keeps the
-    one that is bound, then the older, then the first by name."""
+    """A controller that surges, or that is much nearer to the API server, makes its pod before we can make ours. Of two
+    with the present revision, it keeps the one that is bound, then the older in whole seconds, then the first by name.
+    """
     current = (pod for pod in others if pod.template_generation == live.template_generation or live.has_made(pod))
     labels = own["metadata"]["labels"] | {REVISION_LABEL: next((pod.revision for pod in current if pod.revision), "")}
     name = "-0trial-".join(own["metadata"]["name"].rsplit("-trial-", 1))

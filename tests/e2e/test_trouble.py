@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+import time
 
 import pytest
 
@@ -57,6 +58,27 @@ def test_edits_by_others_between_the_read_and_the_write_are_kept(cluster, kproxy
     assert "# ask before changing\n" in data["config.conf"]
     assert "enableProfiling: false" in data["config.conf"]
     assert spec["template"]["metadata"] == {"labels": {"k8s-app": "kube-proxy", "team": "net"}}
+
+
+def test_a_trial_from_so_far_away_that_the_controller_is_quicker_than_a_round_trip(cluster, kproxy, gateway):
+    made = []
+
+    def is_refilled():
+        pods = cluster.api("GET", f"{CORE}/pods?fieldSelector=spec.nodeName=node1")["items"]
+        return any("generateName" in pod["metadata"] and "deletionTimestamp" not in pod["metadata"] for pod in pods)
+
+    def before(request):
+        if request.is_write and request.path.startswith(f"{CORE}/pods"):
+            time.sleep(2)
+            if request.method == "POST":
+                wait_for(lambda: made or is_refilled(), "the first race to be lost")
+                made.append(request)
+
+    gateway.before = before
+    kproxy("set-arg profiling --node node1 --for 5m", env=gateway.env)
+    assert len(made) > 1
+    assert "Types of profiles" in cluster.nodes["node1"].fetch("127.0.0.1", 10249, "/debug/pprof/")
+    kproxy("undo")
 
 
 def test_a_conflict_that_changes_the_plan_stops_it(cluster, kproxy, gateway):

@@ -26,6 +26,8 @@ class Node:
         self.kernel, self.outputs = Kernel(), {}
         # How long nftables mode takes to remove the other modes' rules at its start.
         self.cleans_for = 0
+        # How long the kubelet takes to notice a container that it has started.
+        self.reports_after = world.rng.choice([0, 0.6])
         self._pods, self._accepted, self._restarts, self._later, self._quiet = {}, {}, {}, [], None
         labels = {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name}
         status = {
@@ -154,13 +156,19 @@ class Node:
         self.proxies[name] = each = Proxy(self, pod, Settings.of(pod["spec"], self._files(pod, as_of)))
         self.history.append(each)
         self.kernel.start(each.mode)
-        self._report(name, {"running": {"startedAt": stamp(self.clock.now + self.skew)}})
+        running = {"running": {"startedAt": stamp(self.clock.now + self.skew)}}
         if at_once:
+            self._report(name, running)
             self._come_up(name, each)
         else:
+            self._act(self.reports_after, self._report_start, name, each, running)
             self.clock.after(
                 (0.3 + self.cleans_for * (each.mode == "nftables")) * self.slowness, self._come_up, name, each
             )
+
+    def _report_start(self, name, each, state):
+        if self._is_wanted(name) and self.proxies.get(name) is each and not each.is_reported:
+            self._report(name, state)
 
     def _come_up(self, name, each):
         if each.ended is not None:
@@ -242,10 +250,13 @@ class Node:
             for each in slices
         )
         flows = bool(working and working.carries_traffic)
+        # Rules outlive the process that wrote them.
+        last = next((each for each in reversed(self.history) if each.works_since is not None), None)
+        stands = bool(last and not last.settings.variable(proxy.TRAFFIC_DIES) and not self.drops_traffic)
 
         def status(container):
             port = container["readinessProbe"]["tcpSocket"]["port"]
-            is_ready = port == 10250 or (flows and (port == 443 or is_backed))
+            is_ready = port == 10250 or (stands if port == 443 else flows and is_backed)
             return {"name": container["name"], "ready": is_ready, "state": {"running": {}}}
 
         statuses = list(map(status, pod["spec"]["containers"]))

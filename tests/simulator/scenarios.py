@@ -110,6 +110,7 @@ def _fault(rng, world):
         f.Suspend(rng.choice([5, 15, 60]), rng.random() < 0.5), f.ClockJump(rng.choice([-3600, 3600])),
         f.Weather("is_away"), f.Weather("hangs"), f.Weather("watches_fail"), f.Weather("watches_hang"),
         f.Weather("error_rate", 0.3), f.Weather("loss_rate", 0.5), f.Weather("slowness", 100),
+        f.Weather("distance", 0.6),
         f.Refuse(verb, resource, rng.choice([403, 500])), f.ExpireWatches(),
         f.Pause("scheduler"), f.Pause("scheduler"), f.Pause("controller"), f.Finalizers(),
         f.Admission(rng.choice(["anyone", "operator", "controller"])),

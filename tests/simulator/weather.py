@@ -13,6 +13,8 @@ class Weather:
     def clear(self):
         self.is_away = self.hangs = self.watches_fail = self.watches_hang = False
         self.error_rate = self.loss_rate = 0
+        # The seconds that are added to every request, and a factor for the part that varies.
+        self.distance = 0
         self.slowness = 1
         # By (verb, resource): the status that every such request is answered with.
         self.refused = {}
@@ -20,10 +22,10 @@ class Weather:
     @property
     def is_clear(self):
         is_down = self.has_no_server or self.is_away or self.hangs or self.watches_fail or self.watches_hang
-        return not (is_down or self.error_rate or self.refused or self.slowness > 1)
+        return not (is_down or self.error_rate or self.refused or self.distance or self.slowness > 1)
 
     def latency(self):
-        return (0.002 + 0.01 * self._rng.random()) * self.slowness
+        return self.distance + (0.002 + 0.01 * self._rng.random()) * self.slowness
 
     def meet(self, process, verb, resource, timeout):
         if self.hangs:

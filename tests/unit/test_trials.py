@@ -85,6 +85,21 @@ def test_a_lost_race_with_the_controller_is_tried_again(world):
     assert (run.exit, deletions(run)[:2]) == (0, ["node1", "node1"])
 
 
+@pytest.mark.parametrize("line", [GOOD, VERBOSE])
+@pytest.mark.parametrize("seconds", [0.3, 0.5, 0.8, 1, 2])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_trial_works_from_so_far_away_that_the_controller_is_quicker_than_a_round_trip(line, seconds, seed):
+    with World(seed=seed) as world:
+        run = world.run(line, f.Weather("distance", seconds))
+        assert (run.exit, differing(world)) == (0, set() if line == GOOD else {"node2"})
+
+
+def test_when_the_race_is_lost_every_time_the_way_out_is_named(world):
+    stalls = [f.Suspend(3).when("before", "POST", "pods", nth=nth) for nth in range(1, 8)]
+    before, run = shared(world), world.run(GOOD, *stalls)
+    assert (run.exit, "--no-trial" in run.report.hint, shared(world), differing(world)) == (3, True, before, set())
+
+
 @pytest.mark.parametrize("seconds", [0.5, 1.5, 3, 4, 5, 6, 7])
 def test_a_trial_that_expires_at_any_step_costs_no_second_node(world, seconds):
     run = world.run(GOOD, f.Suspend(115).after_deletion(delay=seconds))
