@@ -30,7 +30,7 @@ class Wire(Protocol):
         """The API server's clock at its latest answer."""
 
     def send(self, method: str, path: str, query: Json, body: Json | list[Json] | None) -> Json:
-        """A list is a JSON patch, and a dict given to PATCH is a merge patch."""
+        """A list is a JSON patch, and a dict given to PATCH is a merge patch. Both ends obey a `timeout` query."""
 
     def text(self, path: str, query: Json, timeout: float) -> bytes: ...
 
@@ -59,8 +59,8 @@ class Api:
         self.wire, self.runtime, self._before_write = wire, runtime, before_write
         # For how many seconds a request is tried again when the server is away or failing.
         self.patience: float = 0
-        # Called before each try of a write, which it stops by raising.
-        self.gate: Callable[[], None] = lambda: None
+        # Called before each try of a write, which it stops by raising, or gives a number of seconds.
+        self.gate: Callable[[], float | None] = lambda: None
 
     @property
     def server_time(self) -> float:

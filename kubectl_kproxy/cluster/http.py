@@ -25,6 +25,7 @@ from kubectl_kproxy.cluster.login import Credentials, Login
 from kubectl_kproxy.errors import ApiError, KproxyError, Unreachable
 from kubectl_kproxy.model import MANAGER, Finding, Json, NoReading, Progress, StrategicPatch
 from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.syntax import duration
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +73,14 @@ class Http:
             return time.time()
 
     def send(self, method: str, path: str, query: Json, body: Json | list[Json] | None) -> Json:
+        limit, began = self._timeout, time.monotonic()
+        if "timeout" in query:
+            self._login.credentials()  # a login plugin may take any time, and that counts too
+            if (left := int(duration.seconds(query["timeout"]) - (time.monotonic() - began))) < 1:
+                raise Unreachable("logging in took so long that the request was not sent")
+            limit, query = min(limit, left), query | {"timeout": f"{left}s"}
         with self._translated():
-            return dict(json.loads(self._request(method, path, query, body, self._timeout).read()))
+            return dict(json.loads(self._request(method, path, query, body, limit).read()))
 
     def text(self, path: str, query: Json, timeout: float) -> bytes:
         with self._translated():
@@ -142,7 +149,8 @@ class Http:
         # The headers go round it: it would keep only one Impersonate-Group.
         _, url, _, body, _ = client.param_serialize(method, path, query_params=query, body=body)
         started = time.monotonic()
-        response = client.call_api(method, url, headers, body, _request_timeout=(min(limit, 10), limit))
+        timeout = limit if "timeout" in query else (min(limit, 10), limit)  # in all, or to connect and to read
+        response = client.call_api(method, url, headers, body, _request_timeout=timeout)
         log.debug("%s %s %s in %d ms", method, url, response.status, 1000 * (time.monotonic() - started))
         if "/proxy/" not in path:
             self._date = response.headers.get("Date", self._date)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from kubectl_kproxy.cluster import paths
-from kubectl_kproxy.cluster.api import Api
+from kubectl_kproxy.cluster.api import Api, may_pass
 from kubectl_kproxy.errors import ApiError, KproxyError, LockLost, Refused, Unreachable
 from kubectl_kproxy.model import MANAGER, Json, Progress, dig
 from kubectl_kproxy.plan.installation import Installation
@@ -92,12 +92,15 @@ class Store:
     def stop_renewing(self) -> None:
         self._is_held = False
 
-    def _gate(self) -> None:
+    def _gate(self) -> float:
+        """For how many seconds nobody else can have the lock."""
         if not self._is_held:
             raise self._lost()
         # The monotonic clock stands still while a laptop sleeps, and the other one can be set back.
-        if max(self._runtime.now() - self._renewed[0], self._runtime.wall() - self._renewed[1]) > WRITES_FOR:
+        age = max(self._runtime.now() - self._renewed[0], self._runtime.wall() - self._renewed[1])
+        if age > WRITES_FOR:
             raise Unreachable("the lock cannot be renewed")
+        return EXPIRES_AFTER - age
 
     def _renew(self, on_lost: Callable[[KproxyError], None]) -> None:
         while self._is_held:
@@ -128,15 +131,18 @@ class Store:
                     self._renewed, self._text = began, text or self._text
                     return
                 except ApiError as error:
-                    if error.status not in (404, 409):
+                    refusal = None if error.status in (404, 409) else error
+                    if refusal and (may_pass(refusal) or not text):
                         raise
                 self._object = self._api.find(self._path)
-                # Perhaps our own write went through, and only its answer was lost.
+                # Perhaps an earlier try went through, and only its answer was lost.
                 if text and dig(self._object, "data", format.KEY) == text and self._is_ours == keep:
                     self._renewed, self._text = began, text
                     return
                 if not (self._is_ours or (self._object is None and self._text)):
                     self._is_held, self._is_lost = False, True
+                if refusal:
+                    raise refusal
             raise Unreachable("the record keeps changing while it is written")
 
     @property

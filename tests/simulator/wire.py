@@ -61,7 +61,8 @@ class Wire:
         is_dry = "dryRun" in query
         is_write = method != "GET" and not is_dry and not resource.startswith("selfsubject")
         verb = _VERBS.get(method) or ("get" if name else "list")
-        self._travel(verb, resource, name or query.get("fieldSelector", "").partition("metadata.name=")[2], TIMEOUT)
+        limit = int(query["timeout"].removesuffix("s")) if "timeout" in query else TIMEOUT
+        self._travel(verb, resource, name or query.get("fieldSelector", "").partition("metadata.name=")[2], limit)
         if not is_write:
             return self._handle(method, resource, name, query, body, is_dry)
         self._world.before_write(self._run, method, resource, name, body)

@@ -1,5 +1,6 @@
 """Why the API server cannot be reached, in plain words, for a request and for a port-forward."""
 
+import json
 import socket
 import threading
 from contextlib import contextmanager, suppress
@@ -81,3 +82,23 @@ def test_a_name_that_does_not_resolve(failure, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", resolver)
     monkeypatch.setenv("NO_PROXY", "*")
     assert failure(server="https://api.invalid") == ": Name or service not known"
+
+
+def test_a_write_is_not_sent_when_logging_in_has_used_up_its_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERC", "off")
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "t"}})
+    login = {"apiVersion": version, "command": "sh", "args": ["-c", 'sleep 1; echo "$0"', answer]}
+    with port_that("is closed") as address:
+        config = {
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": {"server": f"https://{address}"}}],
+            "users": [{"name": "u", "user": {"exec": login | {"interactiveMode": "Never"}}}],
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+        wire = Http(Flags(kubeconfig=str(tmp_path / "config")), Console())
+        with pytest.raises(Unreachable, match="was not sent"):
+            wire.send("DELETE", "/", {"timeout": "2s"}, {})
+        with pytest.raises(Unreachable, match="refused"):
+            wire.send("DELETE", "/", {"timeout": "20s"}, {})
