@@ -98,10 +98,18 @@ def of_stranded_trials(start: StartingPoint) -> list[Finding]:
     ]
 
 
-def of_lost_nodes(found: Preflight, *, is_back: bool) -> Iterator[Finding]:
-    """They use up the budget. A rollback still puts the objects back."""
-    if lost := [seat.name for seat in found.seats.values() if seat.has_acted and not seat.node.ready]:
-        message = f"{listed(lost)} went NotReady after the unfinished change reached it, which may be the cause"
+def of_lost_nodes(found: Preflight, unfinished: Change | None, *, is_back: bool) -> Iterator[Finding]:
+    """Nodes that an unfinished change may have cost already. A rollback still puts the objects back."""
+    reached = [seat for seat in found.seats.values() if seat.has_acted]
+    # A change that was paused, or killed after its canary, has shown that it works.
+    is_doubtful = unfinished and unfinished.outcome != "paused" and (unfinished.outcome != "open" or len(reached) == 1)
+    unread = [seat.name for seat in reached if seat.before and seat.before.reason is Reason.UNREADABLE]
+    troubles = []
+    if lost := [seat.name for seat in reached if not seat.node.ready]:
+        troubles.append(f"{listed(lost)} went NotReady after the unfinished change reached it, which may be the cause")
+    if unread and is_doubtful and not found.unreadable_because:
+        troubles.append(f"the unfinished change reached {listed(unread)}, which cannot be read and may be broken")
+    for message in troubles:
         hint = "look at the node first, or take the change back: kubectl kproxy undo"
         yield (
             Finding("warning", message, reason=Reason.NODE_LOST)

@@ -77,7 +77,8 @@ def _surveyed(start: StartingPoint, examiner: Examiner, first: Sequence[str], mo
         return replace(seat, before=seat.before or before, known=seat.process, was_down=verdict.reason in DOWN)
 
     up = [seat for seat in start.members if seat.node.ready and seat.pod and seat.pod.state == "running"]
-    up.sort(key=lambda seat: seat.name not in first)
+    # If an unfinished change has broken a node, that is among the last that it reached.
+    up.sort(key=lambda seat: (seat.name not in first, -seat.pod.created if seat.pod and seat.has_acted else 0))
     return start.seats | {seat.name: seat for seat in start.session.runtime.each(survey, up[:most])}
 
 

@@ -141,7 +141,7 @@ class ChangeRun(Run):
         if found.admission.finding and not (policy.no_wait and change.strategy == "OnDelete"):
             findings.append(found.admission.finding)
         findings += forecast.of_stranded_trials(start)
-        findings += forecast.of_lost_nodes(found, is_back=bool(job.way_back))
+        findings += forecast.of_lost_nodes(found, start.record.unfinished, is_back=bool(job.way_back))
         if not job.way_back:
             findings += [*forecast.of_nodes(start, found, policy, change, job.after), *forecast.of_proof(found, policy)]
             findings += forecast.of_pace(start, found, policy, change, course)

@@ -179,11 +179,13 @@ def _read(
     stop: threading.Event,
     wants_pulse: bool = False,
 ) -> Reading | NoReading:
+    elsewhere = [address] if address else []
+
     def find(pod: Pod) -> Reading | NoReading:
         if wants_pulse:
-            reading, instance.pulse = session.reader.find_with_pulse(pod, instance.configuration)
+            reading, instance.pulse = session.reader.find_with_pulse(pod, instance.configuration, *elsewhere)
             return reading
-        return session.reader.find(pod, instance.configuration, *filter(None, [address]))
+        return session.reader.find(pod, instance.configuration, *elsewhere)
 
     name = instance.node.name
     if pod := instance.own_pod:

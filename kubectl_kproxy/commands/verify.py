@@ -10,7 +10,7 @@ from kubectl_kproxy.model import Settings, counted, listed
 from kubectl_kproxy.nodes import sentences, trials
 from kubectl_kproxy.nodes.judge import PROVEN, Verdict, judge
 from kubectl_kproxy.options import names
-from kubectl_kproxy.options.configuration import METRICS
+from kubectl_kproxy.options.configuration import HEALTHZ, METRICS
 from kubectl_kproxy.plan import durability
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.reports.options import Verification
@@ -51,7 +51,9 @@ def run(
 
 def _once(session: Session, selection: Selection, asked: Settings, is_file: bool) -> Verification:
     address = next((setting.value for setting in asked if setting.name == METRICS.name), None)
-    observation = observe(session, selection, address)
+    # kube-proxy runs on, and reports the address, when it cannot bind its health port.
+    wants_pulse = any(setting.name == HEALTHZ.name for setting in asked)
+    observation = observe(session, selection, address, wants_pulse=wants_pulse)
     if not observation.instances:
         raise session.runs_otherwise(())
     expected = running_settings.expectations(session, observation, asked, is_file=is_file)

@@ -51,7 +51,9 @@ class Reader:
             return NoReading("unreachable", str(error))
         return _pulse(self._fetch(pod, host, port, _HEALTH_PAGES), port)
 
-    def find_with_pulse(self, pod: Pod, config: Configuration) -> tuple[Reading | NoReading, Pulse | NoReading | None]:
+    def find_with_pulse(
+        self, pod: Pod, config: Configuration, *elsewhere: str
+    ) -> tuple[Reading | NoReading, Pulse | NoReading | None]:
         """Where both ports are as configured, and on localhost, one port-forward carries the two."""
         configured, first, pulse = str(config.value(HEALTHZ)), None, None
         with suppress(ValueError, KproxyError):
@@ -62,7 +64,7 @@ class Reader:
                     pages, *more = self._forward(pod, {port: _PAGES, health: _HEALTH_PAGES})
                 first, pulse = _reading(pages, port), _pulse(more[0], health) if more else None
         is_astray = isinstance(first, NoReading) and first.kind == "unreachable"
-        reading = self.find(pod, config, first=None if is_astray else first)
+        reading = self.find(pod, config, *elsewhere, first=None if is_astray else first)
         where = running.value(HEALTHZ, reading) if isinstance(reading, Reading) else running.NOT_SHOWN
         if where is running.NOT_SHOWN:
             return reading, None

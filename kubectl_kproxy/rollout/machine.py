@@ -222,7 +222,7 @@ def _store(state: Rollout, outcome: Outcome, *, is_last: bool = True) -> actions
 
 def _failing(state: Rollout) -> tuple[str, ...]:
     """The nodes whose trouble a later run must not take for ours."""
-    seats = state.schedule.seats.values()
+    seats = (seat for seat in state.schedule.seats.values() if not (seat.was_failing and seat.was_serving))
     names = (seat.name for seat in seats if seat.was_failing or not (seat.node.ready or seat.has_acted))
     return tuple(sorted(names)[:_MOST_FAILING_RECORDED])
 

@@ -202,7 +202,10 @@ def _leaving(seat: Seat, view: View) -> Move:
     if seat.is_asking and (pod or view.goal.is_trial):
         return seat, []
     if seat.subject is None and not pod:
-        return (seat, []) if view.now < seat.due else _take(seat, view)
+        if view.now < seat.due:
+            return seat, []
+        # One that was down may have come up meanwhile.
+        return _survey(replace(seat, known=None), view) if seat.was_down else _take(seat, view)
     if pod is None:
         return _arriving(_to(seat, Phase.ARRIVING, view, tries=seat.tries + 1), view)
     is_suspect = seat.before is not None and seat.before.reason is Reason.UNREADABLE and not view.is_blind

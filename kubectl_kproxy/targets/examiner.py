@@ -58,6 +58,8 @@ class Examiner:
             evidence = replace(evidence, reading=self._reader.read(pod, config))
         if isinstance(evidence.reading, Reading) and self._moves_health_port(node, config, expected):
             evidence = replace(evidence, health=self._reader.health(pod, config))
+        if evidence.health and evidence.health.kind == "unreachable":  # only that port, or by now the whole node?
+            evidence = replace(evidence, reading=self._reader.read(pod, config))
         verdict = judge(evidence, expected, is_fresh=is_fresh)
         is_unasked = any(
             isinstance(e, NoReading) and e.kind == "unreachable" for e in (evidence.reading, evidence.health)
@@ -71,7 +73,7 @@ class Examiner:
     def has_stopped(self, node: Node, pod: Pod, stop: threading.Event) -> bool:
         """Whether a pod that is being deleted has lost its process, although its status may not say so."""
         if pod.state != "running":
-            return bool(pod.container_id)
+            return bool(pod.container_id) or not pod.is_scheduled  # which no kubelet has a say in
         earlier = self.readings.get(node.name)
         reading = earlier and not stop.is_set() and self._reader.find(pod, self.baseline.installation.on(node))
         is_original = node.name in self.baseline.working and self.baseline.working[node.name][1].uid == pod.uid

@@ -64,8 +64,12 @@ class Watchdog:
             }
             self._is_proven = self._has_trial_worked = self._is_overwritten = False
             self._has_other_writer = self._other_wrote == world.clock.now
-            self._origin = world.contents, world.configured
-            self._running = {name: node.working and node.working.settings for name, node in world.nodes.items()}
+            self._note_origin()
+
+    def _note_origin(self):
+        world = self._world
+        self._origin = world.contents, world.configured
+        self._running = {name: node.working and node.working.settings for name, node in world.nodes.items()}
 
     def on_fault(self, fault):
         world = self._world
@@ -130,6 +134,9 @@ class Watchdog:
         is_deletion = pod is not None and is_proxy(pod) and not is_deleting(pod)
         has_held = any(item["metadata"]["name"] == RECORD for _, _, item in run.writes)
         is_stale = name == RECORD and body["metadata"]["resourceVersion"] != self._record_version
+        was_overtaken = any(other is not run and at > run.began for other, at in self._last_write.items())
+        if name == RECORD and was_overtaken and not (has_held or is_stale or self._is_unfinished):
+            self._note_origin()  # a whole change of another run came between its start and its lock
         if is_deletion or (method == "PATCH" and (name != RECORD or (has_held and not is_stale))):
             self._require_lock(run)
         if is_deletion:
@@ -225,7 +232,10 @@ class Watchdog:
                 has_turned or not self._is_known(min(run.signals, default=None)), 5, "it went on after a signal"
             )
         run.touched[name] = now
-        if is_its_own or name in self._debts:
+        states = [each["state"] for each in pod.get("status", {}).get("containerStatuses", [])]
+        is_shown_crashed = any("terminated" in each or "CrashLoopBackOff" in str(each) for each in states)
+        has_just_recovered = is_its_own and is_shown_crashed and working.works_since > now - _MOMENT
+        if (is_its_own and not has_just_recovered) or name in self._debts:
             self._debts[name] = Debt(pod["metadata"]["name"], now, was_unheard=node.is_quiet)
 
     def _is_lost(self, run, name):

@@ -6,6 +6,7 @@ import pytest
 
 from tests import twins
 from tests.simulator import faults as f
+from tests.simulator.proxy import Proxy
 from tests.simulator.wire import Rights
 from tests.simulator.world import ADMIN, KILLED, RELEASED, World
 
@@ -295,11 +296,95 @@ def test_stopped_at_each_write(rights, then, stop, side):
             assert world.strategy == "RollingUpdate"
 
 
-@pytest.mark.parametrize(("how", "waited"), [("1", "after 30s"), ("loudly", "after 10s: proxyconnect")])
+@pytest.mark.parametrize(("how", "waited"), [("1", "after 30s"), ("loudly", "after 6s: proxyconnect")])
 def test_a_silent_canary_is_given_up_sooner_if_its_log_says_why(world, how, waited):
     run = world.run(f"set-env HANG={how}")
     assert run.exit == 3
     assert waited in run.report.error
+
+
+def test_a_canary_whose_traffic_is_dead_is_given_up_as_soon(world):
+    run = world.run("set-env DEAD=1")
+    assert (run.exit, twins.reasons(run.json)) == (3, {"node1": "TrafficDead"})
+    assert run.report.seconds < 15
+
+
+def test_a_canary_that_is_only_slow_to_show_its_traffic_is_waited_for(world):
+    assert world.run(GOOD, f.Slow("node1", 20).after_deletion()).exit == 0
+
+
+def test_a_slow_start_in_nftables_mode_outlasts_an_error_in_its_log(world, monkeypatch):
+    error = 'E0101 00:00:00.0 1 reflector.go:1] "Failed to watch" err="too many requests"\n'
+    monkeypatch.setattr(Proxy, "log", lambda self, log=Proxy.log: error + log(self))
+    world.nodes["node1"].cleans_for = 20
+    assert world.run("set-mode nftables").exit == 0
+
+
+def test_verify_does_not_pass_a_health_port_that_another_program_holds(world):
+    line = "healthz-bind-address=0.0.0.0:19256"
+    assert (world.run(f"set-arg {line}").exit, world.run(f"verify {line}").exit) == (0, 0)
+    run = world.run(f"verify {line}", f.PortTaken("node2", 19256))
+    assert (run.exit, twins.reasons(run.json)["node2"]) == (5, "PortTaken")
+
+
+def test_a_lock_that_was_taken_by_a_try_whose_answer_was_lost_is_no_refusal(world):
+    faults = (
+        f.Weather("loss_rate", 1).after_write(1).lasting(0.01),
+        f.Refuse("create", "configmaps", 403).after_write(1),
+    )
+    run = world.run(GOOD, *faults)
+    assert (run.has_lost_replies, run.exit, outcome(world)) == (True, 0, "done")
+
+
+def late_reports(world, seconds):
+    for node in world.nodes.values():
+        node.reports_after = seconds
+
+
+def test_the_next_node_does_not_wait_for_a_late_report_and_the_end_does(world):
+    late_reports(world, 4)
+    run = world.run(f"{GOOD} --no-trial --probe none")
+    assert (run.exit, run.touched["node3"] - run.touched["node2"] < 2.5) == (0, True)
+    assert all(pod["status"]["ready"] for pod in world.control_plane.pods["node3"].values())
+    assert sum("verified" in line for line in run.said) == 3
+
+
+def test_a_check_waits_for_the_kubelets_report(world):
+    late_reports(world, 4)
+    run = world.run(f"{GOOD} --no-trial --probe none --check true")
+    assert (run.exit, run.touched["node3"] - run.touched["node2"] > 2.5) == (0, True)
+
+
+@pytest.mark.parametrize("flags", ["", "--no-trial --probe none"])
+def test_a_crash_before_the_kubelets_first_report_costs_only_the_canary(world, flags):
+    late_reports(world, 4)
+    run = world.run(f"set-env LATER=0.3 {flags}")
+    assert (run.exit, set(run.touched)) == (3, {"node1"})
+
+
+def test_a_request_that_hangs_does_not_outlive_the_lock(world):
+    hang = f.Weather("hangs", True).when("after", "PATCH", "daemonsets", nth=2, delay=0.02).lasting(2)
+    first = world.run(GOOD, hang, f.SecondOperator("undo").at(5), rights=RELEASED)
+    took_over = next(line for line in world.lines if "taking back" in line)
+    assert all(moment < float(took_over.split()[0]) for moment in first.touched.values())
+    assert first.touched
+
+
+@pytest.mark.parametrize("flags", ["--canary-node node3", "--dry-run"])
+def test_a_node_that_a_failed_change_reached_and_that_cannot_be_read_stops_the_next_change(world, flags):
+    assert world.run("set-env BREAK=1 --no-rollback").exit == 4
+    world.nodes["node1"].stall()
+    run = world.run(f"{GOOD} {flags}")
+    assert (run.exit, run.touched) == (2, {})
+    assert "reached node1, which cannot be read" in run.report.error
+
+
+def test_a_pod_that_was_never_scheduled_and_does_not_go_is_not_blamed_on_the_kubelet(world):
+    faults = f.Pause("scheduler").after_deletion(), f.Finalizers().after_deletion(delay=20)
+    run = world.run(GOOD, *faults, rights=RELEASED)
+    assert (run.exit, outcome(world)) == (4, "rolling-back")
+    assert "kubelet" not in run.text
+    assert world.run("set-env BREAK=1 --max-unavailable 2").touched.keys() <= {"node1"}
 
 
 def test_a_node_that_was_only_starting_beforehand_counts_against_the_budget():
@@ -307,6 +392,14 @@ def test_a_node_that_was_only_starting_beforehand_counts_against_the_budget():
         world.run("history", f.DeletesPod("node4"))
         world.wait(1.2)  # its new process runs, and has not opened its port yet
         assert world.run(f"{GOOD} --check true", rights=RELEASED, check=5).exit == 0
+
+
+def test_a_node_that_had_no_pod_yet_and_then_lost_a_working_one_to_us_is_not_recorded_as_failing(world):
+    world.join()
+    stop = f.Signal("SIGINT").after_deletion(4, delay=0.1)
+    run = world.run(f"{GOOD} --canary-node node1", stop)
+    assert (run.exit, "node4" in run.touched, "already failing on node4" in run.text) == (4, True, True)
+    assert not world.changes[-1].get("failing")
 
 
 def test_a_new_pod_that_is_deleted_before_it_starts_and_does_not_go_keeps_its_node_in_the_budget(world):
@@ -321,3 +414,18 @@ def test_status_advises_a_restart_for_a_broken_pod_that_a_taint_kept_from_its_ro
     taint.heal()
     assert "kubectl kproxy restart --node node1" in world.run("status").text
     assert (world.run("restart --node node1").exit, world.serving) == (0, NODES)
+
+
+@pytest.mark.parametrize("delay", [1.3, 1.4, 1.5, 1.6])
+def test_a_node_that_dies_between_its_two_ports_being_asked_lets_no_other_follow(world, delay):
+    line = "set-arg healthz-bind-address=0.0.0.0:19256 --no-trial --probe none"
+    run = world.run(line, f.Weather("distance", 0.2), f.Dies("node2").after_deletion(2, delay=delay))
+    assert run.touched.get("node3", 0) < run.touched["node2"] + delay + 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_node_that_comes_up_while_its_deletion_fails_counts_against_the_budget_again(seed):
+    with World(seed=seed) as world:
+        faults = f.Admission("controller"), f.Refuse("delete", "pods").lasting(5), f.Crashes("node3")
+        run = world.run(f"{GOOD} --no-trial --probe none --no-rollback", *(each.after_deletion(2) for each in faults))
+        assert (run.exit, world.serving) == (4, {"node1", "node3"})
