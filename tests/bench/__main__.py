@@ -9,9 +9,10 @@ import time
 from collections import Counter
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import freeze
-from tests.bench.measure import compare, heading, row, run, spread
+from tests.bench.measure import compare, heading, phases, row, run, spread
 from tests.harness import cluster as real_nodes
 from tests.harness import layouts, programs, simulated
 from tests.harness.gateway import Gateway
@@ -21,6 +22,24 @@ from tests.harness.sandbox import wait_for
 COMPARISON = ("Work", "Runs", "Plugin", "Baseline", "Ratio", "Target")
 FAST = ("--kube-api-qps=1000", "--kube-api-burst=1000")
 KUBECTL = "kubectl -n kube-system"
+# Each phase of a change, and the line that ends it. The last one ends with the process.
+PHASES = {
+    "Start-up": r"^GET ",
+    "Checks, and the lock": r"^POST \S+/jobs",
+    "The probe before": r"^DELETE \S+/pods/kube-proxy",
+    "The trial's pod, from the deletion to its first sync": r"^POST \S+/endpointslices",
+    "The probe after": r"verified \(canary\)",
+}
+FAILURES = [
+    ("a crashing change, start to restored", "5 s", "set-arg feature-gates=Nope=true"),
+    ("the same with `--probe none`", "", "set-arg feature-gates=Nope=true --probe none"),
+    ("a silent one that the log shows", "15 s", "set-env HTTPS_PROXY=http://127.0.0.1:9 --force"),
+    (
+        "a silent one that the probe shows",
+        "15 s",
+        "set-arg iptables-min-sync-period=30m iptables-sync-period=1h --force",
+    ),
+]
 _values = itertools.count(100)
 
 
@@ -54,19 +73,22 @@ def real(folder, _):
             ours = partial(settled, lambda flags=flags: run(kproxy, change(flags)))
             compare(work, target, 10, ours, partial(settled, lambda: by_hand(kproxy)))
         for work, target, script in [
-            ("`set-arg --dry-run`", "14x", change("--dry-run")),
             ("`--help`", "4x", "kubectl kproxy --help"),
-            ("one completion", "5x", "kubectl-kproxy __complete set-arg metr"),
+            ("the same, installed with pip", "", f"PATH={Path(sys.executable).parent}:$PATH kubectl kproxy --help"),
+            ("one completion", "", "kubectl-kproxy __complete set-arg metr"),
+            ("`set-arg --dry-run`", "", change("--dry-run")),
         ]:
             compare(work, target, 20, partial(run, kproxy, script), partial(run, kproxy, "kubectl version --client"))
         seconds = [settled(lambda: run(kproxy, "kubectl kproxy probe")).seconds for _ in range(10)]
-        row("`probe`, 3 real nodes", len(seconds), spread(seconds, " s"), "none", "", "6 s")
-        for work, target, runs, words in [
-            ("a crashing change, start to restored", "5 s", 5, "set-arg feature-gates=Nope=true"),
-            ("a silent one", "15 s", 2, "set-env HTTPS_PROXY=http://127.0.0.1:9 --force"),
-        ]:
-            seconds = [run(kproxy, f"kubectl kproxy {words}", exits=3).seconds for _ in range(runs)]
-            row(work, runs, spread(seconds, " s"), "never ends", "", target)
+        row("`probe`, 3 real nodes", len(seconds), spread(seconds, " s"), "none", "", "")
+        for work, target, words in FAILURES:
+            failing = partial(run, kproxy, f"kubectl kproxy {words}", exits=3)
+            row(work, 5, spread([settled(failing).seconds for _ in range(5)], " s"), "never ends", "", target)
+        heading("Phase of `set-arg`, 3 real nodes, 10 runs", "Time")
+        ends = list(PHASES.values())
+        runs = [settled(lambda: phases(kproxy, f"set-arg kube-api-burst={next(_values)}", ends)) for _ in range(10)]
+        for phase, seconds in zip([*PHASES, "Three pods, one after another"], zip(*runs, strict=True), strict=True):
+            row(phase, spread(seconds, " s"))
 
 
 def grow(cluster, count):
@@ -125,22 +147,28 @@ def growth(folder, sizes):
     with simulated.running(*FAST) as cluster:
         kproxy = Plugin(cluster, folder)
         start(cluster, 1)
-        heading("Simulated nodes", "Command", "Time", "CPU", "Memory", "Requests")
+        heading("Simulated nodes", "Command", "Time", "Its CPU", "The cluster's CPU", "Memory", "Requests")
+        times = {}
         for count in sizes:
             grow(cluster, count)
-            for name, script in (("`status`", "kubectl kproxy status --debug"), ("`set-arg`", change("--debug"))):
-                result = run(kproxy, script)
-                requests = len(re.findall(r"(?m)^[A-Z]+ https://", result.output))
-                row(
-                    f"{count:,}",
-                    name,
-                    f"{result.seconds:.1f} s",
-                    f"{result.cpu:.1f} s",
-                    f"{result.megabytes:.0f} MB",
-                    f"{requests:,}",
-                )
-                simulated.settle(cluster, 600)
+            for name, script in (("`status`", lambda: "kubectl kproxy status"), ("`set-arg`", change)):
+                runs = []
+                for _ in range(3):
+                    runs.append(run(kproxy, f"{script()} --debug"))
+                    simulated.settle(cluster, 600)
+                middle = sorted(runs, key=lambda each: each.seconds)[1]
+                times[count], requests = middle.seconds, len(re.findall(r"(?m)^[A-Z]+ https://", middle.output))
+                used = f"{middle.cpu:.1f} s", f"{middle.cluster_cpu:.1f} s", f"{max(r.megabytes for r in runs):.0f} MB"
+                row(f"{count:,}", name, spread([each.seconds for each in runs], " s"), *used, f"{requests:,}")
         heading(*COMPARISON)
+        for few, many in itertools.pairwise(sizes):
+            cells = (
+                f"{times[many]:.1f} s",
+                f"{times[few]:.1f} s",
+                f"{times[many] / times[few]:.2f}x",
+                f"{many / few:g}x",
+            )
+            row(f"`set-arg`, {many:,} simulated nodes, to {few:,}", 3, *cells)
         ours = partial(run, kproxy, "kubectl kproxy status")
         theirs = partial(run, kproxy, f"{KUBECTL} get nodes,pods -o json > /dev/null")
         compare(f"`status`, {sizes[-1]:,} simulated nodes", "2.5x", 3, ours, theirs)
@@ -152,7 +180,7 @@ PARTS = {part.__name__: part for part in (real, thousand, churn, growth)}
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=sys.modules[__package__].__doc__)
     parser.add_argument("--only", choices=PARTS, action="append")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[100, 1000, 5000], help="for growth")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 5000], help="for growth")
     given = parser.parse_args()
     if reason := programs.obstacle():
         sys.exit(f"the benchmark {reason}")

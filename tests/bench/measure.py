@@ -1,13 +1,18 @@
 """Running one command and summing up several runs."""
 
+import itertools
+import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.harness import programs
+from tests.harness.sandbox import children
 
 
 @dataclass
@@ -15,6 +20,7 @@ class Run:
     seconds: float
     cpu: float
     megabytes: float
+    cluster_cpu: float
     output: str
 
 
@@ -24,7 +30,7 @@ def run(kproxy, script, exits=0, env=None):
         # Linux starts a child's peak memory at its parent's, so a parent smaller than this one has to measure it.
         command = programs.tool("time"), "--quiet", "--format=%U %S %M", f"--output={usage.name}", "sh", "-ec", script
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        began = time.perf_counter()
+        used, began = cpu_of(kproxy.cluster), time.perf_counter()
         code = kproxy.cluster.popen(*command, env=kproxy.environment | (env or {}), **streams).wait()
         seconds = time.perf_counter() - began
         user, system, kilobytes = map(float, usage.read().split())
@@ -32,7 +38,26 @@ def run(kproxy, script, exits=0, env=None):
         text = output.read()
     if code != exits:
         sys.exit(f"{script}\n{text[-3000:]}\nexited with {code}, not {exits}")
-    return Run(seconds, user + system, kilobytes / 1024, text)
+    return Run(seconds, user + system, kilobytes / 1024, cpu_of(kproxy.cluster) - used, text)
+
+
+def cpu_of(cluster):
+    """The seconds that the control plane and the stand-in kubelet have used."""
+    pids = [pid for daemon in cluster.daemons.values() for pid in children(daemon.pid)]
+    fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
+    return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def phases(kproxy, words, ends):
+    """How long each phase of a run takes. `ends` has, for each, a pattern of the line of --debug that ends it."""
+    began, times = time.perf_counter(), []
+    with kproxy.start(f"{words} --debug", stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT) as process:
+        for line in process.stdout:
+            if len(times) < len(ends) and re.search(ends[len(times)], line):
+                times.append(time.perf_counter())
+    if len(times) < len(ends):
+        sys.exit(f"{words} printed no line like {ends[len(times)]}")
+    return [end - start for start, end in itertools.pairwise([began, *times, time.perf_counter()])]
 
 
 def spread(values, unit):
