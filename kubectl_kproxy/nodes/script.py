@@ -150,10 +150,13 @@ environment() {
   pid=
   if [ -n "$1" ]; then pid=$(process_of "$1"); else
     # The pods of a traffic probe run kube-proxy too, on a config that never comes. And a child that is about to
-    # become iptables still has its name.
+    # become iptables still has its name, as has one that has ended, and has no arguments left.
     for name in $(grep -lx kube-proxy /proc/[0-9]*/comm 2>/dev/null); do
       read -r _ _ _ parent _ 2>/dev/null <"${name%comm}stat" && ! grep -qsx kube-proxy "/proc/$parent/comm" || continue
-      grep -qa /dev/stdin "${name%comm}cmdline" || pid=$(basename "${name%/comm}")
+      case $(value "${name%comm}cmdline" | tr '\0' ' ') in
+        '' | */dev/stdin*) ;;
+        *) pid=$(basename "${name%/comm}") ;;
+      esac
     done
   fi
   value "/proc/$pid/environ" | say environment

@@ -171,9 +171,14 @@ class TestKubeadm:
 
     def test_the_script_reads_the_environment_of_a_kube_proxy_in_a_pod(self, fleet):
         node = fleet.nodes["node2"]
-        _, _, encoded = node.sh("set +e\n" + script.calling([["environment", ""]])).splitlines()[0].split(" ")
-        entries = base64.b64decode(encoded).decode().split("\0")
-        assert {"NODE_NAME=node2", f"PATH={node.kube_proxy_environment()['PATH']}"} <= set(entries)
+        expected = {"NODE_NAME=node2", f"PATH={node.kube_proxy_environment()['PATH']}"}
+        # Beside it, and last in /proc: one that has ended and is not yet reaped, as a probe's is for a moment.
+        ended = "echo 9989 > /proc/sys/kernel/ns_last_pid; (sleep 0.2; exec /run/kube-proxy) & exec sleep 600"
+        node.start("ended", "sh", "-c", f"cp /bin/true /run/kube-proxy; {ended}")
+        wait_for(lambda: "(kube-proxy) Z" in node.sh("cat /proc/[0-9]*/stat || :"), "it to end")
+        answer = node.sh("set +e\n" + script.calling([["environment", ""]]))
+        node.stop("ended")
+        assert expected <= set(base64.b64decode(answer.splitlines()[0].split(" ")[2]).decode().split("\0"))
 
     def test_a_joined_node_reaches_the_daemonset_and_the_static_pods_in_one_command(self, fleet, kproxy):
         first, joined = fleet.nodes.values()
