@@ -34,13 +34,13 @@ _BEYOND_KUBE_PROXY = (
 _NO_ANSWER = "the API server does not answer"
 
 
-def sentence(cause: Cause) -> str:
+def sentence(cause: Cause, subject: str = "kube-proxy") -> str:
     if not cause.verdict:
         template = _SENTENCES.get(cause.reason, "{evidence}")
         return template.format(evidence=cause.evidence or _NO_ANSWER, nodes=listed(cause.nodes))
     where, detail = cause.nodes[0] + " (canary)" * cause.is_canary, sentences.detail(cause.verdict)
     is_lost = cause.reason is Reason.NODE_LOST
-    what = "the change" if cause.reason in _BEYOND_KUBE_PROXY else "kube-proxy"
+    what = "the change" if cause.reason in _BEYOND_KUBE_PROXY else subject
     return (
         f"no other node is touched while {where} is down: {detail}"
         if is_lost
@@ -48,8 +48,9 @@ def sentence(cause: Cause) -> str:
     )
 
 
-def causes(found: Sequence[Cause]) -> list[str]:
-    return [f"{'then ' * bool(at)}{text}" for at, text in enumerate(dict.fromkeys(filter(None, map(sentence, found))))]
+def causes(found: Sequence[Cause], subject: str = "kube-proxy") -> list[str]:
+    texts = dict.fromkeys(filter(None, (sentence(cause, subject) for cause in found)))
+    return [f"{'then ' * bool(at)}{text}" for at, text in enumerate(texts)]
 
 
 def narrate(news: actions.News, progress: Progress) -> None:

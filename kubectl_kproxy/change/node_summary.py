@@ -29,7 +29,7 @@ def ways_out(change: Change, via: Via) -> str:
 
 
 def error(target: NodeFilesTarget, causes: Sequence[Cause]) -> str:
-    lines = narration.causes(causes)
+    lines = narration.causes(causes, "the change")  # what exits there is k3s, the kubelet or containerd
     if target.conflicts:
         lines.append(f"someone else has edited {listed(target.conflicts)} meanwhile, so that stays as it is")
     return "\n".join(lines)

@@ -96,6 +96,12 @@ look_at() {
   fi
 }
 
+# A kubelet exits if containerd does not serve it yet, which nothing announces. As at a boot, its unit then starts it
+# again: kubeadm's after 10 s.
+may_start_again() {
+  [ "$1" = kubelet ] && grep -qw containerd "$dir/units" && [ "$(date +%s)" -lt $(($(value "$dir/restarted") + 15)) ]
+}
+
 # Since our restart: running, starting or crashed.
 condition() {
   result=running
@@ -103,6 +109,7 @@ condition() {
     look_at "$unit"
     if [ ! -e "$dir/first.$unit" ]; then
       if [ -z "$id" ] || [ "$id" = "$(value "$dir/old.$unit")" ]; then result=starting; continue; fi
+      if may_start_again "$unit"; then [ $phase = up ] || result=starting; continue; fi
       note "$dir/first.$unit" "$id"
     fi
     if [ $phase = down ] || [ "$id" != "$(cat "$dir/first.$unit")" ]; then echo crashed; return; fi

@@ -151,6 +151,11 @@ class TestK3s:
         fleet.leave("node3")
 
 
+def before_each_start(node, unit, command):
+    node.write(f"/etc/systemd/system/{unit}.service.d/test.conf", f"[Service]\nExecStartPre=/bin/sh -c '{command}'\n")
+    node.sh("systemctl daemon-reload")
+
+
 class TestKubeadm:
     """node1 has kubeadm's own manifests, in which an idle program stands in for each component."""
 
@@ -178,6 +183,7 @@ class TestKubeadm:
         wait_for(lambda: "(kube-proxy) Z" in node.sh("cat /proc/[0-9]*/stat || :"), "it to end")
         answer = node.sh("set +e\n" + script.calling([["environment", ""]]))
         node.stop("ended")
+        del node.daemons["ended"]
         assert expected <= set(base64.b64decode(answer.splitlines()[0].split(" ")[2]).decode().split("\0"))
 
     def test_a_joined_node_reaches_the_daemonset_and_the_static_pods_in_one_command(self, fleet, kproxy):
@@ -208,6 +214,15 @@ class TestKubeadm:
         assert "mirror.test/k8s/pause:1 was not pulled" in kproxy(line, exits=4).err
         assert [node.snapshot("/etc/containerd") for node in nodes] == before
         mirror(images.PAUSE)
+        first = fleet.nodes["node1"]
+        before_each_start(first, "kubelet", "! grep -q mirror.test /var/lib/kubelet/kubeadm-flags.env")
+        error = kproxy(f"{line} --canary-node node1", exits=3).err
+        assert "the change failed on node1 (canary): containerd or kubelet exited" in error
+        assert [node.snapshot("/etc/containerd") for node in nodes] == before
+        before_each_start(first, "kubelet", "true")
+        # containerd is so slow that the kubelet's first start has given up on it.
+        first.write("/var/log/kubelet.log", "")
+        before_each_start(first, "containerd", "until grep -q validate.service /var/log/kubelet.log; do sleep 1; done")
         kproxy(line)
         flags = 'KUBELET_KUBEADM_ARGS="--node-labels=a=b --pod-infra-container-image=mirror.test/k8s/pause:1 --v=1"\n'
         assert {node.sh("cat /var/lib/kubelet/kubeadm-flags.env") for node in nodes} == {flags}
