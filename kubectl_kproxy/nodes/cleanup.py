@@ -14,6 +14,8 @@ from kubectl_kproxy.reports.base import VerdictRow
 
 # The other IP family's first sync can come a little after the one that showed the node working.
 _LOOKS_WHILE_IN_USE = 4
+# A busy containerd can lose the end of a container's output, and a kubelet can rotate its beginning away.
+_LOOKS_WHILE_CUT = 4
 _AGAIN = "kubectl kproxy cleanup{nodes}"
 # For each reason, the node's state and what to do about it.
 _WORDS = {
@@ -108,7 +110,7 @@ def _clean(errands: Errands, terms: Terms, dry_run: bool) -> Cleaned:
     return Cleaned(Reason.OLD_RULES_REMOVED, f"removed {at_first}")
 
 
-def _look(errands: Errands, earlier: Leftovers, looks: Sequence[Command]) -> Leftovers:
+def _look(errands: Errands, earlier: Leftovers, looks: Sequence[Command], tries: int = _LOOKS_WHILE_CUT) -> Leftovers:
     found = Leftovers(earlier.terms, {**earlier.seen, **errands.run(looks)})
     if old_rules.LOOKS["ipvs"] in looks and found.lacks_cat:
         found = Leftovers(found.terms, {**found.seen, **errands.run([old_rules.LOOK_FOR_DEVICE])})
@@ -117,7 +119,10 @@ def _look(errands: Errands, earlier: Leftovers, looks: Sequence[Command]) -> Lef
     try:
         _ = found.summary
     except ValueError as error:
-        raise KproxyError(f"the node's rules are more than its kubelet keeps of a log: {error}") from None
+        if tries > 1:
+            return _look(errands, earlier, looks, tries - 1)
+        why = "the node is too busy, or has more rules than its kubelet keeps of a log"
+        raise KproxyError(f"the list of rules keeps arriving cut ({error}): {why}") from None
     return found
 
 

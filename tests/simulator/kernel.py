@@ -15,6 +15,8 @@ THINGS = {
 class Kernel:
     def __init__(self):
         self.things, self.has_stranger, self.is_stuck = set(), False, False
+        # How many of the next dumps lose their end on the way to the log.
+        self.cut_dumps = 0
 
     @property
     def modes(self):
@@ -37,6 +39,9 @@ class Kernel:
             self.things -= removed
             self.has_stranger &= "servers" not in removed
             return 0, ""
+        if program == "iptables-save" and self.cut_dumps:
+            self.cut_dumps -= 1
+            return 0, "*nat\n:KUBE-"
         chains = "".join(f":{thing} - [0:0]\n" for thing in sorted(self.things) if thing.startswith("KUBE-"))
         servers = "kube-ipvs0: 0\nTCP  0A600001:01BB rr\n" * ("servers" in self.things)
         return 0, {

@@ -91,6 +91,14 @@ def test_a_start_that_is_slow_because_it_cleans_up_is_no_failure(world):
     assert world.run("set-mode nftables").exit == 0
 
 
+@pytest.mark.parametrize(("cuts", "code", "left"), [(2, 0, {"ipvs"}), (100, 4, {"iptables", "ipvs"})])
+def test_a_dump_that_the_runtime_has_cut_is_taken_again_and_never_believed(world, cuts, code, left):
+    world.run("set-mode ipvs --keep-rules")
+    world.nodes["node1"].kernel.cut_dumps = cuts
+    run = world.run("cleanup")
+    assert (run.exit, held(world)["node1"], "its end is missing" in run.text) == (code, left, code == 4)
+
+
 def test_cleanup_stops_at_a_first_node_that_fails(world):
     world.run("set-mode ipvs --keep-rules")
     world.nodes["node1"].kernel.is_stuck = True
