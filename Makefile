@@ -6,6 +6,9 @@ SEEDS ?= 1000
 
 .PHONY: test test-older test-vm unit simulate lint binary demo picture release bench clean
 
+# The clusters' programs outnumber the cores, so their idle threads would only spin.
+test test-older: export GOMAXPROCS ?= 1
+
 test: .venv/ready  ## the unit tests, and those on real clusters
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 

@@ -39,7 +39,7 @@ def test_a_dry_run_in_each_spelling_shows_the_diff_and_writes_nothing(sim, kprox
     ids=["OnDelete", "maxSurge", "minReadySeconds"],
 )
 def test_a_daemonset_keeps_its_strategy(bare, binary, own):
-    objects, kproxy = layouts.kubeadm(bare), Plugin(bare, binary.parent)
+    objects, kproxy = layouts.kubeadm(bare), Plugin(bare, binary.parent, probes=False)
     objects[0]["spec"] |= own
     layouts.install(bare, objects)
     kproxy("set-arg profiling")

@@ -130,7 +130,7 @@ def test_a_wheel_and_a_git_install_outside_the_checkout(cluster, tmp_path):
     shutil.rmtree(source)
     finish(kproxy.start(MAIN_JOB, cwd=tmp_path), 0)
     assert serves_metrics(cluster)
-    kproxy("undo")
+    kproxy("undo --probe none")
     run(*pip, "install", "--force-reinstall", "--no-deps", next(tmp_path.glob("*.whl")))
     finish(kproxy.start(MAIN_JOB, cwd=tmp_path), 0)
     assert serves_metrics(cluster)

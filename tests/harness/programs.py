@@ -67,6 +67,7 @@ def environment(minor):
     return {
         "PATH": ":".join(map(str, path)),
         "GOGC": "300",  # several clusters share the cores, and memory is the cheaper of the two
+        "GOMAXPROCS": os.environ.get("GOMAXPROCS", ""),
         "LD_LIBRARY_PATH": libraries(debian()),
         "XTABLES_LIBDIR": str(next(debian().glob("usr/lib/*/xtables"))),
     }
