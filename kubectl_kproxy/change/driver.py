@@ -19,7 +19,7 @@ from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.rollout import actions, events
 from kubectl_kproxy.rollout.course import Cause
 from kubectl_kproxy.rollout.events import Event
-from kubectl_kproxy.rollout.machine import step
+from kubectl_kproxy.rollout.machine import as_stored, step
 from kubectl_kproxy.rollout.state import Rollout
 from kubectl_kproxy.runtime import Runtime
 from kubectl_kproxy.targets.target import Target
@@ -57,7 +57,7 @@ class Driver:
         finally:
             is_over.set()
             self._clean_up()
-        return state
+        return as_stored(state, self._ledger.change.outcome)
 
     def _next(self) -> Event:
         """What has happened comes before the time that has passed."""

@@ -18,7 +18,7 @@ _SENTENCES = {
     Reason.CONTROLLER_SILENT: "the DaemonSet controller does not react",
     Reason.KUBELET_SILENT: "the kubelet of {nodes} does not act, yet it is Ready",
     Reason.NO_NODE_READY: "no node could be given the change",
-    Reason.SERVER_DOWN: "no other server is restarted while {nodes} is NotReady",
+    Reason.SERVER_DOWN: "no other server is restarted while {nodes} is NotReady or failing",
     Reason.SIGNAL: "interrupted by {evidence}",
     Reason.TIMEOUT: "--timeout of {evidence} reached",
     Reason.CANARY_ONLY: "",

@@ -38,6 +38,14 @@ def step(state: Rollout, now: float, event: Event) -> tuple[Rollout, list[Action
     return state, out
 
 
+def as_stored(state: Rollout, outcome: Outcome) -> Rollout:
+    """A write of the record that was given up on may have landed since."""
+    store = state.pending
+    if not (isinstance(store, actions.Store) and store.outcome == outcome != state.stored):
+        return state
+    return replace(state, stored=outcome, causes=store.causes if store.is_last else state.causes)
+
+
 def _take_in(state: Rollout, event: Event, out: list[Action]) -> None:
     match event:
         case events.Started():

@@ -161,8 +161,10 @@ def _suits_the_servers(state: Rollout, seat: Seat) -> bool:
 
 
 def _unwell_servers(state: Rollout) -> tuple[str, ...]:
-    seats = state.schedule.seats
-    return tuple(sorted(name for name in state.terms.servers if name in seats and not seats[name].node.ready))
+    """One that was found dead at its own turn is excused, and may still look Ready, but it has no vote in etcd."""
+    seats = filter(None, map(state.schedule.seats.get, sorted(state.terms.servers)))
+    is_forced = state.terms.policy.force
+    return tuple(seat.name for seat in seats if not seat.node.ready or (seat.has_failed and not is_forced))
 
 
 def _must_end_now(state: Rollout, seat: Seat) -> bool:

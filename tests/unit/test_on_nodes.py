@@ -88,6 +88,24 @@ def test_no_server_is_restarted_while_another_is_down():
         assert list(world.run(f"resume {VIA}").touched) == ["node1", "node2", "node3"]
 
 
+@pytest.mark.parametrize("delay", [0.5, 2, 4])
+def test_a_server_that_dies_unnoticed_before_its_turn_stops_the_other_servers(delay):
+    with K3s(4, servers=3) as world:
+        run = world.run(f"{CHANGE} --node-timeout 10s", on_write(f.Dies("node1"), delay=delay))
+        assert (run.exit, run.touched.keys() & {"node2", "node3"}) == (4, set())
+        assert "while node1 is" in run.report.error
+
+
+def test_a_write_of_the_record_that_lands_after_the_wait_for_it_is_reported():
+    outcomes = set()
+    for seed in range(12):
+        with K3s(1, servers=1, seed=seed) as world:
+            run = world.run(f"set-arg feature-gates=Nope=true {VIA}", on_write(f.Signal("SIGINT"), delay=1))
+            assert run.report.outcome == world.changes[-1]["outcome"]
+            outcomes.add((run.report.outcome, "does not answer" in run.report.error))
+    assert ("rolling-back", True) in outcomes
+
+
 def test_a_credential_is_asked_for_again_to_resume():
     with K3s() as world:
         line = f"set-env UPSTREAM=http://u:{SECRET}@host {VIA}"
