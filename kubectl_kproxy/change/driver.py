@@ -102,10 +102,11 @@ class Driver:
             return events.Finished(cause=cause_of(error))
 
     def _answer(self, request: actions.Request, stop: threading.Event) -> Event:
-        is_write = isinstance(request, actions.Replace | actions.Withdraw)
+        is_write = isinstance(request, actions.WRITES)
         answered = partial(events.Answered, request.node.name, request.ticket, was_write=is_write)
+        is_due = isinstance(request, actions.Replace | actions.Withdraw) or not stop.is_set()
         try:
-            return answered(self._target.answer(request, stop) if is_write or not stop.is_set() else None)
+            return answered(self._target.answer(request, stop) if is_due else None)
         except Exception as error:
             return answered(cause=cause_of(error))
 

@@ -188,3 +188,6 @@ class Turning(News):
 
 
 Action = Alarm | Request | Check | Step | News
+
+# The lock is not given up, and no rollback begins, before each of these has been answered.
+WRITES = (Replace, Withdraw, Keep)

@@ -54,7 +54,7 @@ def move(state: Rollout, name: str, change: Callable[[Seat, View], Move], out: l
     old = state.schedule.seats[name]
     seat, asked = change(old, _view(state, name))
     out += asked
-    state.unanswered += sum(isinstance(each, actions.Replace | actions.Withdraw) for each in asked)
+    state.unanswered += sum(isinstance(each, actions.WRITES) for each in asked)
     if seat is old:
         return
     state.schedule = schedule = state.schedule.put(name, seat)

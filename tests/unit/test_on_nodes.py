@@ -106,6 +106,12 @@ def test_a_write_of_the_record_that_lands_after_the_wait_for_it_is_reported():
     assert ("rolling-back", True) in outcomes
 
 
+def test_no_node_is_told_to_keep_its_files_once_a_pause_has_given_up_the_lock():
+    for milliseconds in range(10_000, 14_000, 100):
+        with K3s(3, seed=1) as world:
+            assert world.run(f"{CHANGE} --timeout {milliseconds}ms").exit in (0, 4)
+
+
 def test_a_credential_is_asked_for_again_to_resume():
     with K3s() as world:
         line = f"set-env UPSTREAM=http://u:{SECRET}@host {VIA}"
