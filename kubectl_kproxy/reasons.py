@@ -26,6 +26,7 @@ class Reason(StrEnum):
     # Its pod.
     IN_FLIGHT = "InFlight"
     STUCK_TERMINATING = "StuckTerminating"
+    SECOND_POD = "SecondPod"
     NO_POD = "NoPod"
     NOT_SCHEDULED = "NotScheduled"
     NOT_STARTED = "NotStarted"

@@ -45,6 +45,9 @@ _WORDS = {
     Reason.NODE_LOST: _Words("unresponsive", "it went NotReady after its pod was replaced", _LOOK_AT_NODE),
     Reason.STUCK_TERMINATING:
         _Words("failed", "its old pod has stopped, and does not go away", "look at that pod's finalizers and Events"),
+    Reason.SECOND_POD: _Words(
+        "failed", "it still has two kube-proxy pods",
+        "the controller should remove one; see why not: kubectl {describe}"),
     Reason.NO_POD:
         _Words("failed", "it has no kube-proxy pod", "the DaemonSet's Events say why: kubectl {describe}"),
     Reason.NOT_SCHEDULED:

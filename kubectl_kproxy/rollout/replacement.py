@@ -24,15 +24,18 @@ Move = tuple[Seat, list[Action]]
 # How long a kubelet that could not be reached gets to act on a deletion, and the controller in a rollback.
 _SUSPECT_SECONDS = 5
 _MOST_TRIES = 6
+# kube-proxy tries every 5 s to bind a port that was taken.
+_REBIND_SECONDS = 7
 # A kubelet reports a container up to a second after its start. For how long, and how often, we look ahead of that.
 _EARLY_SECONDS, _EARLY_PAUSE = 2, 0.08
 # What may still turn out well, and for how many --node-timeouts. Anything else is final at once.
 _PATIENCE = {
     Reason.NO_POD: 1,
+    Reason.SECOND_POD: 1,
     Reason.NOT_SCHEDULED: 1,
     Reason.NOT_STARTED: 10,  # pulling the image
     Reason.PORT_CLOSED: 1,
-    Reason.PORT_TAKEN: 0.4,  # kube-proxy tries to bind again every 5 s
+    Reason.PORT_TAKEN: 0.4,
     Reason.WAY_LOST: 1,
     Reason.NO_SIGN_OF_LIFE: 1,
     Reason.TROUBLE_IN_LOG: EXPLAINED,
@@ -115,6 +118,8 @@ def answered(seat: Seat, view: View, answer: Answered) -> Move:
         case Phase.LEAVING if verdict:
             is_silent = verdict.reason is Reason.KUBELET_SILENT or (seat.was_failing and not seat.has_acted)
             return _set_aside(seat, view, Reason.KUBELET_SILENT) if is_silent else _settle(seat, view, verdict)
+        case Phase.ARRIVING if verdict and seat.is_crowded and seat.pod and not judge.of_pod(seat.pod, is_fresh=True):
+            return _weigh(seat, view, Verdict(Reason.SECOND_POD))
         case Phase.ARRIVING if verdict and seat.pod and _is_starting(seat.pod):
             if verdict.reason not in PROVEN:
                 return _wait(seat, view, _EARLY_PAUSE, is_quiet=True)
@@ -207,7 +212,8 @@ def _leaving(seat: Seat, view: View) -> Move:
         # One that was down may have come up meanwhile.
         return _survey(replace(seat, known=None), view) if seat.was_down else _take(seat, view)
     if pod is None:
-        return _arriving(_to(seat, Phase.ARRIVING, view, tries=seat.tries + 1), view)
+        binds_by = view.now + _REBIND_SECONDS if seat.pod and seat.pod.state == "running" else 0
+        return _arriving(_to(seat, Phase.ARRIVING, view, tries=seat.tries + 1, binds_by=binds_by), view)
     is_suspect = seat.before is not None and seat.before.reason is Reason.UNREADABLE and not view.is_blind
     left = _left(seat, view, _SUSPECT_SECONDS if is_suspect else pod.grace + view.policy.node_timeout)
     return _ask(seat, actions.Confirm, pod) if left <= 0 else _wait(replace(seat, subject=pod.uid), view, left)
@@ -266,6 +272,8 @@ def _weigh(seat: Seat, view: View, verdict: Verdict) -> Move:
     if verdict.reason is Reason.WAY_LOST or (pod and pod.state == "unseen" and pod.is_scheduled):
         limit = max(view.policy.node_timeout, UNTIL_NOT_READY)  # the node may have died
     left = _left(seat, view, limit, view.last_progress if verdict.reason in _BEFORE_THE_NODE else 0) if limit else 0
+    if verdict.reason in (Reason.PORT_CLOSED, Reason.PORT_TAKEN):
+        left = max(left, round(seat.binds_by - view.now, 6))
     seat, verdict = replace(seat, verdict=verdict, passes_since=None), replace(verdict, waited=limit)
     if left > 0:
         is_polled = pod is not None and pod.state == "running"

@@ -39,6 +39,11 @@ def as_started(pod: Pod) -> Pod:
     return pod if pod.fault or pod.restarts else replace(pod, state="running", container_id="first")
 
 
+def _may_run(pod: Pod) -> bool:
+    """A process that gets its SIGTERM behind a shell, or in its first moments, lives out the whole grace period."""
+    return pod.is_scheduled and pod.state != "terminated"
+
+
 @dataclass(frozen=True, slots=True)
 class Seat:
     node: Node
@@ -71,6 +76,8 @@ class Seat:
     has_rested: bool = False
     has_returned: bool = False
     is_supplied: bool = False
+    # When a process that started beside another will have the ports.
+    binds_by: float = 0
 
     # The present wait: what it is for, since when, and when to try next.
     subject: object = None
@@ -96,10 +103,14 @@ class Seat:
 
     @property
     def going(self) -> Pod | None:
-        """A pod that is being deleted, for as long as no successor runs."""
-        if any(pod.state == "running" and not pod.deleting for pod in self.pods):
-            return None
-        return next((pod for pod in self.pods if pod.deleting), None)
+        """A pod that is being deleted, for as long as no successor runs or its own process may."""
+        has_successor = any(pod.state == "running" and not pod.deleting for pod in self.pods)
+        return next((pod for pod in self.pods if pod.deleting and (_may_run(pod) or not has_successor)), None)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether there may be two kube-proxies. The first has the ports, and answers for both."""
+        return sum(map(_may_run, self.pods)) > 1
 
     @property
     def process(self) -> Process | None:

@@ -81,6 +81,14 @@ def test_a_trial_from_so_far_away_that_the_controller_is_quicker_than_a_round_tr
     kproxy("undo")
 
 
+def test_a_trial_waits_for_the_port_of_a_pod_that_is_slow_to_end(bare, kproxy):
+    objects = layouts.kubeadm(bare)
+    layouts.container(objects[0])["lifecycle"] = {"preStop": {"sleep": {"seconds": 12}}}
+    layouts.install(bare, objects)
+    kproxy("set-arg profiling --node node1 --for 5m --node-timeout 15s")
+    assert "Types of profiles" in bare.nodes["node1"].fetch("127.0.0.1", 10249, "/debug/pprof/")
+
+
 def test_a_conflict_that_changes_the_plan_stops_it(cluster, kproxy, gateway):
     pods = pod_ids(cluster)
     once(

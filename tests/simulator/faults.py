@@ -267,6 +267,19 @@ class Slow(OnNode):
 
 
 @dataclass(eq=False)
+class Lingers(OnNode):
+    """kube-proxy misses its SIGTERM, as it does behind a shell or in its first moments."""
+
+    seconds: float = 30
+
+    def strikes(self, world, run):
+        self.node(world).lingers_for = self.seconds
+
+    def passes(self, world):
+        self.node(world).lingers_for = 0
+
+
+@dataclass(eq=False)
 class Rejects(OnNode):
     """kube-proxy cannot start there: with any settings, or with any but those that are configured now."""
 

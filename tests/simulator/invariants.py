@@ -299,8 +299,12 @@ class Watchdog:
         if not self._has_other_writer and self._record_lost < 0:
             self.require(world.contents == self._origin[0], 7, "exit 3, and the objects are not as they were")
         for name, moment in run.touched.items():
+            staying = [pod for pod, item in world.control_plane.pods[name].items() if not is_deleting(item)]
             after = [
-                each for each in world.nodes[name].history if each.started > moment and each.works_since is not None
+                each
+                for each in world.nodes[name].history
+                if (each.started > moment and each.works_since is not None)
+                or (each.works and each.pod["metadata"]["name"] in staying)  # the older of two pods
             ]
             is_restored = any(self._is_overwritten or each.settings == world.configured for each in after)
             is_owed = name in world.server.objects["nodes"]

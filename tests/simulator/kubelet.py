@@ -26,6 +26,8 @@ class Node:
         self.kernel, self.outputs = Kernel(), {}
         # How long nftables mode takes to remove the other modes' rules at its start.
         self.cleans_for = 0
+        # How long kube-proxy outlives its SIGTERM.
+        self.lingers_for = 0
         # How long the kubelet takes to notice a container that it has started.
         self.reports_after = world.rng.choice([0, 0.6])
         self._pods, self._accepted, self._restarts, self._later, self._quiet = {}, {}, {}, [], None
@@ -86,7 +88,7 @@ class Node:
         if old is None:
             self._act(0.1, self._accept, name)
         elif is_deleting(pod) and not is_deleting(old):
-            self._act(0.2, self._stop, name)
+            self._act(0.2, self._terminate, name)
 
     def dial_again(self):
         for name in self._pods:
@@ -210,6 +212,12 @@ class Node:
     def _end(self, each):
         if each.ended is None:
             each.ended = self.clock.now
+
+    def _terminate(self, name):
+        if self.lingers_for and name in self.proxies and self.proxies[name].ended is None:
+            self.clock.after(self.lingers_for, self._act, 0, self._stop, name)
+        else:
+            self._stop(name)
 
     def _stop(self, name):
         if each := self.proxies.pop(name, None):

@@ -65,7 +65,7 @@ class Proxy:
     def __init__(self, node, pod, settings):
         self.node, self.pod, self.settings = node, pod, settings
         self.started, self.ended = node.clock.now, None
-        self.is_up = self.is_reported = False
+        self.is_up = self.is_reported = self.is_bound = self.was_crowded = False
         self.metrics_port, self.health_port = (
             settings.port("metricsBindAddress", 10249),
             settings.port("healthzBindAddress", 10256),
@@ -89,13 +89,23 @@ class Proxy:
 
     def come_up(self):
         self.is_up = not self.hangs
+        self._bind()
         if self.is_up and not self.fails_syncs:
             self.works_since = self.node.clock.now
             self.node.kernel.sync(self.mode)
 
+    def _bind(self):
+        """While another kube-proxy has its port it works on, and tries again every five seconds."""
+        if self.is_up and self.ended is None:
+            others = (each for each in self.node.proxies.values() if each.is_bound and each.ended is None)
+            self.is_bound = all(each.metrics_port != self.metrics_port for each in others)
+            if not self.is_bound:
+                self.was_crowded = True
+                self.node.clock.after(5, self._bind)
+
     def pages(self, port):
         """None if it does not listen there."""
-        if not self.is_up or port not in (self.metrics_port, self.health_port):
+        if not self.is_bound or port not in (self.metrics_port, self.health_port):
             return None
         if port == self.health_port:
             return {"/healthz": b'{"lastUpdated": "now"}', "/livez": b'{"lastUpdated": "now"}'}
@@ -116,7 +126,7 @@ class Proxy:
             self.is_up and self.fails_syncs
         )
         errors += ["bind: address already in use"] * bool(
-            self.is_up and {self.metrics_port, self.health_port} & self.node.taken_ports
+            self.was_crowded or (self.is_up and {self.metrics_port, self.health_port} & self.node.taken_ports)
         )
         errors += ["proxyconnect tcp: connection refused"] * (self.settings.variable(HANGS) == LOUDLY)
         start = 'I0101 00:00:00.0 1 server.go:1] "Using iptables proxy"\n' + _SIGN * self.is_up

@@ -116,7 +116,7 @@ def _fault(rng, world):
         f.Admission(rng.choice(["anyone", "operator", "controller"])),
         f.Dies(name), f.Dies(name), f.KubeletStalls(name), f.KubeletStalls(name), f.Crashes(name), f.Slow(name),
         f.Rejects(name, rng.random() < 0.5), f.PortTaken(name, rng.choice([19249, 19256])), f.DropsTraffic(name),
-        f.Taint(name), f.Leaves(name), f.Joins(), f.DeletesPod(name), f.DeletesRecord(),
+        f.Taint(name), f.Leaves(name), f.Joins(), f.DeletesPod(name), f.DeletesRecord(), f.Lingers(name),
         f.Colleague(rng.choice(["comment", "label", "restart", "strategy", "file"])),
         f.SecondOperator(rng.choice(["set-env B=1", "resume", "undo"])),
     ])  # fmt: skip

@@ -85,6 +85,27 @@ def test_a_lost_race_with_the_controller_is_tried_again(world):
     assert (run.exit, deletions(run)[:2]) == (0, ["node1", "node1"])
 
 
+@pytest.mark.parametrize("flags", ["", "--node-timeout 8s"])
+@pytest.mark.parametrize("seconds", [3, 7, 14, 30])
+def test_a_trial_waits_for_the_port_of_a_pod_that_is_slow_to_end(world, seconds, flags):
+    run = world.run(f"{GOOD} {flags}", f.Lingers("node1", seconds))
+    assert (run.exit, differing(world)) == (0, set())
+
+
+@pytest.mark.parametrize(("line", "exit"), [(GOOD, 0), ("set-env HANG=1", 3)])
+@pytest.mark.parametrize("delay", [1, 1.5, 2, 2.5])
+def test_a_process_that_began_just_before_the_trials_does_not_answer_for_it(world, line, exit, delay):
+    late, lingering = f.Suspend(delay).when("before", "POST", "pods"), f.Lingers("node1").after_deletion(delay=1)
+    run = world.run(f"{line} --probe none", late, lingering)
+    assert (run.exit, differing(world), exit == 0 or set(run.touched) == {"node1"}) == (exit, set(), True)
+
+
+def test_nor_does_that_of_a_pod_too_many_which_the_controller_leaves_there(world):
+    late, stuck = f.Suspend(1).when("before", "POST", "pods"), f.Pause("controller").after_deletion(delay=0.9)
+    before, run = shared(world), world.run("set-env HANG=1 --probe none", late, stuck)
+    assert (run.reasons(), shared(world)) == ({"node1": "SecondPod"}, before)
+
+
 @pytest.mark.parametrize("line", [GOOD, VERBOSE])
 @pytest.mark.parametrize("seconds", [0.3, 0.5, 0.8, 1, 2])
 @pytest.mark.parametrize("seed", range(3))
