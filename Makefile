@@ -4,16 +4,16 @@ BIN := .venv/bin
 WORKERS ?= 3
 SEEDS ?= 1000
 
-.PHONY: test test-older test-vm unit simulate lint binary demo picture release bench clean
+.PHONY: test test-more test-vm unit simulate lint binary demo picture release bench clean
 
 # The clusters' programs outnumber the cores, so their idle threads would only spin.
-test test-older: export GOMAXPROCS ?= 1
+test test-more: export GOMAXPROCS ?= 1
 
 test: .venv/ready  ## the unit tests, and those on real clusters
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
-test-older: .venv/ready  ## the main job and the trials again, on Kubernetes 1.25 and 1.29
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m older $(ARGS)
+test-more: .venv/ready  ## other versions and layouts, and the longest scenarios
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m more $(ARGS)
 
 test-vm: .venv/ready  ## IPVS and the conntrack table, on an emulated node
 	$(BIN)/pytest -m vm $(ARGS)

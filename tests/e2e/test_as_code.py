@@ -90,6 +90,7 @@ def test_kubeadms_patch_gives_its_daemonset_the_settings(sim, sim_kproxy, tmp_pa
     assert [entry["name"] for entry in live.container["env"]] == ["NODE_NAME", "FIRST", "NEXT"]
 
 
+@pytest.mark.more
 def test_a_cluster_that_was_edited_by_hand_is_adopted_and_outlives_a_real_upgrade(cluster, kproxy, tmp_path):
     edit_by_hand(cluster)
     layouts.settle(cluster)
@@ -119,6 +120,7 @@ def test_a_cluster_that_was_edited_by_hand_is_adopted_and_outlives_a_real_upgrad
     assert written(cluster) == before
 
 
+@pytest.mark.more
 def test_each_kind_of_edit_reaches_the_process_and_is_undone_to_the_exact_bytes(cluster, kproxy):
     operator, before = users.from_the_docs(cluster, "change"), contents(cluster)
     assert "there is no Secret proxy" in kproxy.refuses("set-env PIN --from-secret proxy/pin").err

@@ -32,9 +32,9 @@ def test_a_dry_run_in_each_spelling_shows_the_diff_and_writes_nothing(sim, kprox
 @pytest.mark.parametrize(
     "own",
     [
-        {"updateStrategy": {"type": "OnDelete"}},
+        pytest.param({"updateStrategy": {"type": "OnDelete"}}, marks=pytest.mark.more),
         {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}},
-        {"minReadySeconds": 2},
+        pytest.param({"minReadySeconds": 2}, marks=pytest.mark.more),
     ],
     ids=["OnDelete", "maxSurge", "minReadySeconds"],
 )

@@ -18,7 +18,7 @@ def test_the_stand_in_kubelet_runs_pods_that_were_scheduled_while_it_was_not_wat
     assert [pod["status"]["phase"] for pod in sim.pods().values()] == ["Running"] * 3
 
 
-@pytest.mark.older
+@pytest.mark.more
 def test_an_old_kubelet_lets_go_of_pods_that_are_removed_while_they_start(capable):
     with real_nodes.running(25, nodes=1) as cluster:
         for _ in range(3):

@@ -27,6 +27,7 @@ def rendered(cluster, chart, *more):
     return {item["kind"]: item for item in yaml.safe_load_all(helm(cluster, "template", chart, *more))}
 
 
+@pytest.mark.more
 def test_no_proxy_follows_a_node_that_joins_and_leaves(cluster, kproxy):
     kproxy("no-proxy add mine.example")
     assert "one CIDR" in kproxy("no-proxy sync").err
@@ -51,6 +52,7 @@ def test_no_proxy_follows_a_node_that_joins_and_leaves(cluster, kproxy):
     assert kproxy("no-proxy list --one-line").out == f"{base}\n"
 
 
+@pytest.mark.more
 def test_settings_survive_a_real_upgrade_from_1_33_to_1_34(capable, binary):
     with real_nodes.running(33, nodes=2) as cluster:
         kproxy = Plugin(cluster, binary.parent)
@@ -87,6 +89,7 @@ def test_settings_survive_a_real_upgrade_from_1_33_to_1_34(capable, binary):
         kproxy("diff")
 
 
+@pytest.mark.more
 def test_kube_proxy_comes_back_from_each_export(cluster, kproxy, tmp_path):
     text = '{{ .Release.Name }} }} {{{ "$$'
     edit_config(cluster, "portRange:", f"# {text}\nportRange:")

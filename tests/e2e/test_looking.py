@@ -35,6 +35,7 @@ def test_a_daemonset(bare, kproxy, layout, source):
         assert f"--vmodule={odd}=2" in node.sh(f"cat /proc/{node.kube_proxy_pid()}/cmdline").split("\0")
 
 
+@pytest.mark.more
 def test_what_is_ignored_is_reported_with_the_command_that_mends_it(bare, kproxy):
     objects = layouts.kubeadm(bare)
     layouts.container(objects[0])["command"].append("--proxy-mode=nftables")

@@ -8,14 +8,14 @@ from tests.harness.plugin import Plugin, contents, edit_config, pod_ids, replace
 
 MAIN_JOB = "set-arg metrics-bind-address=0.0.0.0:10249"
 NODES = ("node1", "node2", "node3")
-both_layouts = pytest.mark.parametrize("layout", [layouts.kubeadm, layouts.talos])
+both_layouts = pytest.mark.parametrize("layout", [layouts.kubeadm, pytest.param(layouts.talos, marks=pytest.mark.more)])
 
 
 def generation(cluster):
     return int(cluster.daemonset()["metadata"]["annotations"]["deprecated.daemonset.template.generation"])
 
 
-@both_layouts
+@pytest.mark.parametrize("layout", [layouts.kubeadm, layouts.talos])
 def test_prometheus_scrapes_every_node_afterwards_and_a_second_run_writes_nothing(bare, kproxy, layout):
     layouts.install(bare, layout(bare))
     with traffic.prometheus(bare) as up:
@@ -46,6 +46,7 @@ def test_a_variable_reaches_the_process_as_typed(bare, kproxy, layout):
 
 
 @both_layouts
+@pytest.mark.more
 def test_services_answer_after_nftables_and_back(bare, kproxy, layout):
     layouts.install(bare, layout(bare))
     with traffic.service(bare):
@@ -107,7 +108,7 @@ def test_each_nodes_own_address_is_verified_through_the_pod_proxy(bare, kproxy):
     assert "(node address):10249  all 3" in kproxy("get metrics-bind-address").out
 
 
-@pytest.mark.older
+@pytest.mark.more
 @pytest.mark.parametrize("minor", [25, 29])
 def test_older_versions(capable, no_ipvs, binary, minor):
     """Their /configz has Go's names, and their metrics have no IP family."""

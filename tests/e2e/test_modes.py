@@ -54,6 +54,7 @@ def test_cleanup_removes_another_modes_rules_and_keeps_the_running_ones(nftables
     assert (own_objects(nftables), kproxy.history()) == ([], [])
 
 
+@pytest.mark.more
 def test_cleanup_after_kube_proxy_is_removed_spares_one_that_no_object_shows(cluster, kproxy):
     layouts.remove(cluster)
     hidden, image = cluster.nodes["node3"], images.kube_proxy_name(cluster.minor)
@@ -83,6 +84,7 @@ def test_cleanup_is_refused_without_the_rights_and_while_a_change_runs(cluster, 
     finish(change, 0)
 
 
+@pytest.mark.more
 def test_an_init_container_that_sets_up_the_kernel_follows_the_mode(bare, kproxy):
     objects = layouts.talos(bare)
     own = layouts.container(objects[0])

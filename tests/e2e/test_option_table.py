@@ -107,7 +107,11 @@ class Binary:
         return self.written([*flags, *more], installation.config_file and installation.text(installation.config_file))
 
 
-@pytest.fixture(params=programs.RELEASES)
+def versions(*minors):
+    return [minor if minor == programs.LATEST else pytest.param(minor, marks=pytest.mark.more) for minor in minors]
+
+
+@pytest.fixture(params=versions(*programs.RELEASES))
 def binary(request, capable, tmp_path):
     return Binary(request.param, tmp_path)
 
@@ -134,7 +138,7 @@ def test_every_flag_and_field_is_known_with_its_versions_and_default(binary):
         assert value in (None, "") or not option.is_read_in("iptables") or option.same(value, option.default), field
 
 
-@pytest.mark.parametrize("binary", [21, 25, 29, 31, 34], indirect=True)
+@pytest.mark.parametrize("binary", versions(21, 25, 29, 31, 34), indirect=True)
 @pytest.mark.parametrize("has_file", [True, False], ids=["file", "flags"])
 def test_values_are_accepted_and_land_as_in_the_binary(binary, has_file):
     rng, disagreements = random.Random(f"{binary.minor} {has_file}"), []

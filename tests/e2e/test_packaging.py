@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 
+import pytest
 import yaml
 
 import freeze
@@ -113,6 +114,7 @@ def test_the_release_workflow_passes_actionlint():
     run(programs.tool("actionlint"), toolchain.ROOT / ".github/workflows/release.yaml")
 
 
+@pytest.mark.more
 def test_a_wheel_and_a_git_install_outside_the_checkout(cluster, tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(toolchain.ROOT, source, ignore=shutil.ignore_patterns(".*", "dist", "__pycache__"))

@@ -65,6 +65,7 @@ def test_faults_are_told_apart(cluster, kproxy):
     assert (leftovers(cluster), written(cluster)) == ([], before)
 
 
+@pytest.mark.more
 def test_nftables_with_a_range_that_misses_a_node_and_with_the_rights_of_the_docs(bare, kproxy):
     objects = layouts.kubeadm(bare)
     objects[1]["data"]["config.conf"] = objects[1]["data"]["config.conf"].replace('mode: ""', "mode: nftables")
@@ -83,6 +84,7 @@ def test_nftables_with_a_range_that_misses_a_node_and_with_the_rights_of_the_doc
     assert leftovers(bare) == []
 
 
+@pytest.mark.more
 def test_dual_stack(capable, binary):
     with real_nodes.running(nodes=1, is_dual_stack=True) as cluster:
         kproxy, node = Plugin(cluster, binary.parent), cluster.nodes["node1"]
@@ -107,6 +109,7 @@ def test_a_change_that_starts_and_syncs_but_kills_traffic(cluster, kproxy):
     assert (contents(cluster), leftovers(cluster)) == (before, [])
 
 
+@pytest.mark.more
 def test_traffic_that_was_broken_before_fails_no_change(cluster, kproxy):
     rule = "OUTPUT -d 10.96.0.1 -j DROP"
     with meanwhile(cluster.nodes["node2"], f"iptables-nft -t raw -I {rule}", f"iptables-nft -t raw -D {rule}"):

@@ -41,6 +41,7 @@ def test_a_proxy_that_goes_nowhere_and_never_crashes(cluster, kproxy):
     assert "hunter2" not in refusal.text + result.text + stored
 
 
+@pytest.mark.more
 def test_a_forced_nodeport_range_that_the_check_catches(cluster, kproxy):
     with traffic.service(cluster):
         check = f"for n in $KPROXY_NODES; do busybox nc -w 2 10.231.0.1${{n#node}} {traffic.NODE_PORT} -e true; done"

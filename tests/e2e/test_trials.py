@@ -89,7 +89,7 @@ def test_trials(cluster, binary):
     try_everything(cluster, binary)
 
 
-@pytest.mark.older
+@pytest.mark.more
 def test_trials_on_1_25(capable, binary):
     with real_nodes.running(25) as cluster:
         layouts.install(cluster, layouts.kubeadm(cluster))

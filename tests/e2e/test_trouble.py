@@ -170,6 +170,7 @@ def test_a_kubelet_that_stopped_just_before_neither_stalls_nor_fails_the_change(
     assert kproxy("verify profiling v=1 -o json").states() == ALL_VERIFIED
 
 
+@pytest.mark.more
 def test_without_port_forward_the_rollout_works_and_is_unproven(cluster, kproxy):
     env = users.from_the_docs(cluster, "change", without=[("get", "pods/portforward"), ("create", "pods/portforward")])
     cluster.sh("nft add table void; nft add chain void arriving '{type filter hook input priority 0;}'")
@@ -201,6 +202,7 @@ def test_the_documented_rights_are_enough(cluster, kproxy):
     kproxy.refuses("restart", env=looker)
 
 
+@pytest.mark.more
 def test_a_node_that_was_failing_before_does_not_roll_a_good_change_back(cluster, kproxy):
     with traffic.listening(cluster.nodes["node1"], ("0.0.0.0", 19249)):
         edit_config(cluster, 'metricsBindAddress: ""', "metricsBindAddress: 0.0.0.0:19249")

@@ -129,6 +129,7 @@ class TestK3s:
         assert not is_profiling(agent)
         kproxy("undo --via ssh")
 
+    @pytest.mark.more
     def test_values_arrive_as_typed_also_on_a_node_that_joins_under_openrc(self, fleet, kproxy, tmp_path):
         value = f"""it's "$(touch {tmp_path}/ran)" `touch {tmp_path}/ran` \\ $HOME  %n;#"""
         settings = tmp_path / "settings.yaml"
@@ -199,6 +200,7 @@ class TestKubeadm:
         assert first.snapshot("/etc/kubernetes") == before
         assert "NO_PROXY" not in joined.kube_proxy_environment()
 
+    @pytest.mark.more
     def test_a_new_pod_uses_the_moved_pause_image(self, fleet, kproxy):
         line, nodes = (
             "set-image --repository mirror.test/k8s --pause-image --via ssh --probe none",
