@@ -13,6 +13,7 @@ from kubectl_kproxy.reasons import Reason
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 _PULLING = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+_SIGKILLED, _YOUNG_SECONDS = 137, 10
 
 
 def timestamp(text: str | None) -> float:
@@ -64,7 +65,8 @@ def pod(item: Json, container_name: str) -> Pod:
     state: Any = next(iter(own.get("state") or ["unseen"]))
     generation = dig(metadata, "labels", "pod-template-generation", default="")
     restarts = own.get("restartCount", 0)
-    troubles = [_trouble(own), *map(_init_trouble, status.get("initContainerStatuses", []))]
+    is_limited = dig(container, "resources", "limits", "memory") is not None
+    troubles = [_trouble(own, is_limited), *map(_init_trouble, status.get("initContainerStatuses", []))]
     fault, message = next((found for found in troubles if found[0]), (None, ""))
     if status.get("reason") == "DeadlineExceeded":
         state, fault, message = "terminated", Reason.TRIAL_EXPIRED, ""
@@ -86,7 +88,7 @@ def pod(item: Json, container_name: str) -> Pod:
         state=state,
         fault=fault,
         message=message,
-        last_fault=_ending(dig(own, "lastState", "terminated")),
+        last_fault=_ending(dig(own, "lastState", "terminated"), is_limited),
         is_scheduled=bool(spec.get("nodeName")),
         is_static="kubernetes.io/config.mirror" in metadata.get("annotations", {}),
         trial=dig(metadata, "annotations", TRIAL_ANNOTATION, default=""),
@@ -101,23 +103,27 @@ def pod(item: Json, container_name: str) -> Pod:
     )
 
 
-def _trouble(status: Json) -> tuple[Reason | None, str]:
+def _trouble(status: Json, is_limited: bool = False) -> tuple[Reason | None, str]:
     if ended := dig(status, "state", "terminated"):
         message = f"exited with code {ended['exitCode']}" + (f": {ended['message']}" if ended.get("message") else "")
-        return _ending(ended), message
+        return _ending(ended, is_limited), message
     waiting = dig(status, "state", "waiting", default={})
     if waiting.get("reason") == "CrashLoopBackOff":
-        return _ending(dig(status, "lastState", "terminated")) or Reason.CRASHED, "CrashLoopBackOff"
+        return _ending(dig(status, "lastState", "terminated"), is_limited) or Reason.CRASHED, "CrashLoopBackOff"
     if waiting.get("reason") in (None, *_STARTING):
         return None, ""
     fault = Reason.IMAGE_PULL_FAILS if waiting["reason"] in _PULLING else Reason.CANNOT_START
     return fault, ": ".join(filter(None, [waiting["reason"], waiting.get("message")]))
 
 
-def _ending(terminated: Json | None) -> Reason | None:
+def _ending(terminated: Json | None, is_limited: bool) -> Reason | None:
+    """containerd may report only the SIGKILL of a container that its memory limit ends just after the start."""
     if not terminated:
         return None
-    return Reason.OOM_KILLED if terminated.get("reason") == "OOMKilled" else Reason.CRASHED
+    life = timestamp(terminated.get("finishedAt")) - timestamp(terminated.get("startedAt"))
+    is_unreported = is_limited and terminated.get("exitCode") == _SIGKILLED and life <= _YOUNG_SECONDS
+    is_said = terminated.get("reason") == "OOMKilled" or "OOM-killed" in terminated.get("message", "")
+    return Reason.OOM_KILLED if is_said or is_unreported else Reason.CRASHED
 
 
 def _init_trouble(status: Json) -> tuple[Reason | None, str]:

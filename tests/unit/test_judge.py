@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from kubectl_kproxy.cluster import objects
 from kubectl_kproxy.model import NoReading, Place, Pod, Reading
 from kubectl_kproxy.nodes import sentences
 from kubectl_kproxy.nodes.judge import DOWN, PASSING, Evidence, MustRun, Sight, Verdict, judge
@@ -124,6 +125,31 @@ rest_client_requests_total{code="<error>",host="a",method="GET"} 3
         expected, queued={"IPv4": 8}, gates={"A": False, "B": True}
     )
     assert metrics.parse(b"process_start_time_seconds 1\n", None, None) is None
+
+
+@pytest.mark.parametrize(
+    ("ending", "limits", "reason"),
+    [
+        ({"exitCode": 137, "reason": "OOMKilled"}, {}, "OOMKilled"),
+        ({"exitCode": 128, "reason": "StartError", "message": "container init was OOM-killed"}, {}, "OOMKilled"),
+        ({"exitCode": 137}, {"memory": "6Mi"}, "OOMKilled"),
+        ({"exitCode": 137}, {"cpu": "1"}, "Crashed"),
+        ({"exitCode": 137, "finishedAt": "2026-01-01T00:01:00Z"}, {"memory": "6Mi"}, "Crashed"),
+        ({"exitCode": 1}, {"memory": "6Mi"}, "Crashed"),
+    ],
+)
+@pytest.mark.parametrize("is_backing_off", [False, True])
+def test_an_oom_kill_is_known_also_where_the_runtime_does_not_name_it(ending, limits, reason, is_backing_off):
+    times = {"startedAt": "2026-01-01T00:00:00Z", "finishedAt": "2026-01-01T00:00:01Z"}
+    ended = {"terminated": {"reason": "Error"} | times | ending}
+    state = {"waiting": {"reason": "CrashLoopBackOff"}} if is_backing_off else ended
+    item = {
+        "metadata": {"name": "p", "namespace": "n", "uid": "u"},
+        "spec": {"nodeName": "node1", "containers": [{"name": "c", "resources": {"limits": limits}}]},
+        "status": {"containerStatuses": [{"name": "c", "state": state, "lastState": ended}]},
+    }
+    pod = objects.pod(item, "c")
+    assert (pod.fault, pod.last_fault) == (reason, reason)
 
 
 def test_the_error_line_is_not_one_that_healthy_pods_write():
