@@ -1,9 +1,11 @@
 """The harness itself, where a fault in it would pass for a race in the product."""
 
+import socket
+
 import pytest
 
 from tests.harness import cluster as real_nodes
-from tests.harness import layouts, simulated
+from tests.harness import layouts, simulated, traffic
 from tests.harness.sandbox import wait_for
 
 
@@ -26,6 +28,18 @@ def test_an_old_kubelet_lets_go_of_pods_that_are_removed_while_they_start(capabl
             wait_for(lambda: "node1" in cluster.pods(), "the scheduler", pause=0.005)
             layouts.remove(cluster)
             assert (cluster.pods(), cluster.configmap("kubeconfig-in-cluster")) == ({}, None)
+
+
+def test_a_dial_from_before_the_service_does_not_cost_a_later_one_from_the_same_port(cluster):
+    def connects():
+        with cluster.nodes["node3"].network(), socket.socket() as client:
+            client.settimeout(1)
+            client.bind(("", 20000))
+            return client.connect_ex((traffic.CLUSTER_IP, 80)) == 0
+
+    assert not connects()
+    with traffic.service(cluster):
+        assert connects()
 
 
 def test_what_a_test_writes_is_later_than_every_pod_that_it_was_given(sim):
