@@ -7,7 +7,7 @@ import pytest
 
 import freeze
 from tests.harness import cluster as real_nodes
-from tests.harness import layouts, programs, simulated
+from tests.harness import layouts, programs, simulated, workloads
 from tests.harness.gateway import Gateway
 from tests.harness.plugin import Plugin
 
@@ -71,7 +71,9 @@ def binary():
 
 @pytest.fixture
 def _real(capable):
-    return shared("_real")
+    cluster = shared("_real")
+    yield cluster
+    workloads.assert_undisturbed(cluster)
 
 
 @pytest.fixture
@@ -81,7 +83,7 @@ def _simulated(capable):
 
 @pytest.fixture
 def bare(_real):
-    """Three real nodes, with whatever kube-proxy the test before left."""
+    """Three real nodes with workloads, and whatever kube-proxy the test before left."""
     return _real
 
 

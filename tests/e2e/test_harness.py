@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests.harness import cluster as real_nodes
-from tests.harness import layouts, simulated, traffic
+from tests.harness import layouts, simulated, traffic, workloads
 from tests.harness.sandbox import wait_for
 
 
@@ -50,3 +50,16 @@ def test_what_a_test_writes_is_later_than_every_pod_that_it_was_given(sim):
         made = sim.api("POST", f"{real_nodes.CORE}/configmaps?dryRun=All", layouts.configmap("later", {}))
         now = made["metadata"]["creationTimestamp"]
         assert all(pod["metadata"]["creationTimestamp"] < now for pod in sim.pods().values())
+
+
+def test_the_workloads_answer_on_every_way_and_dns_resolves(cluster):
+    for name, network, address, port in workloads.clients(cluster):
+        assert wait_for(lambda n=network, a=address, p=port: n.fetch(a, p), name) == workloads.PAGE
+    lookup = "exec -n shop client-node3 -- nslookup -type=a web.shop.svc.cluster.local"
+    assert workloads.WEB in cluster.kubectl(lookup)
+    assert "--mode random" in cluster.nodes["node3"].sh("iptables-nft-save -t nat")
+
+
+def test_a_workload_pod_that_is_deleted_fails_the_test(cluster):
+    with pytest.raises(AssertionError, match="batch-node3"), workloads.without_free_cpu(cluster, "node3"):
+        cluster.kubectl("delete -n shop pod batch-node3")

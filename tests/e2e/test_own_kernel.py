@@ -134,7 +134,7 @@ class Scene:
 def scene(capable, binary):
     if reason := vm.obstacle():
         pytest.skip(f"a node with its own kernel {reason}")
-    images.kube_proxy(programs.LATEST, has_shell=False)  # the node does not see a file that is made later
+    images.kube_proxy(programs.LATEST, "no-shell")  # the node does not see a file that is made later
     with clusters.running(nodes=0) as cluster, ExitStack() as stack:
         node = vm.join(cluster)
         made = Scene(cluster, node, Plugin(cluster, binary.parent, 2 * vm.SECONDS), stack)
@@ -180,13 +180,13 @@ def a_failed_switch_is_taken_back(scene):
 
 def another_programs_virtual_server_is_spared(scene):
     """The leftovers are made by hand, which saves two switches."""
-    scene.node.load(images.kube_proxy(programs.LATEST, has_shell=False))
+    scene.node.load(images.kube_proxy(programs.LATEST, "no-shell"))
     scene.node.sh("""ip link add kube-ipvs0 type dummy; ipvsadm -A -t 10.96.8.8:80; ipvsadm -A -t 192.0.2.99:443
                      ipset create KUBE-CLUSTER-IP hash:ip,port; ipset add KUBE-CLUSTER-IP 10.96.8.8,tcp:80""")
     (row,) = scene.kproxy(f"cleanup {PATIENT}", exits=4).json["nodes"]
     assert row["reason"] == "SharedIPVS" and "192.0.2.99:443" in row["detail"] and "10.96.8.8" not in row["detail"]
     assert "192.0.2.99:443" in scene.kernel()
-    bare = images.kube_proxy_name(programs.LATEST, has_shell=False)
+    bare = images.kube_proxy_name(programs.LATEST, "no-shell")
     assert scene.kproxy(f"cleanup --image {bare} --force {PATIENT}").states() == {scene.node.name: "cleaned"}
     scene.holds_only("iptables")
     scene.await_answers({scene.steady: "old"})

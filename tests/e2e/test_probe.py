@@ -45,8 +45,6 @@ def frozen(node):
 
 def test_faults_are_told_apart(cluster, kproxy):
     one, two, three = cluster.nodes.values()
-    for node in cluster.nodes.values():
-        node.load(images.busybox())
     before = written(cluster)
     two.sh("iptables-nft -t nat -F")
     with frozen(one), meanwhile(three, "iptables-nft -I FORWARD -j DROP", "iptables-nft -D FORWARD -j DROP"):
@@ -89,7 +87,6 @@ def test_dual_stack(capable, binary):
     with real_nodes.running(nodes=1, is_dual_stack=True) as cluster:
         kproxy, node = Plugin(cluster, binary.parent), cluster.nodes["node1"]
         layouts.install(cluster, layouts.kubeadm(cluster))
-        node.load(images.busybox())
         (row,) = kproxy(f"status --probe --probe-image {images.BUSYBOX} -o json").json["traffic"]
         over_ipv6 = {(t["from"], t["kind"]) for t in row["targets"] if (t["family"], t["state"]) == ("IPv6", "ok")}
         assert over_ipv6 == {("node", "clusterIP"), ("node", "nodePort"), ("pod", "clusterIP")}

@@ -207,7 +207,7 @@ def test_a_node_that_was_failing_before_does_not_roll_a_good_change_back(cluster
     with traffic.listening(cluster.nodes["node1"], ("0.0.0.0", 19249)):
         edit_config(cluster, 'metricsBindAddress: ""', "metricsBindAddress: 0.0.0.0:19249")
         edit_config(cluster, "bindAddressHardFail: false", "bindAddressHardFail: true")
-        cluster.kubectl("delete pods --all")
+        cluster.kubectl("delete pods -l k8s-app=kube-proxy")
         kproxy("verify bind-address-hard-fail --node node2 --node node3 --timeout 60s")
         wait_for(lambda: "CrashLoopBackOff" in str(cluster.pods().get("node1")), "a crash loop")
         assert "address already in use" in kproxy("status", exits=1).out

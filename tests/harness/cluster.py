@@ -13,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.harness import programs
+from tests.harness import programs, workloads
 from tests.harness.node import API_ADDRESS, API_ADDRESS6, Node
 from tests.harness.sandbox import Sandbox, wait_for
 
@@ -24,7 +24,7 @@ CORE = "/api/v1/namespaces/kube-system"
 
 @contextmanager
 def running(minor=programs.LATEST, nodes=3, controller_flags=(), is_dual_stack=False):
-    """A cluster with no kube-proxy yet: see `layouts`."""
+    """A cluster with workloads, and no kube-proxy yet: see `layouts`. It fails if a workload pod was deleted."""
     with (
         tempfile.TemporaryDirectory(prefix="kproxy-") as home,
         closing(Cluster(Path(home), minor, is_dual_stack)) as cluster,
@@ -32,7 +32,11 @@ def running(minor=programs.LATEST, nodes=3, controller_flags=(), is_dual_stack=F
         try:
             cluster.boot(controller_flags)
             cluster.join(nodes)
+            if nodes:
+                workloads.start(cluster)
             yield cluster
+            if nodes:
+                workloads.assert_undisturbed(cluster)
         except Exception as error:
             error.add_note(cluster.describe())
             raise
@@ -43,6 +47,7 @@ class Cluster(Sandbox):
         self.minor, self.nodes, self.is_dual_stack = minor, {}, is_dual_stack
         self.pod_range = "10.244.0.0/16" + ",fd00:244::/56" * is_dual_stack
         self.service_range = "10.96.0.0/12" + ",fd00:96::/112" * is_dual_stack
+        self.workloads = set()
         self.pki, self.kubeconfig = home / "pki", home / "kubeconfig"
         super().__init__(home, programs.environment(minor) | {"KUBECONFIG": str(self.kubeconfig), "HOME": str(home)})
 

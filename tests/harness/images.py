@@ -2,12 +2,14 @@
 
 import hashlib
 import io
+import itertools
 import json
 import os
 import re
 import shutil
 import subprocess
 import tarfile
+from functools import cache
 from pathlib import Path
 
 import toolchain
@@ -16,11 +18,19 @@ from tests.harness import programs
 PAUSE = "images.test/pause:1"
 BUSYBOX = "images.test/busybox:1"
 C_LIBRARY = "images.test/c-library:1"
+COREDNS = "images.test/coredns:1"
 APPLETS = {f"bin/{name}": "busybox" for name in ("sh", "sleep", "cat", "env", "tee")}
+# What kube-proxy's image has, beside kube-proxy and iptables. None has `ip` or `ipvsadm`.
+FLAVOURS = {
+    "upstream": ("dash", "cat", "tee", "nft", "conntrack", "ipset"),
+    "no-shell": ("nft", "conntrack", "ipset"),  # upstream's newest base
+    "eks": ("conntrack", "ipset"),
+}
 
 
-def kube_proxy_name(minor, *, has_shell=True):
-    return f"images.test/{'' if has_shell else 'no-shell/'}kube-proxy:v{programs.RELEASES[minor]}"
+def kube_proxy_name(minor, flavour="upstream"):
+    folder = "" if flavour == "upstream" else f"{flavour}/"
+    return f"images.test/{folder}kube-proxy:v{programs.RELEASES[minor]}"
 
 
 def pause():
@@ -30,27 +40,40 @@ def pause():
 
 def busybox():
     files = {"bin/busybox": programs.debian() / "bin/busybox"}
-    return _image(BUSYBOX, files, APPLETS | {"bin/nc": "busybox"}, ["sh"])
+    applets = {f"bin/{name}": "busybox" for name in ("nc", "httpd", "mkdir", "nslookup", "wget")}
+    return _image(BUSYBOX, files, APPLETS | applets, ["sh"])
 
 
-def kube_proxy(minor, *, has_shell=True):
-    """With the tools of upstream's image, so no `ip` and no `ipvsadm`. Its newest base has no shell and no `cat`."""
+def coredns():
+    program = programs.tool("coredns")
+    files = {"bin/coredns": program, "Corefile": Path(__file__).with_name("Corefile")} | _libraries(program, None)
+    return _image(COREDNS, files, {}, ["/bin/coredns", "-conf", "/Corefile"])
+
+
+@cache
+def kube_proxy(minor, flavour="upstream"):
+    """Both variants of iptables are there. Upstream picks one at the first call; here it is always nf_tables."""
     root, environment = programs.debian(), programs.environment(minor)
-    tools = {
-        f"usr/sbin/{name}": root / "usr/sbin" / name for name in ("xtables-nft-multi", "nft", "conntrack", "ipset")
-    }
-    tools["usr/local/bin/kube-proxy"] = programs.kubernetes(minor) / "kube-proxy"
+    tools = {"usr/local/bin/kube-proxy": programs.kubernetes(minor) / "kube-proxy"}
+    for name in ("xtables-nft-multi", "xtables-legacy-multi", *FLAVOURS[flavour]):
+        folder = "bin" if name in ("dash", "cat", "tee") else "usr/sbin"
+        tools[f"{folder}/{name}"] = shutil.which(name, path=environment["PATH"])
     xtables = Path(environment["XTABLES_LIBDIR"])
     files = tools | {
-        "bin/busybox": root / "bin/busybox",
+        "usr/lib/busybox": root / "bin/busybox",
         "etc/protocols": root / "etc/protocols",
         str(xtables.relative_to(root)): xtables,
     }
-    for program in tools.values():
+    # The extensions of iptables have libraries of their own: that for choosing among endpoints needs libm.
+    for program in (*tools.values(), *xtables.glob("*.so")):
         files |= _libraries(program, environment)
-    names = [f"ip{family}tables{verb}" for family in ("", "6") for verb in ("", "-save", "-restore")]
-    links = {f"usr/sbin/{name}": "xtables-nft-multi" for name in names} | {"usr/sbin/modprobe": "/bin/busybox"}
-    return _image(kube_proxy_name(minor, has_shell=has_shell), files, links | (APPLETS if has_shell else {}), [])
+    links = {"usr/sbin/modprobe": "/usr/lib/busybox"}
+    for suffix, variant in {"": "nft", "-nft": "nft", "-legacy": "legacy"}.items():
+        for family, verb in itertools.product(("iptables", "ip6tables"), ("", "-save", "-restore")):
+            links[f"usr/sbin/{family}{suffix}{verb}"] = f"xtables-{variant}-multi"
+    if "dash" in FLAVOURS[flavour]:
+        links["bin/sh"] = "dash"
+    return _image(kube_proxy_name(minor, flavour), files, links, [])
 
 
 def c_library(binary):

@@ -9,7 +9,7 @@ import time
 
 import yaml
 
-from tests.harness import images
+from tests.harness import images, workloads
 from tests.harness.cluster import CORE, DAEMONSETS
 from tests.harness.sandbox import wait_for
 
@@ -119,7 +119,8 @@ def remove(cluster):
     kept = "metadata.name!=kube-root-ca.crt,metadata.name!=extension-apiserver-authentication"
     for namespace in namespaces | {"kube-system"}:
         daemonsets = f"/apis/apps/v1/namespaces/{namespace}/daemonsets"
-        pods = f"/api/v1/namespaces/{namespace}/pods" + ("" if cluster.nodes else "?gracePeriodSeconds=0")
+        pods = f"/api/v1/namespaces/{namespace}/pods?labelSelector=!{workloads.LABEL}"
+        pods += "" if cluster.nodes else "&gracePeriodSeconds=0"
         cluster.api("DELETE", f"{daemonsets}?propagationPolicy=Foreground")
 
         def are_gone(daemonsets=daemonsets, pods=pods):

@@ -10,6 +10,7 @@ from tests.harness.cgroups import Cgroups
 from tests.harness.sandbox import Sandbox, wait_for
 
 API_ADDRESS, API_ADDRESS6 = "10.231.0.1", "fd00:231::1"
+MOST_NODES = 9
 SYNCED = r'sync_proxy_rules_last_timestamp_seconds({ip_family="IPv4"})? [1-9]'
 # The kubelet insists on writing these. They are machine-wide, so each node sees private copies.
 KERNEL_TUNABLES = {
@@ -69,6 +70,18 @@ class Node(Sandbox):
     def load(self, image):
         self.sh(f"ctr -n k8s.io images import {image}")
 
+    def set_max_pods(self, count):
+        """Restart the kubelet with this maxPods, and wait until the Node shows it."""
+        path = self.home / "kubelet.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"maxPods": count}))
+        self.stop("kubelet")
+        self.start("kubelet")
+
+        def is_shown():
+            return self.cluster.api("GET", f"/api/v1/nodes/{self.name}")["status"]["allocatable"]["pods"] == str(count)
+
+        wait_for(lambda: is_shown() and self.name in self.cluster.ready_nodes(), f"maxPods on {self.name}")
+
     def has_synced(self):
         return any(re.search(SYNCED, self.fetch("127.0.0.1", port, "/metrics") or "") for port in (10249, 19249))
 
@@ -100,6 +113,8 @@ class Node(Sandbox):
             subprocess.run(["sh", "-ec", script], check=True, env=self.environment)
         self.sh(f"""hostname {self.name}; ip addr add {self.address}/24 dev eth0; ip link set eth0 up
                     ip route add default via {API_ADDRESS}; echo 1 > /proc/sys/net/ipv4/ip_forward""")
+        others = [number for number in range(1, MOST_NODES + 1) if f"node{number}" != self.name]
+        self.sh("; ".join(f"ip route add 10.244.{number}.0/24 via 10.231.0.{10 + number}" for number in others))
         for address in self.addresses[1:]:
             self.sh(f"""ip addr add {address}/64 dev eth0 nodad; ip route add default via {API_ADDRESS6}
                         echo 1 > /proc/sys/net/ipv6/conf/all/forwarding""")

@@ -116,7 +116,7 @@ def edit_config(cluster, old, new, key="config.conf"):
 
 def crash_every_pod(cluster):
     edit_config(cluster, 'metricsBindAddress: ""', "metricsBindAddress: banana")
-    cluster.kubectl("delete pods --all")
+    cluster.kubectl("delete pods -l k8s-app=kube-proxy")
 
     def has_crashed(pod):
         return any(

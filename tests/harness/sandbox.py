@@ -31,7 +31,38 @@ def children(pid):
     return found
 
 
-class Sandbox:
+class Network:
+    """A network namespace to connect from."""
+
+    def __init__(self, path):
+        self.namespace_path = path
+
+    @contextmanager
+    def network(self):
+        """Sockets and processes that this thread makes meanwhile are in this network."""
+        with open("/proc/thread-self/ns/net") as outside, open(self.namespace_path) as inside:
+            if libc.setns(inside.fileno(), CLONE_NEWNET):
+                raise OSError(ctypes.get_errno(), "setns")
+            try:
+                yield
+            finally:
+                libc.setns(outside.fileno(), CLONE_NEWNET)
+
+    def fetch(self, host, port, path="/"):
+        """The body of a page as seen from here, or None if nothing answers.
+
+        The kernels make a connection within a second unless a packet is lost. The answer waits for a process's turn.
+        """
+        with self.network(), closing(http.client.HTTPConnection(host, port, timeout=1)) as connection:
+            try:
+                connection.request("GET", path)
+                connection.sock.settimeout(30)
+                return connection.getresponse().read().decode()
+            except (OSError, http.client.HTTPException):
+                return None
+
+
+class Sandbox(Network):
     def __init__(self, home, environment, prefix=()):
         """`prefix` is a command that every process is started through."""
         self.home, self.environment, self.prefix = home, environment, prefix
@@ -44,6 +75,7 @@ class Sandbox:
         )
         self.keeper.stdout.readline()
         (self.pid,) = children(self.keeper.pid)
+        super().__init__(f"/proc/{self.pid}/ns/net")
         # No resolver can be reached from here, and each kubelet would wait 20 s to find that out.
         (home / "resolv.conf").write_text("nameserver 127.0.0.1\n")
         self.sh(f"mount --bind {home}/resolv.conf /etc/resolv.conf; mount -t tmpfs tmpfs /run; ip link set lo up")
@@ -76,30 +108,6 @@ class Sandbox:
             for pid in wait_for(lambda: children(daemon.pid), f"{name} to have started"):
                 os.kill(pid, signal.SIGKILL)
             daemon.wait()
-
-    @contextmanager
-    def network(self):
-        """Sockets and processes that this thread makes meanwhile are in the sandbox's network."""
-        with open("/proc/thread-self/ns/net") as outside, open(f"/proc/{self.pid}/ns/net") as inside:
-            if libc.setns(inside.fileno(), CLONE_NEWNET):
-                raise OSError(ctypes.get_errno(), "setns")
-            try:
-                yield
-            finally:
-                libc.setns(outside.fileno(), CLONE_NEWNET)
-
-    def fetch(self, host, port, path="/"):
-        """The body of a page as seen from here, or None if nothing answers.
-
-        The kernels make a connection within a second unless a packet is lost. The answer waits for a process's turn.
-        """
-        with self.network(), closing(http.client.HTTPConnection(host, port, timeout=1)) as connection:
-            try:
-                connection.request("GET", path)
-                connection.sock.settimeout(30)
-                return connection.getresponse().read().decode()
-            except (OSError, http.client.HTTPException):
-                return None
 
     def close(self):
         self.keeper.communicate()
