@@ -15,6 +15,8 @@ EPOCH = 1_800_000_000
 class Clock:
     def __init__(self):
         self.now, self._due, self._numbers, self.main = 0.0, [], itertools.count(), getcurrent()
+        # Called after everything that happens.
+        self.tick = lambda: None
 
     def after(self, seconds, work, *arguments):
         heapq.heappush(self._due, (self.now + seconds, next(self._numbers), work, arguments))
@@ -23,6 +25,7 @@ class Clock:
         while self._due and self._due[0][0] <= until and not is_done():
             self.now, _, work, arguments = heapq.heappop(self._due)
             work(*arguments)
+            self.tick()
         self.now = self.now if is_done() else until
 
 

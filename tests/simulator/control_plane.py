@@ -22,6 +22,14 @@ def is_proxy(pod):
     return pod["metadata"].get("labels", {}).get("k8s-app") == NAME
 
 
+def is_trial(pod):
+    return pod is not None and is_proxy(pod) and "activeDeadlineSeconds" in pod["spec"]
+
+
+def _repels(pod):
+    return "podAntiAffinity" in pod["spec"].get("affinity", {})
+
+
 def is_deleting(pod):
     return "deletionTimestamp" in pod["metadata"]
 
@@ -82,6 +90,9 @@ class ControlPlane:
         is_orphan = "nodeName" in pod["spec"] and node_of(pod) not in self.server.objects["nodes"]
         if event["type"] == "ADDED" and is_orphan:
             self.clock.after(20, self._remove, "pods", pod["metadata"]["name"])
+        if event["type"] == "DELETED" or pod.get("status", {}).get("phase") in ("Failed", "Succeeded"):
+            for waiting in [name for name, node in self._unscheduled.items() if node == node_of(pod)]:
+                self.clock.after(self.world.delay(), self._schedule, waiting)
         if not is_proxy(pod):
             return
         name, node = pod["metadata"]["name"], node_of(pod)
@@ -111,13 +122,25 @@ class ControlPlane:
 
     def _schedule(self, name):
         node = self.server.objects["nodes"].get(self._unscheduled.get(name))
-        if node and "scheduler" not in self.paused:
-            if is_tainted(node):
-                refusal = {"type": "PodScheduled", "reason": "Unschedulable", "message": "untolerated taint"}
-                self.server.patch("pods", name, {"status": {"conditions": [refusal]}}, "scheduler")
-            else:
-                bound = {"spec": {"nodeName": self._unscheduled.pop(name)}, "status": {"conditions": []}}
-                self.server.patch("pods", name, bound, "scheduler")
+        if not node or "scheduler" in self.paused:
+            return
+        if message := self._obstacle(self.server.objects["pods"][name], node):
+            refusal = {"type": "PodScheduled", "reason": "Unschedulable", "message": message}
+            self.server.patch("pods", name, {"status": {"conditions": [refusal]}}, "scheduler")
+        else:
+            bound = {"spec": {"nodeName": self._unscheduled.pop(name)}, "status": {"conditions": []}}
+            self.server.patch("pods", name, bound, "scheduler")
+
+    def _obstacle(self, pod, node):
+        """Why the pod cannot be bound. It preempts only where that is all that it takes."""
+        name = node["metadata"]["name"]
+        if is_tainted(node):
+            return "untolerated taint"
+        if any(
+            is_proxy(other) and (_repels(pod) or _repels(other)) for other in self.world.capacity.pods[name].values()
+        ):
+            return "didn't match pod anti-affinity rules"
+        return "" if self.world.capacity.make_room(pod, name) else "Insufficient cpu, or too many pods"
 
     def _sync(self):
         self._is_due, daemonset = False, self.server.objects["daemonsets"].get(NAME)
@@ -156,8 +179,7 @@ class ControlPlane:
         elif failed := [pod for pod in staying if pod.get("status", {}).get("phase") == "Failed"]:
             doomed = failed if self._has_backed_off(name) else []
         else:
-            strategy = daemonset["spec"]["updateStrategy"]
-            surges = strategy["type"] == "RollingUpdate" and strategy.get("rollingUpdate", {}).get("maxSurge")
+            surges = self.world.surges
             staying.sort(key=_seniority)
             if surges:  # then a pod of another revision gives way
                 staying.sort(key=lambda pod: pod["metadata"]["labels"].get(HASH) != self._hash)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 
 from kubectl_kproxy.errors import ApiError
+from tests.simulator import capacity, proxy
 from tests.simulator.control_plane import NAME, is_deleting, is_proxy
 from tests.simulator.invariants import RECORD
 
@@ -199,6 +200,60 @@ class Admission(Fault):
 
 
 @dataclass(eq=False)
+class WebhookDown(Admission):
+    """A webhook for all pods, which fails closed, does not answer."""
+
+    def _admit(self, resource, body, user):
+        if resource == "pods":
+            raise ApiError(500, 'Internal error occurred: failed calling webhook "policy.example.com": refused')
+
+
+@dataclass(eq=False)
+class Quota(Admission):
+    """The namespace has this many more pods than its quota allows."""
+
+    excess: int = 2
+
+    def strikes(self, world, run):
+        self._limit = max(0, self._used(world) - self.excess)
+        self.of = "anyone" if self.excess > 0 else "nobody"
+        super().strikes(world, run)
+        world.server.listeners["pods"].append(self._retry)
+
+    def _retry(self, event):
+        if event["type"] == "DELETED":
+            self._world.control_plane.wake(*self._world.nodes)
+
+    def _used(self, world):
+        return sum(not capacity.is_workload(pod) for pod in world.server.objects["pods"].values())
+
+    def _admit(self, resource, body, user):
+        if resource == "pods" and not capacity.is_workload(body) and (used := self._used(self._world)) >= self._limit:
+            usage = f"requested: pods=1, used: pods={used}, limited: pods={self._limit}"
+            raise ApiError(403, f"pods is forbidden: exceeded quota: system, {usage}")
+
+
+@dataclass(eq=False)
+class Mutates(Admission):
+    """A webhook moves kube-proxy's image to a mirror, and adds an entry to its NO_PROXY."""
+
+    of: str = "nobody"
+
+    def _admit(self, resource, body, user):
+        if resource != "pods" or not is_proxy(body):
+            return None
+        container = body["spec"]["containers"][0]
+        others = [entry for entry in container.get("env", []) if entry["name"] != "NO_PROXY"]
+        entries = [entry["value"] for entry in container.get("env", []) if entry["name"] == "NO_PROXY"]
+        if container["image"].startswith(proxy.MIRROR):
+            return None
+        at = next((at for at, entry in enumerate(container["env"]) if entry["name"] == "NO_PROXY"), len(others))
+        others.insert(at, {"name": "NO_PROXY", "value": ",".join([*entries, proxy.INJECTED])})
+        changed = container | {"image": proxy.MIRROR + container["image"], "env": others}
+        return body | {"spec": body["spec"] | {"containers": [changed]}}
+
+
+@dataclass(eq=False)
 class Finalizers(Fault):
     """Something keeps every pod of kube-proxy from going away."""
 
@@ -264,6 +319,59 @@ class Slow(OnNode):
 
     def passes(self, world):
         self.node(world).slowness = 1
+
+
+@dataclass(eq=False)
+class SlowSyncs(OnNode):
+    seconds: float = 45
+
+    def strikes(self, world, run):
+        self.node(world).sync_seconds = self.seconds
+
+    def passes(self, world):
+        self.node(world).sync_seconds = 0
+
+
+@dataclass(eq=False)
+class SyncsFail(OnNode):
+    """With any settings."""
+
+    def strikes(self, world, run):
+        self.node(world).fails_syncs_since = world.clock.now
+
+    def passes(self, world):
+        self.node(world).fails_syncs_since = None
+
+
+@dataclass(eq=False)
+class Full(OnNode):
+    """A workload takes what is left of the node's "pods" or its "cpu". kube-proxy keeps the room that it has."""
+
+    resource: str = "pods"
+
+    def strikes(self, world, run):
+        node = self.node(world)
+        if node.name not in world.server.objects["nodes"] or f"app-{node.name}" in world.server.objects["pods"]:
+            return
+        others = [pod for pod in world.capacity.pods[node.name].values() if not is_proxy(pod)]
+        own = [*world.control_plane.pods[node.name].values(), world.daemonset["spec"]["template"]]
+        left = capacity.CPU - max(map(capacity.millicores, own)) if self.resource == "cpu" else 0
+        container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": f"{left}m"}}}
+        metadata = {"name": f"app-{node.name}", "namespace": "shop"}
+        with suppress(ApiError):
+            world.server.create("pods", {"metadata": metadata, "spec": {"nodeName": node.name, "containers": [container]}}, "shop")  # fmt: skip
+            node.filled = world.clock.now - 1e-6
+            if self.resource == "pods":
+                self._set_max_pods(world, len(others) + 2)
+
+    def passes(self, world):
+        with suppress(ApiError):
+            self._set_max_pods(world, capacity.MAX_PODS)
+        with suppress(ApiError):
+            world.server.delete("pods", f"app-{self.name}", {"gracePeriodSeconds": 0})
+
+    def _set_max_pods(self, world, count):
+        world.server.patch("nodes", self.name, {"status": {"allocatable": {"pods": str(count)}}}, "kubelet")
 
 
 @dataclass(eq=False)

@@ -1,19 +1,21 @@
 """What must always hold, checked against what really happens in the world. The numbers are those of docs/rollout.md.
 
-The plugin cannot act on what it cannot know yet. So trouble that begins after a node was seen working counts once the
-API has shown it for a moment, with the way there clear. A node that never came back counts at once.
+The plugin cannot act on what it cannot know yet, so a check may have excuses. Each is a fact about the world, never a
+sentence of the plugin's, and each use is counted.
 """
 
 import json
-from dataclasses import dataclass
+import re
+from collections import Counter
 
-from tests.simulator import kernel, proxy
-from tests.simulator.control_plane import is_deleting, is_proxy, is_tainted, is_wanted, node_of
+from tests.simulator import capacity, kernel
+from tests.simulator.control_plane import is_deleting, is_proxy, is_tainted, is_trial, is_wanted, node_of
+from tests.simulator.outages import MOMENT, Outages
 
 SECRET = "hunter2"
 RECORD = "kproxy-record.kube-proxy"
 UNFINISHED = ("open", "paused", "halted", "rolling-back")
-_MOMENT, _AFTER_AN_OUTAGE, _OBEYED_IN = 2, 32, 25
+_AFTER_AN_OUTAGE, _OBEYED_IN = 32, 25
 
 
 class Violation(AssertionError):
@@ -22,60 +24,56 @@ class Violation(AssertionError):
         self.number = number
 
 
-@dataclass
-class Debt:
-    """A node whose working kube-proxy the plugin took away."""
-
-    pod: str
-    taken: float
-    is_repaid: bool = False
-    # Its kubelet was quiet before the old pod was gone, so to the plugin it had never acted.
-    was_unheard: bool = False
-
-
 class Watchdog:
     def __init__(self, world):
-        self._world, self._debts, self._marks = world, {}, set()
-        self._is_proven = self._has_trial_worked = self._is_overwritten = self._has_other_writer = False
-        self._origin = self._running = self._configured = None
+        self._world, self._marks = world, set()
+        self.outages = Outages(world, self)
+        # How often each (invariant, excuse) kept a check from failing.
+        self.excuses = Counter()
+        self.is_proven = self._has_trial_worked = self._is_overwritten = self._has_other_writer = False
+        self._origin = self._running = self._configured = self.last_deleter = None
+        self.temporary_tokens, self.expects_a_bug = set(), False
         # By run: the admission rules that stood when it began, and when it last wrote what the nodes share.
         self._refusing, self._last_write = {}, {}
         self._blind_until = self._record_lost = self._other_wrote = -1e9
         # By node: since when the API shows it as it does now.
-        self._shown, self._tainted, self._tainted_until, self._ready = {}, {}, {}, {}
+        self.shown, self.tainted, self._tainted_until, self._ready = {}, {}, {}, {}
         world.server.listeners["nodes"].append(self._on_node)
 
-    def require(self, condition, number, message):
-        if not condition:
-            self._world.trace(f"VIOLATED {number}: {message}")
-            # Past the plugin's own threads, which would catch it.
-            self._world.clock.main.throw(Violation(number, message))
+    def require(self, condition, number, message, excuses=None):
+        """Fail unless the condition holds, or one of the excuses, which are given by their words."""
+        if condition:
+            return
+        if excuse := next((words for words, holds in (excuses or {}).items() if holds), None):
+            self.excuses[number, excuse] += 1
+            return
+        self._world.trace(f"VIOLATED {number}: {message}")
+        # Past the plugin's own threads, which would catch it.
+        self._world.clock.main.throw(Violation(number, message))
 
     # What the world tells it.
 
     def on_start(self, run):
         world = self._world
         self._refusing[run] = self._refuses_anyone
+        run.found_unfinished = self._is_unfinished
+        run.found_no_pod = not all(map(self._has_started_pod, world.server.objects["nodes"]))
         is_alone = not any(other.process.is_alive and other.writes for other in world.runs if other is not run)
         if self._origin is None or (is_alone and not self._is_unfinished and world.server.objects["daemonsets"]):
-            # Each try must not cost another node, so a pod that never came back is still owed.
-            self._debts = {
-                name: debt for name, debt in self._debts.items() if not (debt.is_repaid or self._has_pod(name))
-            }
-            self._is_proven = self._has_trial_worked = self._is_overwritten = False
+            self.outages.on_new_change()
+            self.is_proven = self._has_trial_worked = self._is_overwritten = False
             self._has_other_writer = self._other_wrote == world.clock.now
             self._note_origin()
 
     def _note_origin(self):
         world = self._world
-        self._origin = world.contents, world.configured
+        self._origin, self._configured = (world.contents, world.configured), world.configured
         self._running = {name: node.working and node.working.settings for name, node in world.nodes.items()}
 
     def on_fault(self, fault):
         world = self._world
         self.blind_until(world.clock.now + _AFTER_AN_OUTAGE if type(fault).__name__ in ("Weather", "Refuse") else 0)
-        for name, debt in self._debts.items():
-            debt.was_unheard |= world.nodes[name].is_quiet and debt.pod in world.server.objects["pods"]
+        self.outages.on_fault()
 
     def blind_until(self, moment):
         self._blind_until = max(self._blind_until, moment)
@@ -93,18 +91,32 @@ class Watchdog:
     def on_record_lost(self):
         self._record_lost = self._world.clock.now
 
-    def on_started(self, node, process):
-        if process.works:
-            self._is_proven = True
-            self._has_trial_worked |= "activeDeadlineSeconds" in process.pod["spec"]
-            if (debt := self._debts.get(node.name)) and process.pod["metadata"]["name"] != debt.pod:
-                debt.is_repaid = True
+    def on_working(self, node, process):
+        self.is_proven = True
+        self._has_trial_worked |= is_trial(process.pod)
+        self.outages.on_working(node, process)
 
     def on_removed(self, node, things):
         mode = node.working and node.working.mode
         self.require(
-            all(kernel.THINGS[thing] != mode for thing in things), 3, f"{node.name} runs {mode}, and lost its rules"
+            all(kernel.THINGS[thing] != mode for thing in things), 10, f"{node.name} runs {mode}, and lost its rules"
         )
+
+    def on_eviction(self, name, victim, pod):
+        world, run = self._world, self.last_deleter
+        debt = self.outages.debts.get(name)
+        is_ours = is_trial(pod) or (debt is not None and world.nodes[name].last_deleted == debt.pod)
+        if not (capacity.is_workload(victim) and is_ours):
+            return
+        has_grown = capacity.millicores(pod) > 0
+        excuses = {
+            "--force overrides the objection": "--force" in run.words,
+            "the node filled up after the check": world.nodes[name].filled >= run.began,
+            "other pods may not be listed": has_grown and run.rights.manifests,
+            "a rollback restores larger requests": has_grown and run.has_turned,
+            "someone else changed the update strategy": self._has_other_writer and world.surges,
+        }
+        self.require(False, 10, f"{victim['metadata']['name']} was evicted from {name}", excuses)
 
     def on_pod(self, event):
         self._show(node_of(event["object"]))
@@ -112,20 +124,22 @@ class Watchdog:
     def on_rolled(self, pod):
         """The controller's deletions are ours too, when we hand it a pod that it cannot replace."""
         world, name = self._world, node_of(pod)
-        is_ours = not self._has_other_writer and not any("--no-wait" in run.words for run in world.runs)
-        last = world.runs[-1] if world.runs else None
-        is_known = last and self._tainted.get(name, 1e9) < last.began
-        self.require(
-            not (is_ours and is_known and world.nodes[name].working and world.is_ready(name)),
-            2,
-            f"the controller was left to take {name}'s pod for good",
-        )
+        if not (world.runs and name in self.tainted and world.nodes[name].working and world.is_ready(name)):
+            return
+        excuses = {
+            "someone else changed the DaemonSet": self._has_other_writer,
+            "--no-wait leaves the rollout to the controller": any("--no-wait" in run.words for run in world.runs),
+            "the taint came during the command": self.tainted[name] >= world.runs[-1].began,
+        }
+        self.require(False, 2, f"the controller was left to take {name}'s pod for good", excuses)
 
     def on_signal(self, run):
         def check(count):
-            has_turned = any(line.startswith(("rolling back", "taking back")) for line in run.said)
-            if run.process.stopped_until < run.signals[0]:
-                self.require(not run.process.is_alive or (has_turned and count == 1), 5, "a signal was not obeyed")
+            excuses = {
+                "the process was suspended": run.process.stopped_until >= run.signals[0],
+                "a first signal starts a rollback": run.has_turned and count == 1,
+            }
+            self.require(not run.process.is_alive, 5, "a signal was not obeyed", excuses)
 
         self._world.clock.after(_OBEYED_IN, check, len(run.signals))
 
@@ -135,30 +149,27 @@ class Watchdog:
         has_held = any(item["metadata"]["name"] == RECORD for _, _, item in run.writes)
         is_stale = name == RECORD and body["metadata"]["resourceVersion"] != self._record_version
         was_overtaken = any(other is not run and at > run.began for other, at in self._last_write.items())
-        if name == RECORD and was_overtaken and not (has_held or is_stale or self._is_unfinished):
-            self._note_origin()  # a whole change of another run came between its start and its lock
+        if name == RECORD and not (has_held or is_stale):
+            run.found_unfinished = self._is_unfinished
+            if was_overtaken and not self._is_unfinished:
+                self._note_origin()  # a whole change of another run came between its start and its lock
         if is_deletion or (method == "PATCH" and (name != RECORD or (has_held and not is_stale))):
             self._require_lock(run)
         if is_deletion:
             self._before_deletion(run, pod)
-        elif method == "PATCH" and resource in ("daemonsets", "configmaps") and name != RECORD:
-            is_trial = run.words[0].startswith("set-") and not any(
-                "no trial" in line or "takes over" in line or "resuming" in line or "configured already" in line
-                for line in run.said
-            )
-            self.require(
-                not is_trial or "--no-wait" in run.words or self._has_trial_worked,
-                4,
-                "something shared was written before a trial had worked",
-            )
 
     def after_write(self, run, method, resource, item):
         world = self._world
+        if item["metadata"]["name"] == RECORD:
+            self.temporary_tokens |= {change["token"] for change in world.changes if "until" in change}
+        elif resource in ("daemonsets", "configmaps"):
+            if world.configured != self._configured:
+                self._last_write[run] = world.clock.now
+            if world.configured != run.saw_configured:
+                self._require_trial(run)
+            self._configured = world.configured
         if resource in ("daemonsets", "configmaps"):
             text = str(world.contents)
-            if item["metadata"]["name"] != RECORD and world.configured != self._configured:
-                self._last_write[run] = world.clock.now
-            self._configured = world.configured
             self.require(all(mark in text for mark in self._marks), 7, "someone else's edit was lost")
         if resource == "events" or item["metadata"]["name"] == RECORD or (method, resource) == ("POST", "pods"):
             self.require(
@@ -170,27 +181,31 @@ class Watchdog:
     def on_end(self, run):
         report, code = run.report, run.exit
         self.require(SECRET not in run.text + json.dumps(run.json), 8, "a credential was printed")
-        self.require("internal error" not in run.text, 5, "it stopped on an error of its own")
+        self.require("internal error" not in run.text or self.expects_a_bug, 5, "it stopped on an error of its own")
         outcome = getattr(report, "outcome", None)
         if code == 2 or outcome == "dry-run":
             left = [w for w in run.writes if w[2]["metadata"]["name"] != RECORD or self._record_lost < run.began]
             self.require(not left, 3, "exit 2, or a dry run, and something was written")
         if code in (4, 5) and outcome:
             self.require("kubectl kproxy" in report.hint + report.summary, 3, "no next command is named")
+        is_alone = not any(other.began >= run.began and other.writes for other in self._world.runs if other is not run)
+        if is_alone and run.words[0] == "cleanup":
+            self._are_clean(run, getattr(report, "nodes", ()))
         if outcome in (None, "unchanged", "dry-run"):
             return
         stored = next((each for each in self._world.changes if each["id"] == report.change), {})
-        is_alone = not any(other.began >= run.began and other.writes for other in self._world.runs if other is not run)
-        if is_alone and self._record_lost < run.began and (code != 4 or (run.writes and not run.has_lost_replies)):
-            self.require(
-                stored.get("outcome") == outcome,
-                3,
-                f"it reports {outcome}, and the record says {stored.get('outcome')}",
-            )
-        for row in report.old_rules if is_alone else ():
-            node = self._world.nodes[row.name]
-            is_true = not row.state.startswith("clean") or not node.working or node.kernel.modes == {node.working.mode}
-            self.require(is_true, 3, f"{row.name} is called clean, and holds {sorted(node.kernel.things)}")
+        excuses = {
+            "another run wrote meanwhile": not is_alone,
+            "the record was deleted": self._record_lost >= run.began,
+            "the answer to a write was lost": code == 4 and (run.has_lost_replies or not run.writes),
+        }
+        message = f"it reports {outcome}, and the record says {stored.get('outcome')}"
+        self.require(stored.get("outcome") == outcome, 3, message, excuses)
+        if is_alone:
+            self._are_clean(run, report.old_rules)
+        for line in re.findall(r"Service traffic (?:flows|works again) on .*", report.summary):
+            untested = set(re.findall(r"node\d+", line)) - run.probed_well
+            self.require(not untested, 11, f"traffic is said to flow on {untested}, and no probe saw that")
         if code == 3:
             self._rolled_back(run)
         elif code == 0 and "--no-wait" not in run.words and not self._is_overwritten and is_alone and stored:
@@ -202,138 +217,133 @@ class Watchdog:
         world = self._world
         record = world.server.objects["configmaps"].get(RECORD, {"metadata": {}})
         holder = json.loads(record["metadata"].get("annotations", {}).get("kubectl-kproxy/lock", "{}"))
-        # A request that was on its way, and a record that was taken from under it, are beyond any lock.
-        is_excused = world.clock.now < max(run.process.stopped_until + _MOMENT, self._record_lost + 15)
-        self.require(is_excused or holder.get("pid") == run.process.pid, 6, "a write without the lock")
+        excuses = {
+            "the process was suspended": world.clock.now < run.process.stopped_until + MOMENT,
+            "the record was deleted": world.clock.now < self._record_lost + 15,
+        }
+        self.require(holder.get("pid") == run.process.pid, 6, "a write without the lock", excuses)
+
+    def _require_trial(self, run):
+        """The run has changed the settings that all nodes share."""
+        if run.words[0] in ("undo", "resume") or {"--no-trial", "--no-wait"} & set(run.words) or run.has_turned:
+            return
+        excuses = {
+            "no permission to create pods": not run.rights.allow("create", "pods"),
+            "pods of our own are refused": run.has_refused_pod,
+            "an unfinished change was taken over": run.found_unfinished,
+            "a node was waiting for a pod": run.found_no_pod,
+        }
+        self.require(self._has_trial_worked, 4, "the change was written before a trial had worked", excuses)
+
+    def _are_clean(self, run, rows):
+        for row in rows:
+            node = self._world.nodes[row.name]
+            if row.state.startswith("clean") and node.working:
+                message = f"{row.name} is called clean, and holds {sorted(node.kernel.things)}"
+                has_restarted = run.words[0] == "cleanup" and node.working.started > run.began
+                excuses = {"kube-proxy restarted after the node was read": has_restarted}
+                self.require(node.kernel.modes == {node.working.mode}, 11, message, excuses)
 
     def _before_deletion(self, run, pod):
         world, now = self._world, self._world.clock.now
         node = world.nodes[node_of(pod)]
         name, working = node.name, node.working
-        is_its_own = working and working.pod["metadata"]["name"] == pod["metadata"]["name"]
-        is_serving = (
-            is_its_own and working.carries_traffic and working.works_since < now - _MOMENT and not node.is_quiet
-        )
-        if is_serving and now > run.process.stopped_until + _MOMENT:
-            lost = [other for other in self._debts if other != name and self._is_lost(run, other)]
-            flag = run.words[run.words.index("--max-unavailable") + 1] if "--max-unavailable" in run.words else None
-            budget = world.budget(flag) if flag else world.own_budget(world.daemonset["spec"]["updateStrategy"])
-            limit = max(1, budget) if self._is_proven or self._is_unreadable else 1
-            self.require(
-                len(lost) < limit,
-                1,
-                f"{name} loses its pod while {lost} have no working kube-proxy, and the limit is {limit}",
-            )
-            self.require(not self._is_known(self._tainted.get(name)), 2, f"{name} is tainted, and gets no new pod")
-            could_know = self._refusing[run] & self._refuses_anyone and run.rights.allow("create", "pods")
-            self.require(not could_know or "--force" in run.words, 2, "no new pod would be admitted")
-            has_turned = any(line.startswith(("rolling back", "taking back")) for line in run.said)
-            self.require(
-                has_turned or not self._is_known(min(run.signals, default=None)), 5, "it went on after a signal"
-            )
+        excuse = ""
+        if not (working and working.pod["metadata"]["name"] == pod["metadata"]["name"] and working.carries_traffic):
+            excuse = "the node carried no traffic"
+        elif working.works_since >= now - MOMENT:
+            excuse = "the node had only just recovered"
+        elif node.is_quiet:
+            excuse = "a kubelet acts late on a deletion"
+        elif now <= run.process.stopped_until + MOMENT:
+            excuse = "the process was suspended"
+        self.last_deleter = run
+        self.outages.before_deletion(run, pod, is_serving=not excuse)
+        if not excuse:
+            self.require(not self.is_known(self.tainted.get(name)), 2, f"{name} is tainted, and gets no new pod")
+            excuses = {
+                "--force overrides the objection": "--force" in run.words,
+                "no permission to create pods": not run.rights.allow("create", "pods"),
+                "the dry run failed for another reason": run.has_failed_dry_run,
+            }
+            self.require(not self._refusing[run] & self._refuses_anyone, 2, "no new pod would be admitted", excuses)
+            is_signalled = self.is_known(min(run.signals, default=None))
+            self.require(run.has_turned or not is_signalled, 5, "it went on after a signal")
         run.touched[name] = now
-        states = [each["state"] for each in pod.get("status", {}).get("containerStatuses", [])]
-        is_shown_crashed = any("terminated" in each or "CrashLoopBackOff" in str(each) for each in states)
-        has_just_recovered = is_its_own and is_shown_crashed and working.works_since > now - _MOMENT
-        if (is_its_own and not has_just_recovered) or name in self._debts:
-            self._debts[name] = Debt(pod["metadata"]["name"], now, was_unheard=node.is_quiet)
-
-    def _is_lost(self, run, name):
-        world, debt, node = self._world, self._debts[name], self._world.nodes[name]
-        is_written_off = "--force" in run.words and not world.is_ready(name)
-        is_chosen_anyway = (
-            debt.taken < run.began and not self._was_unfinished(run) and {"--force", "--canary-node"} & set(run.words)
-        )
-        is_unwanted = debt.taken < run.began and name in self._tainted
-        if name not in world.server.objects["nodes"] or is_unwanted or is_written_off or is_chosen_anyway:
-            return False
-        is_old_pod_there = debt.pod in world.server.objects["pods"]
-        if node.working:
-            is_going = is_old_pod_there and is_deleting(world.server.objects["pods"][debt.pod])
-            return is_going and not (debt.is_repaid or debt.was_unheard) and node.slowness == 1
-        if debt.was_unheard and is_old_pod_there:
-            return False
-        is_shown_well, since = self._shown[name]
-        if debt.is_repaid or debt.was_unheard or self._is_unreadable:
-            return not is_shown_well and self._is_known(since)
-        return True
+        self.outages.after_deletion(run, pod, excuse=excuse)
 
     def _succeeded(self, run, change):
         world, last_step = self._world, max(run.touched.values(), default=run.began)
         is_temporary = "until" in change and change["outcome"] == "trial"
         for name, item in world.server.objects["nodes"].items():
             node, since = world.nodes[name], self._ready.get(name)
-            is_covered = since is not None and (
-                since <= run.began or max(since, self._blind_until) + _MOMENT < last_step
-            )
-            if not (is_covered and is_wanted(item) and not is_tainted(item) and name in change.get("nodes", [name])):
-                continue
-            if self._tainted_until.get(name, -1e9) > run.began:
+            if since is None or not is_wanted(item) or name not in change.get("nodes", [name]):
                 continue
             seen = [each for each in node.history if each.works_since is not None and (each.ended or 1e9) >= run.began]
             if is_temporary:
-                is_running = any("activeDeadlineSeconds" in each.pod["spec"] for each in seen)
+                is_running = any(is_trial(each.pod) for each in seen)
             elif change["outcome"] == "undone":
                 is_running = name not in run.touched or any(each.settings == world.configured for each in seen)
             else:
                 is_running = any(each.settings == world.configured for each in seen)
-            self.require(is_running, 3, f"exit 0, and {name} was never seen running the change")
+            is_late = since > run.began and max(since, self._blind_until) + MOMENT >= last_step
+            excuses = {
+                "the node turned Ready after the last step": is_late,
+                "a taint keeps the node from getting a pod": is_tainted(item)
+                or self._tainted_until.get(name, -1e9) > run.began,
+            }
+            self.require(is_running, 3, f"exit 0, and {name} was never seen running the change", excuses)
         if change["outcome"] == "undone":
             self._none_runs_the_change(run)
-        elif run.touched and run.rights.allow("create", "services") and "none" not in run.words:
-            was_dead = bool(self._origin[1].variable(proxy.TRAFFIC_DIES))
-            is_said = (
-                "traffic was not tested" in run.text
-                or "traffic is not tested" in run.text
-                or "broken before" in run.text
-            )
-            is_dead = (
-                world.configured.variable(proxy.TRAFFIC_DIES)
-                and run.words[0] == "set-env"
-                and "resuming" not in run.text
-            )
-            self.require(was_dead or is_said or not is_dead, 3, "exit 0, and traffic that worked is dead")
+            return
+        for name in run.probed - run.probed_well:
+            node = world.nodes[name]
+            is_dead = node.drops_traffic and node.working and name in run.touched and world.is_ready(name)
+            self.require(not is_dead, 3, f"exit 0, and every traffic test failed on {name}")
+        if run.touched and "none" not in run.words and not self._origin[1].breaks_traffic:
+            excuses = {
+                "no permission to probe": not run.rights.allow("create", "services"),
+                "the probe was refused": run.has_refused_probe,
+                "an earlier run had tested the canary": run.found_unfinished,
+            }
+            self.require(not world.configured.breaks_traffic, 3, "exit 0, and traffic that worked is dead", excuses)
 
     def _rolled_back(self, run):
         world = self._world
-        if not self._has_other_writer and self._record_lost < 0:
-            self.require(world.contents == self._origin[0], 7, "exit 3, and the objects are not as they were")
+        excuses = {
+            "someone else changed the objects": self._has_other_writer,
+            "the record was deleted": self._record_lost >= 0,
+        }
+        self.require(world.contents == self._origin[0], 7, "exit 3, and the objects are not as they were", excuses)
         for name, moment in run.touched.items():
             staying = [pod for pod, item in world.control_plane.pods[name].items() if not is_deleting(item)]
-            after = [
-                each
-                for each in world.nodes[name].history
-                if (each.started > moment and each.works_since is not None)
-                or (each.works and each.pod["metadata"]["name"] in staying)  # the older of two pods
-            ]
-            is_restored = any(self._is_overwritten or each.settings == world.configured for each in after)
-            is_owed = name in world.server.objects["nodes"]
-            self.require(is_restored or not is_owed, 3, f"exit 3, and {name} was not seen working on the old settings")
+            history = world.nodes[name].history
+            new = [each.settings for each in history if each.started > moment and each.works_since is not None]
+            kept = [each.settings for each in history if each.works and each.pod["metadata"]["name"] in staying]
+            excuses = {
+                "the older of two pods kept working": world.configured in kept,
+                "someone else replaced the config file": self._is_overwritten and (new or kept),
+                "the node has left the cluster": name not in world.server.objects["nodes"],
+            }
+            message = f"exit 3, and {name} was not seen working on the old settings"
+            self.require(world.configured in new, 3, message, excuses)
         self._none_runs_the_change(run)
 
     def _none_runs_the_change(self, run):
-        """Except for a container that restarts after the file is back, and before its node has heard of that."""
-        world = self._world
-        last_write = self._last_write.get(run)
-        for name, node in world.nodes.items():
-            each = node.working
-            if (
-                each
-                and last_write
-                and each.started < last_write - _MOMENT
-                and self._blind_until < run.began
-                and not node.is_quiet
-                and not self._is_overwritten
-            ):
-                is_trial = "activeDeadlineSeconds" in each.pod["spec"] and each.started < run.began
-                is_old = (
-                    each.settings in (world.configured, self._running.get(name)) or is_trial or self._record_lost > 0
-                )
-                self.require(
-                    is_old or name not in world.server.objects["nodes"],
-                    3,
-                    f"it was taken back, and {name} still runs the change",
-                )
+        world, last_write = self._world, self._last_write.get(run)
+        for name in world.server.objects["nodes"] if last_write else ():
+            node = world.nodes[name]
+            if each := node.working:
+                excuses = {
+                    "a container restarted before its file was back": each.started >= last_write - MOMENT,
+                    "the API server was out of reach": self._blind_until >= run.began,
+                    "the node does not respond": node.is_quiet,
+                    "someone else replaced the config file": self._is_overwritten,
+                    "an earlier temporary change runs there": is_trial(each.pod) and each.started < run.began,
+                    "the record was deleted": self._record_lost > 0,
+                }
+                is_old = each.settings in (world.configured, self._running.get(name))
+                self.require(is_old, 3, f"it was taken back, and {name} still runs the change", excuses)
 
     # What the API shows.
 
@@ -344,12 +354,7 @@ class Watchdog:
 
     def was_just_written(self, moment):
         """Whether a run had just made its last change to what the nodes share."""
-        return any(-_MOMENT < moment - each < 90 for each in self._last_write.values())
-
-    @property
-    def _is_unreadable(self):
-        """Then the plugin has said so, and can go only by what pods show."""
-        return any(line.startswith("warning: nodes cannot be read") for run in self._world.runs for line in run.said)
+        return any(-MOMENT < moment - each < 90 for each in self._last_write.values())
 
     @property
     def _record_version(self):
@@ -364,28 +369,26 @@ class Watchdog:
         changes = self._world.changes
         return bool(changes) and changes[-1]["outcome"] in UNFINISHED
 
-    def _was_unfinished(self, run):
-        return any(line.startswith(("resuming", "taking back", "note: this takes over")) for line in run.said)
-
-    def _is_known(self, since):
+    def is_known(self, since):
         world = self._world
-        is_settled = since is not None and max(since, self._blind_until) + _MOMENT < world.clock.now
+        is_settled = since is not None and max(since, self._blind_until) + MOMENT < world.clock.now
         return is_settled and world.weather.is_clear
 
-    def _has_pod(self, name):
-        return any("nodeName" in pod["spec"] for pod in self._world.control_plane.pods[name].values())
+    def _has_started_pod(self, name):
+        pods = self._world.control_plane.pods[name].values()
+        return any("nodeName" in pod["spec"] and not is_deleting(pod) for pod in pods)
 
     def _on_node(self, event):
         item, now = event["object"], self._world.clock.now
         name = item["metadata"]["name"]
-        if name in self._tainted:
+        if name in self.tainted:
             self._tainted_until[name] = now
-        for times, holds in ((self._tainted, is_tainted(item)), (self._ready, self._world.is_ready(name))):
+        for times, holds in ((self.tainted, is_tainted(item)), (self._ready, self._world.is_ready(name))):
             times.setdefault(name, now) if holds else times.pop(name, None)
         self._show(name)
 
     def _show(self, name):
         pods = self._world.control_plane.pods[name].values()
         is_well = self._world.is_ready(name) and any(pod.get("status", {}).get("ready") for pod in pods)
-        if self._shown.get(name, (None,))[0] != is_well:
-            self._shown[name] = is_well, self._world.clock.now
+        if self.shown.get(name, (None,))[0] != is_well:
+            self.shown[name] = is_well, self._world.clock.now

@@ -92,12 +92,12 @@ class Machine(Node):
     def armed(self):
         return next((token for token, saved in self.saved.items() if saved.outcome == "armed"), "")
 
-    def crash(self):
+    def crash(self, why=""):
         if self.process.ended is None:
             self._halt()
             self.clock.after(_RESTART_DELAY, lambda starts=self.starts: starts == self.starts and self._launch())
 
-    def die(self):
+    def die(self, why=""):
         self.is_dead = True
         self._halt()
 

@@ -17,6 +17,9 @@ class NodeWatchdog(Watchdog):
     def on_fault(self, fault):
         self.blind_until(self._world.clock.now + 32 if type(fault).__name__ in ("Weather", "Refuse") else 0)
 
+    def on_working(self, node, process):
+        pass
+
     def on_edit(self, node, line):
         self._has_other_writer = True
         self._lines.setdefault(node.name, []).append(line)
@@ -24,7 +27,7 @@ class NodeWatchdog(Watchdog):
     def before_keeping(self, run, node):
         self._require_lock(run)
         self.require(node.process.works_since is not None, 4, f"{node.name} keeps files that were never seen working")
-        self._is_proven = True
+        self.is_proven = True
 
     def before_restart(self, run, node, *, is_back):
         world, now = self._world, self._world.clock.now
@@ -33,16 +36,14 @@ class NodeWatchdog(Watchdog):
         if node.working and node.working.carries_traffic and now > run.process.stopped_until + 2:
             lost = [name for name in self._taken if name != node.name and self._is_still_down(run, name)]
             flag = run.words[run.words.index("--max-unavailable") + 1] if "--max-unavailable" in run.words else "1"
-            limit = max(1, world.budget(flag)) if self._is_proven else 1
+            limit = max(1, world.budget(flag)) if self.is_proven else 1
             self.require(len(lost) < limit, 1, f"{node.name} restarts while {lost} are down, and the limit is {limit}")
             servers = [name for name, other in world.nodes.items() if other.is_server and other is not node]
-            down = [name for name in servers if name in lost or self._is_known(self._not_ready_since(name))]
-            is_forced = "--force" in run.words
-            self.require(is_forced or not (node.is_server and down), 1, f"{node.name} restarts while {down} are down")
-            has_turned = any(line.startswith(("rolling back", "taking back")) for line in run.said)
-            self.require(
-                has_turned or not self._is_known(min(run.signals, default=None)), 5, "it went on after a signal"
-            )
+            down = [name for name in servers if name in lost or self.is_known(self._not_ready_since(name))]
+            excuses = {"--force overrides the objection": "--force" in run.words}
+            self.require(not (node.is_server and down), 1, f"{node.name} restarts while {down} are down", excuses)
+            is_signalled = self.is_known(min(run.signals, default=None))
+            self.require(run.has_turned or not is_signalled, 5, "it went on after a signal")
             self._taken[node.name] = now
         world.trace(f"  {'restores' if is_back else 'writes'} {node.name}")
         run.touched[node.name] = now
@@ -53,7 +54,7 @@ class NodeWatchdog(Watchdog):
             self.require(SECRET not in str(item), 8, "a credential was stored")
             if self._world.changes and (token := self._world.changes[-1]["token"]) != self._token:
                 self._token, self._origin, self._taken, self._lines = token, self._world.contents, {}, {}
-                self._is_proven = False
+                self.is_proven = False
 
     def on_end(self, run):
         super().on_end(run)
@@ -68,14 +69,15 @@ class NodeWatchdog(Watchdog):
         return not (has_worked or is_written_off)
 
     def _not_ready_since(self, name):
-        return None if self._world.is_ready(name) else self._shown[name][1]
+        return None if self._world.is_ready(name) else self.shown[name][1]
 
     def _succeeded(self, run, change):
         named = {row["name"] for row in run.json["nodes"] if row["state"] == "verified"}
         for name, node in self._world.nodes.items():
             self.require(not node.armed, 6, f"exit 0, and {name} is about to restore itself")
             is_covered = self._ready.get(name, 1e9) < run.began and name in change["onNodes"].get("only", [name])
-            is_covered &= not (change.get("undoes") and name not in named and "wrote nothing on" in run.text)
+            if undone := next((each for each in self._world.changes if each["id"] == change.get("undoes")), None):
+                is_covered &= name in named or getattr(node.saved.get(undone["token"]), "outcome", "") == "kept"
             if change["outcome"] == "undone":
                 self._is_as_it_was(run, name)
             elif is_covered:
@@ -97,10 +99,14 @@ class NodeWatchdog(Watchdog):
             self.require(seen, 3, f"exit 3, and {name} was not seen working on the old settings")
 
     def _is_as_it_was(self, run, name):
-        is_excused = self._has_other_writer or self._record_lost > 0 or "--force" in run.words
+        excuses = {
+            "someone else changed the files": self._has_other_writer,
+            "the record was deleted": self._record_lost > 0,
+            "--force overrides the objection": "--force" in run.words,
+        }
         is_same = self._world.nodes[name].files == self._origin.get(name, self._world.nodes[name].files)
-        self.require(is_excused or is_same, 7, f"it was taken back, and the files of {name} are not as they were")
+        self.require(is_same, 7, f"it was taken back, and the files of {name} are not as they were", excuses)
 
     def _show(self, name):
-        if self._shown.get(name, (None,))[0] != (is_ready := self._world.is_ready(name)):
-            self._shown[name] = is_ready, self._world.clock.now
+        if self.shown.get(name, (None,))[0] != (is_ready := self._world.is_ready(name)):
+            self.shown[name] = is_ready, self._world.clock.now

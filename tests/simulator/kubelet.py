@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from kubectl_kproxy.errors import ApiError
-from tests.simulator import proxy
+from tests.simulator import capacity, proxy
 from tests.simulator.control_plane import is_deleting, is_proxy
 from tests.simulator.kernel import Kernel
 from tests.simulator.proxy import Proxy, Settings
@@ -26,6 +26,10 @@ class Node:
         self.kernel, self.outputs = Kernel(), {}
         # How long nftables mode takes to remove the other modes' rules at its start.
         self.cleans_for = 0
+        # How long each sync takes, and since when every sync fails.
+        self.sync_seconds, self.fails_syncs_since = 0, None
+        # When a workload last took up its room, and the pod of kube-proxy that was last deleted there.
+        self.filled, self.last_deleted = -1e9, None
         # How long kube-proxy outlives its SIGTERM.
         self.lingers_for = 0
         # How long the kubelet takes to notice a container that it has started.
@@ -37,6 +41,7 @@ class Node:
             "addresses": [
                 {"type": "InternalIP", "address": f"10.0.{len(world.nodes) // 250}.{len(world.nodes) % 250 + 1}"}
             ],
+            "allocatable": {"cpu": f"{capacity.CPU}m", "pods": str(capacity.MAX_PODS)},
             "nodeInfo": {"kubeletVersion": "v1.34.3", "kernelVersion": kernel},
         }
         self.server.create(
@@ -55,10 +60,10 @@ class Node:
         self.is_stalled = True
         self._go_quiet()
 
-    def die(self):
+    def die(self, why=""):
         self.is_dead = True
         for each in self.proxies.values():
-            self._end(each)
+            self._end(each, why)
         self._go_quiet()
 
     def come_back(self):
@@ -70,16 +75,18 @@ class Node:
         for work, arguments in later:
             self._act(0.1, work, *arguments)
 
-    def crash(self):
+    def crash(self, why=""):
         for name, each in list(self.proxies.items()):
             if each.ended is None:
-                self._end(each)
+                self._end(each, why)
                 self._act(0.3, self._exit, name, each, 1)
 
     def on_pod(self, event):
         pod = event["object"]
         name = pod["metadata"]["name"]
         old = self._pods.get(name)
+        if is_proxy(pod) and (event["type"] == "DELETED" or is_deleting(pod)):
+            self.last_deleted = name
         if event["type"] == "DELETED":
             self._pods.pop(name, None)
             self._act(0, self._stop, name)
@@ -132,10 +139,21 @@ class Node:
             and pod.get("status", {}).get("phase") not in ("Failed", "Succeeded")
         )
 
+    def _is_admitted(self, pod):
+        return capacity.is_workload(pod) or pod["metadata"]["name"] in self._accepted
+
     def _accept(self, name):
         if not self._is_wanted(name):
             return
-        spec, self._accepted[name] = self._pods[name]["spec"], self.clock.now
+        pod = self._pods[name]
+        if capacity.is_workload(pod):
+            return
+        if not self.world.capacity.make_room(pod, self.name, counts=self._is_admitted):
+            status = {"phase": "Failed", "reason": "OutOfpods", "message": "Node didn't have enough resource: pods"}
+            self.server.patch("pods", name, {"status": status}, "kubelet")
+            self.world.on_rejected(pod)
+            return
+        spec, self._accepted[name] = pod["spec"], self.clock.now
         if "activeDeadlineSeconds" in spec:
             self.clock.after(spec["activeDeadlineSeconds"], self._act, 0.1, self._expire, name)
         if name.startswith("kproxy-cleanup"):
@@ -175,19 +193,22 @@ class Node:
     def _come_up(self, name, each):
         if each.ended is not None:
             return
+        if each.settings.file.get("bindAddressHardFail") and not each.can_bind:
+            each.fatal = "bind: address already in use"
         if each.fatal:
             self._end(each)
             self._act(0.3, self._exit, name, each, 1)
             return
         each.come_up()
-        self.world.watchdog.on_started(self, each)
-        self.dial_again()
-        if seconds := each.settings.variable(proxy.CRASHES_LATER):
-            self.clock.after(float(seconds), lambda: each.ended is None and self.crash())
+        if seconds := each.settings.variable(proxy.CRASHES_LATER) or each.settings.liveness_fails_after:
+            self.clock.after(float(seconds), lambda: each.ended is None and self.crash("settings"))
         if seconds := each.settings.variable(proxy.KILLS_NODE):
-            self.clock.after(
-                float(seconds), lambda: each.ended is None and (self.world.trace(f"{self.name} panics"), self.die())
-            )
+            self.clock.after(float(seconds), self._panic, each)
+
+    def _panic(self, each):
+        if each.ended is None:
+            self.world.trace(f"{self.name} panics")
+            self.die("settings")
 
     def _files(self, pod, as_of):
         volume = pod["spec"]["volumes"][0]
@@ -209,8 +230,11 @@ class Node:
             )
             self.clock.after(min(300, 10 * 2 ** (restarts - 1)) if restarts else 0, self._act, 0.5, self.start, name)
 
-    def _end(self, each):
+    def _end(self, each, why=""):
+        """`why` is given where the plugin may be the cause."""
         if each.ended is None:
+            if why and each.works:
+                self.world.watchdog.outages.on_stopped(self, each, why)
             each.ended = self.clock.now
 
     def _terminate(self, name):
@@ -221,7 +245,7 @@ class Node:
 
     def _stop(self, name):
         if each := self.proxies.pop(name, None):
-            self._end(each)
+            self._end(each, "deleted")
         self._act(0.3, self._let_go, name)
 
     def _let_go(self, name):
@@ -232,7 +256,7 @@ class Node:
     def _expire(self, name):
         if self._is_wanted(name):
             if each := self.proxies.pop(name, None):
-                self._end(each)
+                self._end(each, "expired")
             self._report(name, {"terminated": {"exitCode": 2}}, phase="Failed", reason="DeadlineExceeded")
 
     def _run_to_the_end(self, name):
@@ -252,22 +276,22 @@ class Node:
         if not self._is_wanted(name):
             return
         pod, working = self._pods[name], self.working
-        slices = self.server.objects["endpointslices"].values()
-        is_backed = any(
-            each["endpoints"] and name.startswith(each["metadata"]["labels"]["kubernetes.io/service-name"])
-            for each in slices
-        )
-        flows = bool(working and working.carries_traffic)
+        backed = self.world.backed.get(name.rpartition("-")[0])
+        is_followed = bool(working and backed is not None and self.clock.now >= backed + working.delay)
+        if working and backed is not None and not is_followed:
+            self.clock.after(backed + working.delay - self.clock.now, self._act, 0.1, self._dial, name)
+        flows = is_followed and working.carries_traffic
         # Rules outlive the process that wrote them.
         last = next((each for each in reversed(self.history) if each.works_since is not None), None)
         stands = bool(last and not last.settings.variable(proxy.TRAFFIC_DIES) and not self.drops_traffic)
 
         def status(container):
             port = container["readinessProbe"]["tcpSocket"]["port"]
-            is_ready = port == 10250 or (stands if port == 443 else flows and is_backed)
+            is_ready = port in (10250, 10256, 19256) or (stands if port == 443 else flows)
             return {"name": container["name"], "ready": is_ready, "state": {"running": {}}}
 
         statuses = list(map(status, pod["spec"]["containers"]))
+        self.world.on_probed(self.name, is_well=all(each["ready"] for each in statuses))
         self.server.patch("pods", name, {"status": {"phase": "Running", "containerStatuses": statuses}}, "kubelet")
 
     def _report(self, name, state, **more):

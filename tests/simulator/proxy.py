@@ -1,16 +1,20 @@
 """A kube-proxy process. What it does follows from its settings, which it reads without the plugin's help."""
 
 import json
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
 import yaml
 
 from tests.simulator.clock import EPOCH
+from tests.simulator.server import stamp
 
 # Variables that break it, each in its own way.
 HANGS, SYNC_FAILS, TRAFFIC_DIES, CRASHES_LATER, KILLS_NODE = "HANG", "BREAK", "DEAD", "LATER", "PANIC"
 LOUDLY = "loudly"
+# What the mutating webhook puts before images, and at the end of NO_PROXY.
+MIRROR, INJECTED = "cache.internal/", ".injected.internal"
 SERVER = "https://192.0.2.100:6443"
 _SIGN = 'I0101 00:00:00.0 1 shared_informer.go:356] "Caches are synced" controller="service config"\n'
 
@@ -22,17 +26,38 @@ class Settings:
     image: str
     command: tuple
     env: tuple
+    cpu: str = ""
+    # The seconds after which a liveness probe that never succeeds ends it.
+    liveness_fails_after: int = 0
 
     @classmethod
     def of(cls, pod_spec, files):
         container = pod_spec["containers"][0]
         env = tuple((entry["name"], entry["value"]) for entry in container.get("env", []) if "value" in entry)
+        # What a webhook has added is no setting.
+        env = tuple((name, value.removesuffix(INJECTED).rstrip(",")) for name, value in env if value != INJECTED)
+        image = container["image"].removeprefix(MIRROR)
+        cpu = container.get("resources", {}).get("requests", {}).get("cpu", "")
+        liveness, fails_after = container.get("livenessProbe", {}), 0
+        if liveness.get("exec") == {"command": ["false"]}:
+            fails_after = liveness.get("initialDelaySeconds", 0) + 3 * liveness.get("periodSeconds", 10)
         config = _without_comments(files["config.conf"])
-        return cls(config, files["kubeconfig.conf"], container["image"], tuple(container["command"]), env)
+        return cls(config, files["kubeconfig.conf"], image, tuple(container["command"]), env, cpu, fails_after)
 
     @property
     def file(self):
         return _loaded(self.config)
+
+    @property
+    def min_sync_period(self):
+        """In seconds. The scenarios set only that of iptables, in seconds or minutes."""
+        text = (self.file.get("iptables") or {}).get("minSyncPeriod") or "0s"
+        is_read = self.file.get("mode") in (None, "", "iptables")
+        return int(re.match(r"\d+", text)[0]) * (60 if "m" in text else 1) if is_read else 0
+
+    @property
+    def breaks_traffic(self):
+        return bool(self.variable(TRAFFIC_DIES)) or self.min_sync_period >= 1800
 
     def variable(self, name):
         return dict(self.env).get(name)
@@ -75,7 +100,6 @@ class Proxy:
         if "Nope" in (settings.file.get("featureGates") or {}):
             self.fatal = "unrecognized feature gate: Nope"
         self.hangs = bool(settings.variable(HANGS)) or SERVER not in settings.kubeconfig
-        self.fails_syncs = bool(settings.variable(SYNC_FAILS))
         # Since when it has served, if it ever has.
         self.works_since = None
 
@@ -85,20 +109,47 @@ class Proxy:
 
     @property
     def carries_traffic(self):
-        return self.works and not self.settings.variable(TRAFFIC_DIES) and not self.node.drops_traffic
+        is_dead = self.settings.variable(TRAFFIC_DIES) or self.node.drops_traffic or self.fails_syncs
+        return self.works and not is_dead
 
     def come_up(self):
         self.is_up = not self.hangs
         self._bind()
-        if self.is_up and not self.fails_syncs:
-            self.works_since = self.node.clock.now
-            self.node.kernel.sync(self.mode)
+        if self.is_up and self.node.sync_seconds:
+            self.node.clock.after(self.node.sync_seconds, self._first_sync)
+        elif self.is_up:
+            self._first_sync()
+
+    @property
+    def delay(self):
+        """How long new endpoints take to get their rules."""
+        return self.settings.min_sync_period + self.node.sync_seconds
+
+    @property
+    def fails_syncs(self):
+        return bool(self.settings.variable(SYNC_FAILS)) or self.node.fails_syncs_since is not None
+
+    @property
+    def can_bind(self):
+        others = (each for each in self.node.proxies.values() if each.is_bound and each.ended is None)
+        return all(each.metrics_port != self.metrics_port for each in others)
+
+    def _first_sync(self):
+        if self.ended is not None:
+            return
+        if self.fails_syncs:
+            if self.node.fails_syncs_since is not None:
+                self.node.clock.after(30, self._first_sync)
+            return
+        self.works_since = self.node.clock.now
+        self.node.kernel.sync(self.mode)
+        self.node.world.watchdog.on_working(self.node, self)
+        self.node.dial_again()
 
     def _bind(self):
         """While another kube-proxy has its port it works on, and tries again every five seconds."""
         if self.is_up and self.ended is None:
-            others = (each for each in self.node.proxies.values() if each.is_bound and each.ended is None)
-            self.is_bound = all(each.metrics_port != self.metrics_port for each in others)
+            self.is_bound = self.can_bind
             if not self.is_bound:
                 self.was_crowded = True
                 self.node.clock.after(5, self._bind)
@@ -114,6 +165,8 @@ class Proxy:
             f"process_start_time_seconds {started}",
             f'kubeproxy_sync_proxy_rules_last_timestamp_seconds{{ip_family="IPv4"}} {started * self.works}',
             f'kubeproxy_sync_proxy_rules_iptables_restore_failures_total{{ip_family="IPv4"}} {int(self.fails_syncs)}',
+            f"kubeproxy_sync_proxy_rules_duration_seconds_sum {self.node.sync_seconds if self.works else 0}",
+            f"kubeproxy_sync_proxy_rules_duration_seconds_count {int(self.works)}",
         ]
         return {
             "/metrics": "\n".join(lines).encode(),
@@ -121,7 +174,7 @@ class Proxy:
             "/configz": _configz(self.settings.config, self.settings.command),
         }
 
-    def log(self):
+    def log(self, *, is_stamped=False):
         errors = [self.fatal] * bool(self.fatal) + ["Failed to execute iptables-restore"] * (
             self.is_up and self.fails_syncs
         )
@@ -130,4 +183,5 @@ class Proxy:
         )
         errors += ["proxyconnect tcp: connection refused"] * (self.settings.variable(HANGS) == LOUDLY)
         start = 'I0101 00:00:00.0 1 server.go:1] "Using iptables proxy"\n' + _SIGN * self.is_up
-        return start + "".join(f"E0101 00:00:00.0 1 run.go:1] {error}\n" for error in errors)
+        when = f"{stamp(self.node.clock.now + self.node.skew + 1)} " if is_stamped else ""
+        return start + "".join(f"{when}E0101 00:00:00.0 1 run.go:1] {error}\n" for error in errors)

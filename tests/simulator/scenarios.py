@@ -4,6 +4,7 @@ After the commands, every fault passes. `resume` or `undo` then has to finish th
 """
 
 import random
+from pathlib import Path
 
 from tests.simulator import faults as f
 from tests.simulator import proxy
@@ -12,6 +13,7 @@ from tests.simulator.invariants import SECRET, UNFINISHED
 from tests.simulator.wire import Rights
 from tests.simulator.world import ADMIN, RELEASED, World
 
+_ADD = '[{{{{"op": "add", "path": "/spec/template/spec/containers/0/{field}", "value": {value}}}}}]'
 GOOD = [
     "set-arg profiling",
     "set-arg kube-api-burst={n}",
@@ -22,7 +24,15 @@ GOOD = [
     "set-env A={n}",
     f"set-env UPSTREAM=http://u:{SECRET}{{n}}@host",
     "set-image --repository mirror{n}.example",
+    "set-arg iptables-min-sync-period=20s",
+    "set-arg bind-address-hard-fail",
+    "no-proxy add .zone{n}.example",
+    "no-proxy remove .zone{n}.example",
+    "patch --type json -p '" + _ADD.format(field="resources", value='{{"requests": {{"cpu": "{n}0m"}}}}') + "'",
+    "apply",
+    f"apply -f {Path(__file__).with_name('settings.yaml')}",
 ]
+FAILING_LIVENESS = '{{"exec": {{"command": ["false"]}}, "initialDelaySeconds": 30}}'
 BAD = [
     "set-arg feature-gates=Nope=true",
     "set-server https://192.0.2.100:6444",
@@ -33,7 +43,10 @@ BAD = [
     f"set-env {proxy.TRAFFIC_DIES}=1",
     f"set-env {proxy.CRASHES_LATER}={{n}}",
     f"set-env {proxy.KILLS_NODE}={{n}}",
+    "set-arg iptables-min-sync-period=30m iptables-sync-period=1h",
+    "patch --type json -p '" + _ADD.format(field="livenessProbe", value=FAILING_LIVENESS) + "'",
 ]
+_BREAKING = (proxy.HANGS, proxy.SYNC_FAILS, proxy.TRAFFIC_DIES, proxy.CRASHES_LATER, proxy.KILLS_NODE)
 _NO_PORTS = [("get", "pods/portforward"), ("get", "pods/proxy")]
 RIGHTS = [
     *[ADMIN] * 5,
@@ -73,9 +86,17 @@ def play(seed, largest=200):
 def _command(rng, world):
     name = rng.choice(list(world.nodes))
     is_open = world.changes and world.changes[-1]["outcome"] in UNFINISHED
-    kind = rng.choices(
-        ["good", "bad", "restart", "undo", "resume"], [5, 4, 1, 3 * bool(world.changes), 6 * bool(is_open)]
-    )[0]
+    kinds = {
+        "good": 6,
+        "bad": 4,
+        "restart": 1,
+        "cleanup": 0.4,
+        "undo": 3 * bool(world.changes),
+        "resume": 6 * bool(is_open),
+    }
+    kind = rng.choices(list(kinds), list(kinds.values()))[0]
+    if kind == "cleanup":
+        return rng.choice(["cleanup", "cleanup", f"cleanup --node {name}", "cleanup --dry-run"])
     line = rng.choice({"good": GOOD, "bad": BAD, "restart": ["restart", f"restart --node {name}"]}.get(kind, [kind]))
     line = line.format(n=rng.choice([2, 3, 8, 40]))
     if line.startswith(("set-arg", "set-env", "set-image")) and rng.random() < 0.15:
@@ -93,6 +114,7 @@ def _command(rng, world):
         f"--timeout {rng.choice([1, 4, 20])}s": 0.05,
         f"--probe {rng.choice(['none', 'none', 'all'])}": 0.3,
         "--no-trial": 0.15,
+        "--keep-rules": 0.2 if line.startswith("set-mode") else 0,
         "--no-rollback": 0.08,
         "--force": 0.04,
         "--dry-run": 0.02,
@@ -117,6 +139,8 @@ def _fault(rng, world):
         f.Dies(name), f.Dies(name), f.KubeletStalls(name), f.KubeletStalls(name), f.Crashes(name), f.Slow(name),
         f.Rejects(name, rng.random() < 0.5), f.PortTaken(name, rng.choice([19249, 19256])), f.DropsTraffic(name),
         f.Taint(name), f.Leaves(name), f.Joins(), f.DeletesPod(name), f.DeletesRecord(), f.Lingers(name),
+        f.Full(name), f.Full(name), f.Full(name, "cpu"), f.SlowSyncs(name, rng.choice([12, 45, 120])),
+        f.SyncsFail(name), f.Mutates(), f.Mutates(), f.WebhookDown(), f.Quota(excess=rng.choice([0, 2])),
         f.Colleague(rng.choice(["comment", "label", "restart", "strategy", "file"])),
         f.SecondOperator(rng.choice(["set-env B=1", "resume", "undo"])),
     ])  # fmt: skip
@@ -129,9 +153,9 @@ def _fault(rng, world):
 
 
 def _is_sound(settings):
-    breaking = (proxy.HANGS, proxy.SYNC_FAILS, proxy.TRAFFIC_DIES, proxy.CRASHES_LATER, proxy.KILLS_NODE)
     is_broken = "Nope" in settings.config or proxy.SERVER not in settings.kubeconfig or "nowhere" in settings.image
-    return not (is_broken or any(map(settings.variable, breaking)))
+    is_broken = is_broken or settings.breaks_traffic or settings.liveness_fails_after
+    return not (is_broken or any(map(settings.variable, _BREAKING)))
 
 
 def _recover(rng, world, armed, strategy):
@@ -169,7 +193,7 @@ def _recover(rng, world, armed, strategy):
         require(
             world.run("restart").exit == 0 and world.strategy == strategy, 9, "the advice does not restore the strategy"
         )
-    world.wait(2400)
+    world.wait(7200)
     calm()
     # A tainted node's broken pod could not be replaced, and a deleted record has forgotten it. A container that
     # restarted on its own just after a rollback may have loaded the file that its kubelet still had.
@@ -192,6 +216,7 @@ def _has_restarted_with_a_stale_file(world, name):
 
 
 def _has_broken_for_good(change):
-    return change["outcome"] in ("done", "unproven") and any(
-        change["command"].split("=")[0] in each for each in BAD[3:]
-    )
+    """Whether a change that breaks kube-proxy has gone through."""
+    names = {setting["name"] for setting in change.get("settings", ()) if setting["value"] not in (None, "20s")}
+    is_bad = names & {*_BREAKING, "livenessProbe", "iptables-min-sync-period"}
+    return change["outcome"] in ("done", "unproven") and bool(is_bad)

@@ -39,9 +39,9 @@ def _json_patched(item, operations):
     for operation in operations:
         *parents, last = operation["path"].strip("/").split("/")
         item = holder = dict(item)
-        for key in parents:
-            holder[key] = holder = dict(holder[key])
-        if operation["op"] == "replace":
+        for key in (int(key) if key.isdecimal() else key for key in parents):
+            holder[key] = holder = copy.copy(holder[key])
+        if operation["op"] in ("replace", "add"):
             holder[last] = copy.deepcopy(operation["value"])
         elif holder[last] != operation["value"]:
             raise ApiError(422, "the server rejected our request due to an error in our request")
@@ -54,10 +54,15 @@ def matches(item, query):
         key, equals, value = term.partition("=")
         if key not in metadata.get("labels", {}) or (equals and metadata["labels"][key] != value):
             return False
-    field, _, value = query.get("fieldSelector", "").partition("=")
-    if field == "spec.nodeName":
-        return item["spec"].get("nodeName") == value
-    return field != "metadata.name" or metadata["name"] == value
+    for term in filter(None, query.get("fieldSelector", "").split(",")):
+        field, _, value = term.partition("=")
+        if field == "spec.nodeName" and item["spec"].get("nodeName") != value:
+            return False
+        if field == "metadata.name" and metadata["name"] != value:
+            return False
+        if field == "status.phase!" and item.get("status", {}).get("phase") == value:
+            return False
+    return True
 
 
 class Server:
@@ -95,10 +100,7 @@ class Server:
             raise ApiError(409, "the object has been modified")
         if new == old:
             return old
-        if resource in ("daemonsets", "configmaps") and (new.get("spec"), new.get("data")) != (
-            old.get("spec"),
-            old.get("data"),
-        ):
+        if resource == "configmaps" or (resource == "daemonsets" and new["spec"] != old["spec"]):
             new = new | {"metadata": self._bumped(old, new, user)}
         return new if dry_run else self._store(resource, "MODIFIED", new)
 

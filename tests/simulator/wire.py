@@ -1,14 +1,16 @@
 """One process's connection to the simulated API server. Requests take time, need rights, and can go wrong."""
 
+import json
 import queue
 from functools import cache
 
 import yaml
 
 import toolchain
-from kubectl_kproxy.errors import ApiError, Unreachable
+from kubectl_kproxy.errors import ApiError, KproxyError, Unreachable
 from kubectl_kproxy.model import MANAGER, NoReading
 from tests.simulator.clock import EPOCH
+from tests.simulator.control_plane import NAME
 from tests.simulator.server import matches
 
 _VERBS = {"POST": "create", "PATCH": "patch", "DELETE": "delete"}
@@ -56,18 +58,36 @@ class Wire:
         self._world, self._server, self._run, self._process = world, world.server, run, run.process
         self.server_time = EPOCH + world.clock.now // 1
 
-    def send(self, method, path, query, body):
+    def send(self, method, path, query, body, *, as_user=""):
+        resource = _parts(path)[0]
+        try:
+            return self._send(method, path, query, body, as_user)
+        except KproxyError as error:
+            if method == "POST" or resource == "services":
+                self._world.on_refusal(self._run, resource, body, error, is_dry="dryRun" in query)
+            raise
+
+    def _send(self, method, path, query, body, as_user):
         resource, name, _ = _parts(path)
         is_dry = "dryRun" in query
         is_write = method != "GET" and not is_dry and not resource.startswith("selfsubject")
         verb = _VERBS.get(method) or ("get" if name else "list")
         limit = int(query["timeout"].removesuffix("s")) if "timeout" in query else TIMEOUT
+        if is_write and resource == "configmaps" and "record.json" in body.get("data", {}):
+            changes = json.loads(body["data"]["record.json"])["changes"]
+            self._run.has_turned |= bool(changes) and changes[-1]["outcome"] == "rolling-back"
         self._travel(verb, resource, name or query.get("fieldSelector", "").partition("metadata.name=")[2], limit)
+        if path == "/api/v1/pods" and self._run.rights.manifests:
+            raise ApiError(403, 'pods is forbidden: User "operator" cannot list them at the cluster scope')
+        if as_user:
+            assert is_dry and self._run.rights.allow("impersonate", "serviceaccounts")
+            return self._server.create(resource, body, "controller", dry_run=True)
         if not is_write:
             return self._handle(method, resource, name, query, body, is_dry)
         self._world.before_write(self._run, method, resource, name, body)
         self._process.sleep(0)  # a fault may have killed it
         version = self._server.version
+        self._run.saw_configured = self._world.configured if method == "PATCH" and name == NAME else None
         result = self._handle(method, resource, name, query, body, False)
         if self._server.version != version:
             self._world.after_write(self._run, method, resource, result, body)
@@ -85,7 +105,7 @@ class Wire:
         if name in node.outputs:
             return node.outputs[name][query["container"]].encode()
         if below == "log":
-            return node.proxies[name].log().encode() if name in node.proxies else b""
+            return node.proxies[name].log(is_stamped="timestamps" in query).encode() if name in node.proxies else b""
         if (pages := node.answer(int(port))) is None:
             raise ApiError(503, f"dial tcp :{port}: connect: connection refused")
         if (page := pages.get(path.partition("/proxy")[2])) is None:
@@ -150,6 +170,7 @@ class Wire:
         if node is None or node.is_quiet:
             self._process.sleep(timeout)
             raise Unreachable("read timed out")
+        self._run.has_read_a_node |= not self._run.writes
         return node
 
     def _handle(self, method, resource, name, query, body, is_dry):

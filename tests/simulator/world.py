@@ -10,11 +10,12 @@ from functools import cache, cached_property
 
 from kubectl_kproxy.cli import parser, views
 from kubectl_kproxy.cluster.api import Api
-from kubectl_kproxy.errors import Exit
+from kubectl_kproxy.errors import ApiError, Exit
 from kubectl_kproxy.export import defaults
 from kubectl_kproxy.model import Version
 from kubectl_kproxy.reports.base import Report
 from kubectl_kproxy.session import Session
+from tests.simulator.capacity import Capacity
 from tests.simulator.clock import Clock, Process
 from tests.simulator.control_plane import NAME, ControlPlane, is_proxy, node_of
 from tests.simulator.invariants import RECORD, Watchdog
@@ -60,7 +61,19 @@ class Run:
     # The environment of each --check.
     checks: list = field(default_factory=list)
     signals: list = field(default_factory=list)
+    # What the world knows of it, which the checks go by in place of what it says.
     has_lost_replies: bool = False
+    has_turned: bool = False
+    has_read_a_node: bool = False
+    has_refused_pod: bool = False
+    has_refused_probe: bool = False
+    has_failed_dry_run: bool = False
+    found_unfinished: bool = False
+    found_no_pod: bool = False
+    saw_configured: Settings | None = None
+    # The nodes on which a probe of its ran, and those on which one reached every target.
+    probed: set = field(default_factory=set)
+    probed_well: set = field(default_factory=set)
     # Faults that wait for a write: (condition, action).
     traps: list = field(default_factory=list)
 
@@ -76,6 +89,11 @@ class Run:
     def text(self):
         report = self.report
         return "\n".join([*self.said, *([report.error, views.render(report, None), report.hint] if report else [])])
+
+    @property
+    def is_blind(self):
+        """Whether no node's port or log could be read before its first write."""
+        return not self.has_read_a_node
 
     def states(self, key="nodes"):
         return {node["name"]: node["state"] for node in self.json[key]}
@@ -109,7 +127,12 @@ class World:
         self.rng, self.clock, self.lines = random.Random(seed), Clock(), []
         self.server, self.weather = Server(self.clock), Weather(self.rng)
         self.nodes, self.runs, self._processes, self._configs = {}, [], [], []
+        # By the name of a probe's Service: when it got its endpoints.
+        self.backed = {}
+        self.capacity = Capacity(self)
+        self.server.listeners["pods"].append(self.capacity.on_pod)
         self.watchdog, self.control_plane = Watchdog(self), ControlPlane(self)
+        self.clock.tick = self.watchdog.outages.tick
         self.server.listeners["pods"].append(self._on_pod)
         self.server.listeners["configmaps"].append(self._on_configmap)
         self.server.listeners["endpointslices"].append(self._on_slice)
@@ -148,6 +171,11 @@ class World:
     @property
     def strategy(self):
         return self.daemonset["spec"]["updateStrategy"]["type"]
+
+    @property
+    def surges(self):
+        strategy = self.daemonset["spec"]["updateStrategy"]
+        return strategy["type"] == "RollingUpdate" and bool(strategy.get("rollingUpdate", {}).get("maxSurge"))
 
     @property
     def configured(self):
@@ -257,6 +285,29 @@ class World:
             run.traps.remove(trap)
             trap[1]()
 
+    def on_refusal(self, run, resource, body, error, *, is_dry):
+        """A request to create something has failed."""
+        is_final = isinstance(error, ApiError) and (error.status == 403 or "webhook" in error.message)
+        if resource == "pods" and is_proxy(body):
+            run.has_refused_pod |= is_dry
+            run.has_failed_dry_run |= is_dry and "is refused with" in error.message
+        elif resource in ("pods", "services", "endpointslices") and not is_dry:
+            run.has_refused_probe |= is_final
+
+    def on_rejected(self, pod):
+        """A kubelet has no room for a pod."""
+        for run in self._alive():
+            run.has_refused_probe |= pod["metadata"]["name"].startswith("kproxy-probe")
+
+    def on_probed(self, node, *, is_well):
+        for run in self._alive():
+            run.probed.add(node)
+            if is_well:
+                run.probed_well.add(node)
+
+    def _alive(self):
+        return [run for run in self.runs if run.process.is_alive]
+
     def _ended(self, run):
         for line in filter(None, [run.report.error, getattr(run.report, "summary", ""), run.report.hint]):
             self.trace("  | " + line.replace("\n", "\n             | "))
@@ -283,7 +334,8 @@ class World:
 
     def _allocate(self, resource, body, user):
         if resource == "services" and "clusterIP" not in body["spec"]:
-            ports = [body["spec"]["ports"][0] | {"nodePort": 30000}]
+            node_port = {"nodePort": 30000} if body["spec"].get("type") == "NodePort" else {}
+            ports = [body["spec"]["ports"][0] | node_port]
             return merged(body, {"spec": {"clusterIP": "10.96.0.2", "ports": ports}})
         return None
 
@@ -300,8 +352,8 @@ class World:
 
     def _on_slice(self, event):
         if event["type"] == "ADDED" and event["object"]["endpoints"]:
-            pod = self.server.objects["pods"].get(
-                event["object"]["metadata"]["labels"]["kubernetes.io/service-name"] + "-node"
-            )
+            service = event["object"]["metadata"]["labels"]["kubernetes.io/service-name"]
+            self.backed[service] = self.clock.now
+            pod = self.server.objects["pods"].get(f"{service}-node")
             if pod and pod["spec"]["nodeName"] in self.nodes:
                 self.nodes[pod["spec"]["nodeName"]].dial_again()

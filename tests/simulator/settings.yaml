@@ -1,0 +1,5 @@
+format: 2
+args:
+  kube-api-burst: 25
+env:
+  FROM_FILE: "yes"
