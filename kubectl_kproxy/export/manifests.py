@@ -3,7 +3,7 @@
 import copy
 
 from kubectl_kproxy.model import CHANGE_ANNOTATION, Json
-from kubectl_kproxy.syntax.credentials import redact_all, redact_file, redact_variable
+from kubectl_kproxy.syntax.credentials import names_a_credential, redact_all, redact_file, redact_variable
 
 _BOOKKEEPING = (
     CHANGE_ANNOTATION,
@@ -40,7 +40,8 @@ def with_placeholders(item: Json) -> Json:
 
 def _hidden(key: str, text: str) -> str:
     """A ConfigMap's key may be a variable, through envFrom, or a file, such as a kubeconfig."""
-    return redact_file(text if "\n" in text.strip() else redact_variable(key, text))
+    is_file = "\n" in text.strip() or text.startswith("{")
+    return redact_file(text) if is_file and not names_a_credential(key) else redact_variable(key, text)
 
 
 def _metadata(metadata: Json, without_label: tuple[str, str] | None = None) -> Json:

@@ -17,13 +17,15 @@ def read(installation: Installation, place: Place) -> Any:
 
 
 def holds(installation: Installation, place: Place, value: Any) -> bool:
-    """A value whose credential is hidden is held by any that differs from it only in the credential."""
+    """A value whose credential is hidden is held by any that looks the same when hidden."""
     access = places.of(place)
     try:
         current = access.read(installation)
     except Refused:
         return False
-    return access.same(access.hide(current) if is_redacted(value) else current, value)
+    if is_redacted(value):
+        return access.same(access.hide(current), access.hide(value))  # a stored one may have only a part hidden
+    return access.same(current, value)
 
 
 def write(installation: Installation, place: Place, value: Any, position: int | None = None) -> Installation:

@@ -162,10 +162,10 @@ def hidden(setting: Setting) -> Setting:
     """An option's name says nothing about its value: a gate may well have Token in it."""
     if setting.value is None:
         return setting
+    if setting.kind == "env":
+        return replace(setting, value=credentials.redact_variable(setting.name, setting.value))
     if not setting.is_json:
-        return replace(
-            setting, value=credentials.redact_variable(setting.name * (setting.kind == "env"), setting.value)
-        )
+        return replace(setting, value=credentials.redact_value(setting.value))
     value = json.loads(setting.value)
     if setting.kind == "entry":
         shown = credentials.redact_all({"name": setting.name} | value)

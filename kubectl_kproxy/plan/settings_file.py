@@ -14,7 +14,7 @@ from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Json, Path, Place, Setting, Settings, dig
 from kubectl_kproxy.plan import settings, template, template_settings
 from kubectl_kproxy.syntax import go_yaml
-from kubectl_kproxy.syntax.credentials import Hidden
+from kubectl_kproxy.syntax.credentials import HIDDEN, Hidden
 
 T = TypeVar("T")
 
@@ -130,7 +130,8 @@ def _settings(root: yaml.Node) -> Iterator[Setting]:
                 raise _at(value, f"{setting.name} is given twice", "give it once")
             if setting.is_json and number == 1:
                 raise _at(value, f"format 1 cannot hold {setting.name}", f"write `format: {FORMAT}`")
-            yield replace(setting, value=Hidden(setting.value)) if settings.has_placeholder(setting) else setting
+            is_hidden = settings.has_placeholder(setting) or (setting.kind, setting.value) == ("env", HIDDEN)
+            yield replace(setting, value=Hidden(setting.value)) if is_hidden else setting
 
 
 def _format(node: yaml.Node) -> int:

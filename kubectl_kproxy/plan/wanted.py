@@ -134,7 +134,7 @@ def revealed(setting: Setting, live: Installation) -> Setting:
         option = names.find(setting.name)
         value = option.text(live.best_guess.value(option)) if option else ""
     found = replace(setting, value=value)
-    return found if settings.hidden(found) == setting else setting
+    return found if settings.hidden(found) == settings.hidden(setting) else setting
 
 
 def is_dropped(setting: Setting, live: Installation) -> bool:

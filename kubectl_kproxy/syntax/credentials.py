@@ -11,15 +11,36 @@ from kubectl_kproxy.syntax import go_yaml
 
 HIDDEN = "REDACTED"
 
-_SECRET = r"token|password|passwd|secret|credentials?|authorization|(?:api|access|private)[-_]?key|key-data"
-_SECRET_VARIABLE = re.compile(_SECRET, re.IGNORECASE)
+_PASSWORD = (
+    r"token|password|passwd|passphrase|pwd|(?<!by)pass|secret|authorization|signature|cookie|key-data"
+    r"|(?<![a-z])(?:auth|sig)|(?:api|access|private|secret|licen[cs]e|account|signing|encryption)[-_]?key"
+)
+_SECRET = rf"{_PASSWORD}|credentials?"
+# Anywhere in a variable's name. The short words have to stand alone, or PASSTHROUGH and SIGNAL would count.
+_SECRET_VARIABLE = re.compile(
+    rf"token|password|passwd|secret|credential|(?:{_SECRET}|(?<![a-z])(?:key|pw|pin|jwt|dsn))(?![a-z])", re.IGNORECASE
+)
 # Keys and flags are told by their last word: tokenFile and secretName hold none.
 _SECRET_KEY = re.compile(rf"(?:{_SECRET})\Z", re.IGNORECASE)
 # A boolean, a stand-in of our hints, a reference to a variable, or the JSON of something like a volume.
-_NO_VALUE = rf'(?-i:FILE|{HIDDEN})\b|(?:true|false)\b|\.\.\.|\$[({{]|\{{"\w+": '
-_ASSIGNED = re.compile(
-    rf"""((?<!from-)(?:{_SECRET})=)(?!{_NO_VALUE})(?:"[^"\n]*"|'[^'\n]*'|\S+)""",
-    re.IGNORECASE,
+_NO_VALUE = rf'"?(?-i:FILE|{HIDDEN})\b|(?:true|false)\b|\.\.\.|\$[({{]|\{{"\w+": '
+_VALUE = r"""(?:(?:bearer|basic|digest|token) ++)?(?:"[^"\n]*"|'[^'\n]*'|\S+)"""
+# In each of these, the first group is what stays.
+_IN_TEXT = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"((?<!from-)(?:{_SECRET}|(?-i:_KEY)|[?&]key)=)(?!{_NO_VALUE}){_VALUE}",
+        rf"((?<![\w-])--?(?!from-)[\w-]{{0,40}}(?:{_SECRET}) ++)(?!-|(?:and|or|is)\b|{_NO_VALUE}){_VALUE}",
+        rf"""((?:{_PASSWORD})(?:: |["']: ?|(?<=authorization):) *+)(?![{{\[]|{_NO_VALUE})\S[^\r\n]*""",
+        rf"(\bbearer ++)(?!token\b|{_NO_VALUE})[\w.~+/=-]{{8,}}",
+        r"(?<![\w-])()eyJ[\w-]{8,}+\.[\w.-]++",  # a JSON web token
+    )
+]
+_HINT_OF_ONE = re.compile("token|pass|pwd|secret|auth|sig|cookie|key|credential|bearer|eyJ", re.IGNORECASE)
+# Too loose for a message, but reason enough to hide a variable.
+_IN_VARIABLE = re.compile(
+    r"PRIVATE KEY-----|(?:^|\s)(?:-u|--user|--proxy-user)[ =]\S{1,200}:|\A[\w.%~+-]++:(?!//)[^\s@]++@(?!sha256:)"
+    r"|(?i:\b(?:bearer|basic) \S)|\b(?:gh[pousr]_|github_pat_|glpat-|xox[abp]-|AKIA)\w{8}"
 )
 # In a kubeconfig, plugins name their own keys, so any value there may be a credential.
 _PLUGINS = {("auth-provider", "config"), ("exec", "env")}
@@ -30,7 +51,7 @@ _URL_USER = re.compile(rf'://{_USER}*+:(?!\d++\\?"[}}\]]*+,[{{\[]*+\\?")')
 _TOKEN_AS_USER = re.compile(rf"(://)(?:(?!@){_USER})++@")
 # A proxy's address needs no scheme. Its port tells it from a user's name such as oidc:ann@corp.example.
 _BARE_USER = re.compile(r"""(?<![^="',])[\w.%~+\\-]++:(?!//)""")
-_BARE_HOST = re.compile(r"@(?!sha256:)[\w.-]++:\d")
+_BARE_HOST = re.compile(r"@(?!sha256:)(?:[\w.-]++:\d|(?:tcp|unix)[46]?\()")
 _WHOLE_URL = re.compile(r"\w+://[^\s:/\[]*:(?!\d++[/\s,])")
 
 
@@ -47,16 +68,32 @@ def is_redacted(value: object) -> bool:
 
 
 def redact(text: str) -> str:
-    """Any text, such as a message or a line of a log."""
+    """Hide the credentials in any text, such as a message or a line of a log, and keep the rest."""
     result = re.sub(r"\S+", lambda word: _address(word[0]), text) if "@" in text else text
-    return _marked(text, _ASSIGNED.sub(rf"\1{HIDDEN}", result) if "=" in text else result)
+    if _HINT_OF_ONE.search(text):
+        for pattern in _IN_TEXT:
+            result = pattern.sub(rf"\1{HIDDEN}", result)
+    return _marked(text, result)
+
+
+def names_a_credential(variable: str) -> bool:
+    """Return whether a variable's name alone says that its value is a credential."""
+    return bool(_SECRET_VARIABLE.search(variable)) and not variable.upper().endswith(("_FILE", "_PATH"))
 
 
 def redact_variable(name: str, value: str) -> str:
-    if value and _SECRET_VARIABLE.search(name) and not name.upper().endswith(("_FILE", "_PATH")):
+    """Hide all of a variable whose name or value looks like a credential. One part of it may give away another."""
+    is_named = names_a_credential(name)
+    is_proxy_login = name.lower().endswith("_proxy") and "@" in value
+    if value and (is_named or is_proxy_login or _IN_VARIABLE.search(value) or is_redacted(redact_value(value))):
         return _marked(value, HIDDEN)
+    return value
+
+
+def redact_value(value: str) -> str:
+    """Hide the credentials in a string of data, such as a flag, and keep the rest."""
     # Where the whole value is one address, its password may hold spaces too.
-    if "@" in value and (name.lower().endswith("_proxy") or _WHOLE_URL.match(value)):
+    if "@" in value and _WHOLE_URL.match(value):
         user_info, _, host = value.rpartition("@")
         shown = re.match(r"(?:\w+://)?+(?:[^:]*:)?", user_info)
         return _marked(value, redact(f"{shown[0] if shown else ''}{HIDDEN}@{host}"))
@@ -66,7 +103,7 @@ def redact_variable(name: str, value: str) -> str:
 def redact_all(value: Any, under: tuple[str, ...] = ()) -> Any:
     """JSON data. `under` holds the keys that lead to it, since they may say that it is a credential."""
     if isinstance(value, str):
-        return _marked(value, HIDDEN) if value and _is_secret(under) else redact_variable("", value)
+        return _marked(value, HIDDEN) if value and _is_secret(under) else redact_value(value)
     if isinstance(value, list | tuple):
         pairs = zip(["", *value], value, strict=False)
         return [redact_all(item, (flag,) if _is_bare_flag(flag, item) else under) for flag, item in pairs]
@@ -74,7 +111,7 @@ def redact_all(value: Any, under: tuple[str, ...] = ()) -> Any:
         return value
     result = {key: redact_all(item, (*under, str(key))) for key, item in value.items()}
     if isinstance(value.get("name"), str) and isinstance(result.get("value"), str):
-        result["value"] = redact_variable(value["name"], result["value"])
+        result["value"] = redact_variable(value["name"], value["value"])
     return result
 
 
@@ -153,7 +190,8 @@ def _secrets(nodes: list[yaml.Node], under: tuple[str, ...] = (), flag: str = ""
                 is_variable = key.value == "value" and isinstance(item, yaml.ScalarNode)
                 if is_variable and is_redacted(new := redact_variable(name, item.value)):
                     yield item, new
-                yield from _secrets([item], (*under, str(key.value)))
+                else:
+                    yield from _secrets([item], (*under, str(key.value)))
         elif isinstance(node, yaml.SequenceNode):
             yield from _secrets(node.value, under)
         elif not node.tag.endswith((":null", ":bool")):

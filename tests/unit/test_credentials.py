@@ -2,20 +2,21 @@
 
 import json
 import random
+import shlex
 
 import pytest
 
 from kubectl_kproxy.cli import console, views
 from kubectl_kproxy.distributions import forms
 from kubectl_kproxy.export import helm, manifests
-from kubectl_kproxy.model import Setting
-from kubectl_kproxy.plan import checks, difference, durability, edits, planner, settings_file
+from kubectl_kproxy.model import Place, Setting
+from kubectl_kproxy.plan import checks, difference, durability, edits, planner, settings_file, wanted
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.record import format as record
 from kubectl_kproxy.record.history import Change, Record
 from kubectl_kproxy.reports.changes import History, HistoryRow
 from kubectl_kproxy.syntax import go_yaml
-from kubectl_kproxy.syntax.credentials import is_redacted, redact, redact_all, redact_file, redact_variable
+from kubectl_kproxy.syntax.credentials import Hidden, is_redacted, redact, redact_all, redact_file, redact_variable
 from tests.unit.objects import NODES, kubeadm
 
 
@@ -49,7 +50,82 @@ def test_redaction(text, hidden):
 
 @pytest.mark.parametrize("name", ["HTTPS_PROXY", "UPSTREAM"])
 def test_a_password_with_a_space(name):
-    assert redact_variable(name, "http://u:two words@proxy") == "http://u:REDACTED@proxy"
+    assert redact_variable(name, "http://u:two words@proxy") == "REDACTED"
+    assert redact_all(["http://u:two words@proxy"]) == ["http://u:REDACTED@proxy"]
+
+
+CREDENTIALS = [
+    ("OTEL_HEADERS", "Authorization=Bearer sesame"),
+    ("OTEL_HEADERS", "x-team=a,authorization=Basic%20sesame"),
+    ("HEADER", "Authorization: Bearer sesame"),
+    ("HEADER", "Authorization:Token sesame"),
+    ("HEADER", "Bearer sesame"),
+    ("HEADER", "X-Api-Key: sesame"),
+    *(
+        (name, "sesame")
+        for name in ("PROXY_PASS", "MYSQL_PWD", "GPG_PASSPHRASE", "NEW_RELIC_LICENSE_KEY", "PROXY_AUTH")
+    ),
+    *((name, "sesame") for name in ("PGPASS", "db_pw", "DD_APP_KEY", "SENTRY_DSN", "AUTH_HEADER", "SESSION_COOKIE")),
+    ("BLOB", "https://a.example/b?sv=1&sig=sesame"),
+    ("BLOB", "https://a.example/b?sig=sesame"),
+    ("BLOB", "https://a.example/b?X-Amz-Signature=sesame"),
+    ("OPTIONS", "--user ann --password sesame"),
+    ("OPTIONS", "-u ann:sesame https://a.example"),
+    ("DATABASE", "ann:sesame@tcp(db:3306)/app"),
+    ("DATABASE", "ann:sesame@/app"),
+    ("DATABASE", "Server=db;Uid=ann;Pwd=sesame;"),
+    ("UPSTREAM", "https://sesame:x-oauth-basic@a.example"),
+    ("IDENTITY", "-----BEGIN PRIVATE KEY-----\nsesame\n"),
+    ("IDENTITY", "eyJhbGciOiJIUzI1NiJ9.sesame.sesame"),
+]
+
+
+@pytest.mark.parametrize(("name", "value"), CREDENTIALS)
+def test_all_of_a_variable_that_looks_like_a_credential_is_hidden_everywhere(world, name, value):
+    run = world.run(shlex.join(["set-env", f"{name}={value}", "--probe=none"]))
+    assert (run.exit, world.configured.variable(name), redact_variable(name, value)) == (0, value, "REDACTED")
+    shown = [run, *map(world.run, ("history", "get-env", "export settings", "status"))]
+    stored = [world.server.objects[kind] for kind in ("configmaps", "events")]
+    annotations = [event["object"]["metadata"] for _, event in world.server.log["pods"]]
+    assert "sesame" not in str([[(each.text, each.json) for each in shown], stored, annotations])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("NO_PROXY", "10.0.0.0/8,.svc,auth.example"),
+        ("PROXY_BYPASS", "a"),
+        ("PASSTHROUGH", "1"),
+        ("GODEBUG", "http2client=0,signal=1"),
+        ("TOKEN_FILE", "/run/token"),
+        ("HTTPS_PROXY", "http://proxy:3128"),
+        ("IMAGE", "kube-proxy:v1@sha256:ab"),
+    ],
+)
+def test_an_ordinary_variable_is_shown(name, value):
+    assert redact_variable(name, value) == value
+
+
+@pytest.mark.parametrize(
+    "reason", ["password: open sesame", "new --password sesame", "Authorization: Bearer sesame", "ann:sesame@tcp(db)"]
+)
+def test_a_credential_in_the_reason_is_not_stored(world, reason):
+    assert world.run(shlex.join(["restart", "--reason", reason])).exit == 0
+    assert "sesame" not in str([world.changes, world.run("history").json, world.server.objects["events"]])
+
+
+def test_an_exported_placeholder_is_never_applied_as_the_value():
+    exported = go_yaml.dump(settings_file.document(durability.without_credentials((Setting("env", "A", "u:p@h:1"),))))
+    (setting,) = settings_file.parse(exported.encode(), "the file")
+    assert is_redacted(setting.value)
+
+
+def test_a_value_of_which_an_earlier_release_hid_only_a_part_still_counts_as_in_place():
+    live = kubeadm(env=[("HTTPS_PROXY", "http://u:sesame@proxy")])
+    stored = Setting("env", "HTTPS_PROXY", Hidden("http://u:REDACTED@proxy"))
+    assert wanted.revealed(stored, live).value == "http://u:sesame@proxy"
+    place = Place("env", "kube-proxy", ("HTTPS_PROXY",))
+    assert edits.holds(live, place, {"name": "HTTPS_PROXY", "value": stored.value})
 
 
 @pytest.mark.parametrize(

@@ -184,7 +184,8 @@ def test_the_refusal_on_k3s_offers_the_way_to_the_nodes_only_where_that_works():
     ("key", "text", "hidden"),
     [
         ("API_TOKEN", "sesame", "REDACTED"),
-        ("HTTPS_PROXY", "u:sesame@proxy", "u:REDACTED@proxy"),
+        ("HTTPS_PROXY", "u:sesame@proxy", "REDACTED"),
+        ("tls.key", "-----BEGIN\nsesame\n-----END\n", "REDACTED"),
         (
             "kubeconfig",
             "users:\n- user:\n    token: >-\n      sesame\n    as: a\n",

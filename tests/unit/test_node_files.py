@@ -184,7 +184,7 @@ def test_a_diff_shows_no_credential():
     before = {VARIABLES: "K3S_TOKEN='sesame'", CONFIG: "token: sesame\n"}
     after = {VARIABLES: "K3S_TOKEN='sesame'\nHTTP_PROXY=\"http://u:se same@p:1\"\n", CONFIG: "token: sesame2\n"}
     assert node_files.unified(before, after) == {
-        VARIABLES: '+HTTP_PROXY="http://u:REDACTED@p:1"\n',
+        VARIABLES: '+HTTP_PROXY="REDACTED"\n',
         CONFIG: "+(another credential)\n",
     }
     listed = node_files.unified({}, {OWN: "kube-proxy-extra-env+: [A=1, 'TOKEN_2=open sesame']"})

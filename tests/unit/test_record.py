@@ -81,7 +81,7 @@ def test_no_credential_is_recorded():
     )
     text = record.encode(Record().with_success(first).with_success(change(2, "set-server https://b", before)))
     assert "hunter" not in text
-    assert "http://u:REDACTED@proxy" in text
+    assert '"name":"https_proxy","value":"REDACTED"' in text
 
 
 def stored(installation, line):

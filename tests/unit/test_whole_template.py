@@ -81,7 +81,7 @@ def test_variables_are_listed_without_their_credentials(world):
     assert world.run("set-env API_TOKEN=sesame UPSTREAM=http://u:sesame@a").exit == 0
     run = world.run("get --env API_TOKEN UPSTREAM OTHER")
     rows = [(row["configured"], row["running"]) for row in run.json["values"]]
-    assert rows == [(text, text) for text in ("REDACTED", "http://u:REDACTED@a", "(unset)")]
+    assert rows == [(text, text) for text in ("REDACTED", "REDACTED", "(unset)")]
     assert "sesame" not in run.text
 
 
