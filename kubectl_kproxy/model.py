@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any, Literal, Protocol
 
 from kubectl_kproxy.reasons import Reason
@@ -21,7 +22,6 @@ MANAGER = "kubectl-kproxy"
 # On the pod template. Its value is unique to a change, so a pod shows which change it was made from.
 CHANGE_ANNOTATION = "kubectl-kproxy/change"
 # On a pod of our own that runs a change in place of the DaemonSet's. Its value says who is trying what.
-REVISION_LABEL = "controller-revision-hash"
 TRIAL_ANNOTATION = "kubectl-kproxy/trial"
 
 
@@ -184,6 +184,7 @@ class Node:
     created: float = 0
     kubelet_port: int = KUBELET_PORT
     cores: int = 0
+    allocatable: Mapping[str, str] = field(default_factory=dict, hash=False)
     runtime: str = ""
 
     @property
@@ -201,8 +202,9 @@ class Pod:
     node: str
     token: str | None = None  # its CHANGE_ANNOTATION
     template_generation: int = 0
-    revision: str = ""  # its REVISION_LABEL
-    container: Json = field(default_factory=dict)  # name, image, command, args and env
+    container: Json = field(default_factory=dict)  # name, image, command, args, env and the probes that can end it
+    # Of the whole pod, by resource.
+    requests: Mapping[str, Fraction] = field(default_factory=dict)
     container_id: str = ""
     state: Literal["unseen", "waiting", "running", "terminated"] = "unseen"
     # What its status shows to be wrong, and the kubelet's or the scheduler's words for that.
@@ -254,6 +256,8 @@ class Reading:
     invalid_packets: float = 0
     memory: float = 0  # resident, in bytes
     cpu_seconds: float = 0
+    # How long a sync takes on average, for the slowest kind and IP family.
+    sync_seconds: float = 0
     # When each IP family was last asked to sync.
     queued: Mapping[str, float] = field(default_factory=dict)
     # Every feature gate as it is in force. Empty before 1.26.

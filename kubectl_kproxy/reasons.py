@@ -14,6 +14,8 @@ class Reason(StrEnum):
     SYNCS_FAILED_EARLIER = "SyncsFailedEarlier"
     REQUESTS_FAILED_EARLIER = "RequestsFailedEarlier"
     UNREADABLE = "Unreadable"
+    CHANGED_BY_ADMISSION = "ChangedByAdmission"
+    TRAFFIC_STILL_FAILS = "TrafficStillFails"
 
     # The node itself.
     NOT_READY = "NotReady"
@@ -52,6 +54,7 @@ class Reason(StrEnum):
     WRONG_VALUE = "WrongValue"
     NO_API_SERVER = "NoAPIServer"
     NEVER_SYNCED = "NeverSynced"
+    FIRST_SYNC = "FirstSync"
     SYNC_FAILS = "SyncFails"
     TRAFFIC_DEAD = "TrafficDead"
 
@@ -73,6 +76,7 @@ class Reason(StrEnum):
     NO_OLD_RULES = "NoOldRules"
     OLD_RULES_REMOVED = "OldRulesRemoved"
     OLD_RULES_STAY = "OldRulesStay"
+    OLD_RULES_UNKNOWN = "OldRulesUnknown"
     OLD_RULES_IN_USE = "OldRulesInUse"
     SHARED_IPVS = "SharedIPVS"
     CLEANUP_FAILED = "CleanupFailed"
@@ -103,6 +107,7 @@ class Reason(StrEnum):
     FAILING_CANARY = "FailingCanary"
     OTHER_EDITS = "OtherEdits"
     POD_REFUSED = "PodRefused"
+    NO_ROOM = "NoRoom"
     LONG_ROLLOUT = "LongRollout"
     SHARED_FILE = "SharedFile"
     STRATEGY_HELD = "StrategyHeld"
@@ -141,6 +146,7 @@ class Reason(StrEnum):
     SETTING_LOST = "SettingLost"
     NEIGHBOUR_NEEDS = "NeighbourNeeds"
     KERNEL_KEEPS = "KernelKeeps"
+    TABLE_SIZE = "TableSize"
     TABLE_CAPPED = "TableCapped"
     STALE_RULES = "StaleRules"
     KERNEL_TOO_OLD = "KernelTooOld"

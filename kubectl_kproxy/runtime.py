@@ -6,19 +6,25 @@ import secrets
 import signal
 import socket
 import subprocess
-import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import IO, Any, Protocol, TypeVar
 
 from kubectl_kproxy.model import Json
 
 T = TypeVar("T")
 R = TypeVar("R")
 CONCURRENCY = 16
+# The most that a node's shell may print. Its longest answer is a page of metrics.
+MOST_OUTPUT = 8 * 2**20
+TOO_MUCH_OUTPUT = f"printed more than the limit of {MOST_OUTPUT // 2**20} MiB"
+# How much of the output of --check is kept.
+_CHUNK, _LAST_CHUNKS = 4096, 64
 # The frozen binary's launcher passes a signal on, so one Ctrl-C arrives twice.
 _ECHO_SECONDS = 0.5
 
@@ -69,31 +75,63 @@ class Runtime:
                 signal.signal(number, arrived)
 
     def shell(self, command: str, variables: Mapping[str, str], stop: threading.Event) -> tuple[int, str]:
-        """The exit code and the output. Setting `stop` kills the command."""
-        with tempfile.TemporaryFile("w+", errors="replace") as output:
-            streams: Json = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            # In a session of its own, so that Ctrl-C is ours to weigh, and is not taken for the command's failure.
-            with subprocess.Popen(
-                ["/bin/sh", "-c", command], env={**os.environ, **variables}, start_new_session=True, **streams
-            ) as process:
-                while process.poll() is None:
-                    if stop.wait(0.02):
-                        os.killpg(process.pid, signal.SIGKILL)
-                        break
-            output.seek(0)
-            return process.returncode, output.read()
+        """Return the exit code and the end of the output. Setting `stop` kills the command."""
+        streams: Json = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        # In a session of its own, so that Ctrl-C is ours to weigh, and is not taken for the command's failure.
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", command], env={**os.environ, **variables}, start_new_session=True, **streams
+        )
+        chunks, is_read = deque[bytes](maxlen=_LAST_CHUNKS), threading.Event()
+
+        def read() -> None:
+            assert process.stdout
+            with process.stdout as output:
+                chunks.extend(iter(partial(os.read, output.fileno(), _CHUNK), b""))
+            is_read.set()
+
+        self.spawn(read)
+        while process.poll() is None:
+            if stop.wait(0.02):
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        is_read.wait(1)  # a child that it has left in the background may keep the pipe open
+        return process.returncode, b"".join(chunks.copy()).decode(errors="replace")
 
     def feed(self, words: Sequence[str], text: str, seconds: float, stop: threading.Event) -> tuple[str, str]:
         """Run a program with this on its stdin, which is no file. Gives its stdout, and its stderr or how it ended."""
         pipe, box, deadline = subprocess.PIPE, self.mailbox(), self.now() + seconds
         process = subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
-        self.spawn(lambda: box.put(process.communicate(text.encode())))
+
+        def kill() -> None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+        def read(stream: IO[bytes] | None) -> bytes:
+            assert stream
+            with stream:
+                data = stream.read(MOST_OUTPUT + 1)
+            if len(data) > MOST_OUTPUT:
+                kill()
+            return data
+
+        def converse() -> None:
+            assert process.stdin
+            readers = [self.start(partial(read, stream)) for stream in (process.stdout, process.stderr)]
+            with suppress(BrokenPipeError), process.stdin:
+                process.stdin.write(text.encode())
+            streams = [result() for result in readers]
+            process.wait()
+            box.put(streams)
+
+        self.spawn(converse)
         while not stop.is_set() and self.now() < deadline:
             with suppress(queue.Empty):
-                output, errors = (stream.decode(errors="replace") for stream in box.get(timeout=0.1))
+                streams = box.get(timeout=0.1)
+                if max(map(len, streams)) > MOST_OUTPUT:
+                    return "", f"{words[0]} {TOO_MUCH_OUTPUT}"
+                output, errors = (stream.decode(errors="replace") for stream in streams)
                 return output, errors.strip() or f"{words[0]} ended with code {process.returncode}, and gave no answer"
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        kill()
         return "", "it was interrupted" if stop.is_set() else f"no answer within {seconds:.0f}s"
 
     def process(self) -> Json:

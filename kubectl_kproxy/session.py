@@ -48,7 +48,13 @@ class Session:
         """For a second change in one command: the same connection, and nothing remembered of the cluster."""
         fresh = replace(self)
         fresh.api = Api(self.api.wire, self.runtime, self.before_write)
+        fresh.api.has_written = self.api.has_written
         return fresh
+
+    @property
+    def has_written(self) -> bool:
+        """Whether this command has begun to change the cluster, so that exit 2 would be untrue."""
+        return "api" in vars(self) and self.api.has_written.is_set()
 
     def daemonset(self, asked: Settings = (), *, may_be_idle: bool = False) -> Json:
         """The one that runs kube-proxy. Where there is none, `asked` is put into the way that works there."""
@@ -75,12 +81,16 @@ class Session:
                 return replace(live, versions={image: version})
         return live
 
+    @property
+    def record_owner(self) -> Installation:
+        """A cluster with no DaemonSet has its record under the usual one's name."""
+        metadata = {"name": "kube-proxy", "namespace": self.scope.namespace or discovery.SYSTEM}
+        return Installation(self.daemonset() if self.census.active else {"metadata": metadata}, {})
+
     def record(self) -> Record:
         """It outlives its DaemonSet, and is then the way back."""
-        if not self.census.proxies:
-            metadata = {"name": "kube-proxy", "namespace": self.scope.namespace or discovery.SYSTEM}
-            if (left := Store(self.api, Installation({"metadata": metadata}, {})).record) != Record():
-                return left
+        if not self.census.proxies and (left := Store(self.api, self.record_owner).record) != Record():
+            return left
         return Store(self.api, Installation(self.daemonset(may_be_idle=True), {})).record
 
     def runs_otherwise(self, asked: Settings) -> Refused:

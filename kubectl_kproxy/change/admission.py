@@ -1,8 +1,9 @@
-"""Whether a new kube-proxy pod would be admitted. Only a dry run shows that, which needs the right to make one."""
+"""Whether a new kube-proxy pod would be admitted, and as what. Only a dry run shows that."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from kubectl_kproxy.change.start import StartingPoint
 from kubectl_kproxy.cluster import access, paths
@@ -11,49 +12,100 @@ from kubectl_kproxy.errors import ApiError
 from kubectl_kproxy.model import Finding, Json
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.syntax import quantity
 from kubectl_kproxy.targets.trial import as_the_controller_would
 
-# The API server's own plugins, which judge the pod and not who makes it. A quota is not among them: the old pod's
-# share is free again when the controller makes the new one.
+_CONTROLLER = "daemon-set-controller"
+_WEBHOOK_DOWN = "failed calling webhook"
+# These judge the pod, and not who makes it.
 _FOR_ANYONE = re.compile(
     r"violates PodSecurity|error looking up service account|no PriorityClass with name|RuntimeClass .* not found"
-    r"|is being terminated|usage per (Container|Pod) is|must specify (limits|requests)"
+    rf"|is being terminated|usage per (Container|Pod) is|must specify (limits|requests)|{_WEBHOOK_DOWN}"
 )
+_QUOTA = re.compile(r"exceeded quota: \S+, requested: (?P<requested>\S+), used: (?P<used>\S+), limited: (?P<limit>\S+)")
 
 
 @dataclass(frozen=True)
 class Admission:
+    """What dry runs of a new pod have shown."""
+
     finding: Finding | None = None
     # Why we cannot make a trial pod, if we cannot.
     no_trial_because: str = ""
+    # The pod's spec as admission has left it, if one was admitted.
+    pod_spec: Json | None = None
+
+
+@dataclass(frozen=True)
+class _Answer:
+    pod_spec: Json | None = None
+    refusal: str = ""
 
 
 def rehearse_pod(
     start: StartingPoint, after: Installation, trial_pod: Callable[[str], Json] | None, nodes: Sequence[str]
 ) -> Admission:
+    """Create the trial pod, and if need be the controller's, as dry runs."""
     api, live = start.session.api, start.installation
     node = next(iter(nodes or [seat.name for seat in start.members]), "any")
 
-    def refusal(pod: Json) -> str:
+    def dry_run(pod: Json, as_user: str = "") -> _Answer:
         try:
-            api.write("POST", paths.of("pods", live.namespace), pod, dry_run=True)
+            return _Answer(
+                api.write("POST", paths.of("pods", live.namespace), pod, dry_run=True, as_user=as_user)["spec"]
+            )
         except ApiError as error:
-            if may_pass(error) and error.status < 500:  # a webhook that is down answers 500, to the controller too
+            if may_pass(error) and _WEBHOOK_DOWN not in error.message:
                 raise
-            return error.message
-        return ""
+            return _Answer(refusal=error.message)
 
-    def plain(installation: Installation) -> str:
-        return refusal(as_the_controller_would(live, installation.template, node, api.runtime.unique()))
+    def plain(installation: Installation, as_user: str = "") -> _Answer:
+        return dry_run(as_the_controller_would(live, installation.template, node, api.runtime.unique()), as_user)
 
     if not access.may(api, "create", "pods", live.namespace):
         return Admission(no_trial_because=f"no right to create pods in {live.namespace}")
-    own = refusal(trial_pod(node)) if trial_pod else None
-    if own == "" or not (why := plain(after)):
-        return Admission(no_trial_because=own or "")
-    # What lets today's pod through, and not the new one, is about the change.
-    if _FOR_ANYONE.search(why) or (after.template != live.template and not plain(live)):
-        message = f"no new kube-proxy pod would be admitted, so a node would lose the one it has: {why}"
-        return Admission(Finding("objection", message, "mend that first", Reason.POD_REFUSED), why)
-    message = f"a kube-proxy pod of our own is refused, and the controller's may be too: {why}"
-    return Admission(Finding("warning", message, "if so, it costs one node", Reason.POD_REFUSED), "that pod is refused")
+    own = dry_run(trial_pod(node)) if trial_pod else _Answer()
+    if own.pod_spec:
+        return Admission(pod_spec=own.pod_spec)
+    new = plain(after)
+    if new.pod_spec:
+        return Admission(no_trial_because=own.refusal, pod_spec=new.pod_spec)
+
+    # A policy may be for people only. Where we may ask as the controller, its answer is the one that counts.
+    why_not, user = new.refusal, ""
+    if not _QUOTA.search(new.refusal) and access.may(api, "impersonate", "serviceaccounts", "kube-system", _CONTROLLER):
+        controller = f"system:serviceaccount:kube-system:{_CONTROLLER}"
+        theirs = plain(after, controller)
+        if f'User "{controller}" cannot' not in theirs.refusal:
+            new, user = theirs, controller
+    if new.pod_spec:
+        return Admission(no_trial_because=why_not, pod_spec=new.pod_spec)
+    old = new if after.template == live.template else plain(live, user)
+    return Admission(_finding(new.refusal, old.refusal, is_controllers=bool(user)), why_not)
+
+
+def _finding(new: str, old: str, *, is_controllers: bool) -> Finding | None:
+    """Judge the refusal of the new pod. `old` is that of a pod without the change, or empty if that is admitted."""
+    if old and _QUOTA.search(new):
+        if _fits_quota_afterwards(new, old):
+            return None
+    elif old and not is_controllers and not _FOR_ANYONE.search(new):
+        message = f"a kube-proxy pod of our own is refused, and the controller's may be too: {new}"
+        return Finding("warning", message, "if so, it costs one node", Reason.POD_REFUSED)
+    message = f"no new kube-proxy pod would be admitted, so a node would lose the one it has: {new}"
+    return Finding("objection", message, "fix that first", Reason.POD_REFUSED)
+
+
+def _fits_quota_afterwards(new: str, old: str) -> bool:
+    """Return whether the new pod fits into the quota once the old pod's share is free again."""
+    requested, used, limit = (_amounts(new, part) for part in ("requested", "used", "limit"))
+    freed = _amounts(old, "requested")
+    return all(
+        used.get(name, 0) - freed.get(name, 0) + amount <= limit.get(name, 0) for name, amount in requested.items()
+    )
+
+
+def _amounts(refusal: str, part: str) -> dict[str, Fraction]:
+    match = _QUOTA.search(refusal)
+    pairs = (item.partition("=") for item in match[part].split(",")) if match else ()
+    return {name: quantity.amount(text) for name, _, text in pairs}

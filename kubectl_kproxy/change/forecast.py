@@ -6,13 +6,13 @@ from dataclasses import replace
 from kubectl_kproxy.change.preflight import Preflight
 from kubectl_kproxy.change.start import StartingPoint
 from kubectl_kproxy.model import Finding, listed
-from kubectl_kproxy.nodes import trials
+from kubectl_kproxy.nodes import sentences, trials
 from kubectl_kproxy.nodes.judge import BLIND_SOAK
 from kubectl_kproxy.plan import planner
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.placement import Fit, Placement
 from kubectl_kproxy.reasons import Reason
-from kubectl_kproxy.record.history import Change
+from kubectl_kproxy.record.history import Change, Record
 from kubectl_kproxy.rollout.course import Course
 from kubectl_kproxy.rollout.policy import Policy, estimate
 from kubectl_kproxy.rollout.seat import Seat
@@ -85,7 +85,7 @@ def of_nodes(
     if away := [seat.name for seat in seats if not seat.node.ready and not seat.has_acted]:
         yield Finding("note", f"skipping {listed(away)}: NotReady", reason=Reason.NOT_READY)
     if failing := _failing(found):
-        yield Finding("note", f"kube-proxy is already failing on {listed(failing)}", reason=Reason.ALREADY_FAILING)
+        yield _already_failing(found, failing)
     if (owed := without_pods(found)) and change.nodes and not set(owed) <= set(change.nodes):
         message = f"{listed(owed)} should have a kube-proxy pod and got none, so this one may not come back either"
         yield Finding("objection", message, "see why: kubectl kproxy status", Reason.NO_POD)
@@ -98,12 +98,17 @@ def of_stranded_trials(start: StartingPoint) -> list[Finding]:
     ]
 
 
-def of_lost_nodes(found: Preflight, unfinished: Change | None, *, is_back: bool) -> Iterator[Finding]:
-    """Nodes that an unfinished change may have cost already. A rollback still puts the objects back."""
+def of_lost_nodes(found: Preflight, record: Record, *, is_back: bool) -> Iterator[Finding]:
+    """Nodes that an earlier change may have cost already. A rollback still puts the objects back."""
+    unfinished = record.unfinished
+    failing = [found.seats[name] for name in record.left_failing if name in found.seats]
+    if not found.unreadable_because and (names := [seat.name for seat in failing if _is_unreadable(seat)]):
+        message = f"change {record.changes[-1].id} failed on {listed(names)}, which cannot be read and may be broken"
+        yield Finding("objection", message, f"check the node first: kubectl describe node {names[0]}", Reason.NODE_LOST)
     reached = [seat for seat in found.seats.values() if seat.has_acted]
     # A change that was paused, or killed after its canary, has shown that it works.
     is_doubtful = unfinished and unfinished.outcome != "paused" and (unfinished.outcome != "open" or len(reached) == 1)
-    unread = [seat.name for seat in reached if seat.before and seat.before.reason is Reason.UNREADABLE]
+    unread = [seat.name for seat in reached if _is_unreadable(seat)]
     troubles = []
     if lost := [seat.name for seat in reached if not seat.node.ready]:
         troubles.append(f"{listed(lost)} went NotReady after the unfinished change reached it, which may be the cause")
@@ -161,6 +166,20 @@ def of_pace(
         hint = f"--max-unavailable 10% would take about {roughly(faster)}" if faster < seconds else ""
         message = f"{count} nodes, {budget} at a time, will take about {roughly(seconds)}"
         yield Finding("warning", message, hint, Reason.LONG_ROLLOUT)
+
+
+def _is_unreadable(seat: Seat) -> bool:
+    return seat.before is not None and seat.before.reason is Reason.UNREADABLE
+
+
+def _already_failing(found: Preflight, failing: list[str]) -> Finding:
+    verdict = found.seats[failing[0]].before
+    assert verdict
+    message = f"kube-proxy is already failing on {listed(failing)}: {sentences.detail(verdict)}"
+    if any(seat.before and not seat.was_failing for seat in found.seats.values()):
+        return Finding("note", message, reason=Reason.ALREADY_FAILING)
+    hint = "no node was seen working, so unless this change fixes that, it stops at the first node"
+    return Finding("warning", message, hint, Reason.ALREADY_FAILING)
 
 
 def _failing(found: Preflight) -> list[str]:

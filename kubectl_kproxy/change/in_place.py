@@ -90,12 +90,12 @@ def _standing(run: ChangeRun, seats: list[Seat], plan: Plan, asked: Settings) ->
         if needs_template and not ((pod.trial and plan.edits) or after.has_made(pod)):
             return None
         reading = reader.read(pod, after.on(node)) if pod.state == "running" else None
-        verdict = judge(Evidence(node, pod, reading, is_port_known=not after.obstacle), expected, is_fresh=False)
+        evidence = reader.dated(Evidence(node, pod, reading, is_port_known=not after.obstacle))
+        verdict = judge(evidence, expected, is_fresh=False)
         may_be_behind = pod.created < written and (is_invisible or verdict.reason not in WORKING)
         if verdict.reason in _OTHER_SETTINGS or expected.in_spec(pod) or may_be_behind:
             return None
-        # Failed syncs in a long life may be long past. `status` tells whether they go on.
-        return Verdict(Reason.VERIFIED) if verdict.reason is Reason.SYNCS_FAILED_EARLIER else verdict
+        return verdict
 
     found = run.session.runtime.each(standing, seats)
     return {seat.name: verdict for seat, verdict in zip(seats, found, strict=True) if verdict}

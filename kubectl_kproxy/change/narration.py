@@ -30,6 +30,7 @@ _BEYOND_KUBE_PROXY = (
     Reason.COMPONENT_DOWN,
     Reason.NO_SANDBOX,
     Reason.WRONG_SANDBOX,
+    Reason.TRAFFIC_UNTESTED,
 )
 _NO_ANSWER = "the API server does not answer"
 
@@ -40,6 +41,8 @@ def sentence(cause: Cause, subject: str = "kube-proxy") -> str:
         return template.format(evidence=cause.evidence or _NO_ANSWER, nodes=listed(cause.nodes))
     where, detail = cause.nodes[0] + " (canary)" * cause.is_canary, sentences.detail(cause.verdict)
     is_lost = cause.reason is Reason.NODE_LOST
+    if cause.is_unchanged and not is_lost:
+        return f"kube-proxy still fails on {where}, as it did before this change: {detail}"
     what = "the change" if cause.reason in _BEYOND_KUBE_PROXY else subject
     return (
         f"no other node is touched while {where} is down: {detail}"

@@ -10,7 +10,7 @@ from kubectl_kproxy.errors import Exit, Overridden, Refused
 from kubectl_kproxy.model import Finding, Setting, Settings
 from kubectl_kproxy.options.configuration import HEALTHZ
 from kubectl_kproxy.options.table import BY_FLAG
-from kubectl_kproxy.plan import checks, durability, edits, leftovers, settings, wanted
+from kubectl_kproxy.plan import check_traffic, checks, durability, edits, leftovers, settings, wanted
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.planner import Plan
 from kubectl_kproxy.reasons import Reason
@@ -106,8 +106,9 @@ def _review(run: ChangeRun, meant: Intent, plan: Plan, checked: Checked) -> Iter
     is_switch = before.mode != after.mode
     api = run.session.api
     rights = api.runtime.start(lambda: rights_of_proxy.missing(api, plan.target))
+    nodes = [seat.node for seat in start.members if not meant.nodes or seat.name in meant.nodes]
     around = checks.Surroundings(
-        nodes=[seat.node for seat in start.members if not meant.nodes or seat.name in meant.nodes],
+        nodes=nodes,
         other_daemonsets=[
             each
             for each in census.daemonsets
@@ -119,6 +120,7 @@ def _review(run: ChangeRun, meant: Intent, plan: Plan, checked: Checked) -> Iter
         api_server=census.version,
         now=api.server_time,
         service_ranges=networks.service_ranges(api, census) if after.value(BY_FLAG["cluster-cidr"]) else (),
+        local_services=discovery.local_services(api) if check_traffic.newly_covered(before, after, nodes) else (),
         load_balancers=discovery.load_balancers(api) if before.value(HEALTHZ) != after.value(HEALTHZ) else (),
     )
     is_one_node = bool(meant.seconds) and len(meant.nodes) == 1
@@ -140,8 +142,13 @@ def _review(run: ChangeRun, meant: Intent, plan: Plan, checked: Checked) -> Iter
 
 def _repeats(old: Change, meant: Intent) -> bool:
     lasting = set(durability.without_credentials(_lasting(meant)))
-    is_part = bool(lasting) and lasting <= set(old.settings)
-    return old.outcome != "rolling-back" and (is_part or as_recorded(meant.command) == old.command)
+    # Only an image or a stray name is in no setting of the record.
+    is_same = (
+        lasting <= set(durability.without_credentials(old.settings))
+        if lasting
+        else as_recorded(meant.command) == old.command
+    )
+    return old.outcome != "rolling-back" and is_same
 
 
 def _opened(run: ChangeRun, meant: Intent, plan: Plan) -> tuple[Record, Change]:

@@ -53,7 +53,7 @@ def conclude(
         report.exit_code = Exit.UNPROVEN
     lines = sentences.exceptions(report.restored if is_back else report.nodes)
     report.summary = "\n".join([_head(report, state, target, change, len(target.works) + len(others)), *lines])
-    report.summary += "".join(f"\n{line}" for line in ([] if is_back else summary.traffic(target.traffic)))
+    report.summary += "".join(f"\n{line}" for line in ([] if is_back else target.traffic.summary()))
     report.error, report.hint = error(target, state.causes), _hint(report, state, change, via)
 
 

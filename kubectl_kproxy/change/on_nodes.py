@@ -18,7 +18,6 @@ from kubectl_kproxy.nodes.judge import DOWN, Verdict
 from kubectl_kproxy.nodes.prober import Prober
 from kubectl_kproxy.nodes.via import Via
 from kubectl_kproxy.plan import checks, durability, leftovers, node_files, settings
-from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.record.history import Change, NodeTask, Outcome, Record, as_recorded
 from kubectl_kproxy.record.store import Store
@@ -46,7 +45,7 @@ class NodeRun(Run):
                 raise Refused(f"a node restores itself unless it is seen working, so {flag} cannot hold", "drop it")
         self.session, self.policy, self.via, self._began = session, policy, via, session.runtime.now()
         census, wire = session.census, session.api.wire
-        self._owner = owner = record_owner(session)
+        self._owner = owner = session.record_owner
         self.store = Store(session.api, owner)
         if not policy.dry_run:
             self.store.wait_until_free(session.progress)
@@ -68,12 +67,24 @@ class NodeRun(Run):
         return self.store.record
 
     def make(self, command: str, task: NodeTask, asked: Settings = ()) -> ChangeReport:
-        command, record = as_recorded(command), self.record
-        old = record.unfinished
-        if old and old.on_nodes and old.outcome != "rolling-back" and old.command == command:
+        if old := self.continues(task, asked):
             return self.carry_on(old, asked)
-        change = self._opened(command, task, tuple(setting for setting in asked if setting.kind != "stray"))
+        change = self._opened(as_recorded(command), task, _permanent(asked))
         return self._run(self._without_unfinished(), change, asked)
+
+    def continues(self, task: NodeTask, asked: Settings) -> Change | None:
+        """Return the unfinished change, if it has the same task and settings."""
+        old = self.record.unfinished
+        if not (old and old.on_nodes) or old.undoes or old.outcome == "rolling-back":
+            return None
+        is_same_task = replace(old.on_nodes, follows=None) == replace(task, follows=None)
+        if not is_same_task or set(map(settings.hidden, old.settings)) != set(map(settings.hidden, _permanent(asked))):
+            return None
+        if all(setting.kind != "stray" and settings.hidden(setting) == setting for setting in asked):
+            return old
+        # The record has no credential and no stray name. Only the nodes that have the change can tell.
+        reached = [work for work in self._survey(old, asked, is_back=False).works.values() if work.outcome in HOLDING]
+        return None if any(node_files.changed(work.site.files, work.site.plan().files) for work in reached) else old
 
     def undo(self, target: Change) -> ChangeReport:
         """A change of its own, with a canary. The earlier bytes are on each node."""
@@ -97,14 +108,22 @@ class NodeRun(Run):
         self.session.progress.say(f"taking back the unfinished change {change.id}: {change.command}")
         return self._run(self.record, change, (), way_back=outcome)
 
-    def rehearse(self, task: NodeTask) -> None:
-        """Whatever would refuse a change that is to follow another, before that one is made."""
+    def rehearse(self, task: NodeTask) -> int | None:
+        """Refuse now whatever would refuse a change that is to follow another.
+
+        Returns the number of an unfinished change on the nodes that --force gives up.
+        """
+        old = self.record.unfinished
+        abandoned = old.id if old and old.on_nodes else None
+        if abandoned:
+            self._without_unfinished()
         change = self._opened("", task, ())
         found = self._survey(change, (), is_back=False)
         self._require_rights(self.record, change)
         self.tell(
             each for each in self._review(found, change, None) if each.level == "objection" and not self.policy.force
         )
+        return abandoned
 
     def _opened(self, command: str, task: NodeTask, lasting: Settings) -> Change:
         api, number = self.session.api, self.record.next_id
@@ -126,14 +145,25 @@ class NodeRun(Run):
         message, hint = f"change {old.id} ({old.command}) is unfinished", node_summary.ways_out(old, self.via)
         if not old.on_nodes:
             raise Refused(message, old.ways_out)
-        self.tell([Finding("objection", f"{message}, and a new one would leave it half made", hint, Reason.UNFINISHED)])
-        return self.record.with_change(replace(old, outcome="failed", failing=(), is_undoing=False))
+        self.tell(
+            [
+                Finding(
+                    "objection",
+                    f"{message}, and one with other settings would leave it half made",
+                    hint,
+                    Reason.UNFINISHED,
+                )
+            ]
+        )
+        return self.record.abandoning(old)
 
     def _survey(self, change: Change, asked: Settings, *, is_back: bool) -> Found:
         assert change.on_nodes
         session, census = self.session, self.session.census
         is_switch = any(setting.name == "proxy-mode" for setting in asked)
+        is_about_pods = any(setting.name in ("cluster-cidr", "detect-local-mode") for setting in asked)
         around = checks.Surroundings(
+            local_services=discovery.local_services(session.api) if is_about_pods else (),
             neighbours=discovery.everywhere(session.api, census) if is_switch else (),
             node_port_services=discovery.node_port_services(session.api) if is_switch else (),
             api_server=census.version,
@@ -159,7 +189,7 @@ class NodeRun(Run):
             self.tell([*found.findings, *found.absent(needs_all=bool(change.undoes))])
             return self._unchanged(record, change, found)
         self._require_rights(record, change)
-        prober, unprobed = self._prober(task)
+        prober, unprobed = self._prober(task, found)
         self.tell([*self._review(found, change, way_back), *unprobed])
         if self.policy.dry_run:
             report.outcome, report.summary = "dry-run", "dry run: the checks pass, and nothing was written"
@@ -222,12 +252,15 @@ class NodeRun(Run):
         except ApiError as error:
             raise Refused(f"the API server would refuse this change: {error.message}", error.hint) from None
 
-    def _prober(self, task: NodeTask) -> tuple[Prober, list[Finding]]:
+    def _prober(self, task: NodeTask, found: Found) -> tuple[Prober, list[Finding]]:
         api, image = self.session.api, self.via.image
         if task.kind not in PRODUCTS or self.policy.probe == "none":
-            return Prober(api, None), []
+            return Prober(api, None, ()), []
         mirrors = [] if image else discovery.if_allowed(lambda: discovery.static_pods(api, None)) or []
-        prober = Prober(api, mirrors[0][0] if mirrors else None, image=image)
+        configs = [
+            work.site.configuration(files) for work in found.works.values() for files in (work.before, work.after)
+        ]
+        prober = Prober(api, mirrors[0][0] if mirrors else None, list(filter(None, configs)), image=image)
         why = prober.obstacle() if image or mirrors else "kube-proxy has no image here; --probe-image names one"
         return prober, [Finding("note", f"traffic is not tested: {why}", reason=Reason.TRAFFIC_UNTESTED)] * bool(why)
 
@@ -258,7 +291,7 @@ class NodeRun(Run):
             works=found.works,
             token=str(change.token),
             seconds=self._seconds,
-            traffic=TrafficWatch(prober, self.policy.node_timeout),
+            traffic=TrafficWatch(prober, self.policy.node_timeout, lambda finding: self.tell([finding])),
         )
         workload = self._owner.workload if session.census.active else None
         ledger = Ledger(
@@ -278,10 +311,8 @@ class NodeRun(Run):
         return report
 
 
-def record_owner(session: Session) -> Installation:
-    """A cluster with no DaemonSet has its record under the usual one's name."""
-    metadata = {"name": "kube-proxy", "namespace": session.scope.namespace or discovery.SYSTEM}
-    return Installation(session.daemonset() if session.census.active else {"metadata": metadata}, {})
+def _permanent(asked: Settings) -> Settings:
+    return tuple(setting for setting in asked if setting.kind != "stray")
 
 
 def _seat(node: Node, found: Found, change: Change, *, is_back: bool) -> Seat:
@@ -291,7 +322,7 @@ def _seat(node: Node, found: Found, change: Change, *, is_back: bool) -> Seat:
     if work.outcome in HOLDING or is_back:
         before = Verdict(Reason.NOT_STARTED) if node.name in change.failing else None
         seat = Seat(replace(node, ready=True), (pod,), GONE, before, has_acted=True)
-        return replace(seat, known=pod.process, was_down=verdict.reason in DOWN)
+        return replace(seat, known=pod.process, known_as=verdict.reason)
     # With no process known, it is judged again just before its turn, and counts even if it is failing now.
     return Seat(node, (pod,), pod.process, verdict)
 

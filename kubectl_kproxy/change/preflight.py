@@ -50,10 +50,12 @@ def run(
     """Check rights and admission, and look at the nodes, all at once."""
     api, runtime, live, record = start.session.api, start.session.runtime, start.installation, start.record
     earlier = edits.backward(live, change.edits)[0] if record.unfinished and not change.nodes else live
-    examiner, prober = Examiner(start.session.reader, live, [after], earlier), Prober(api, earlier)
+    examiner = Examiner(start.session.reader, live, [after], earlier)
+    prober = Prober(api, earlier, [each.best_guess for each in (earlier, live, after)])
     user = runtime.start(lambda: "" if policy.dry_run else access.username(api))
-    most = None if read_all else 1 if policy.dry_run and not record.unfinished else SAMPLE
-    seats = runtime.start(partial(_surveyed, start, examiner, change.nodes or (policy.canary_node or "",), most))
+    most = None if read_all else 1 if policy.dry_run and not (record.unfinished or record.left_failing) else SAMPLE
+    first = (*(change.nodes or [policy.canary_node or ""]), *record.left_failing)
+    seats = runtime.start(partial(_surveyed, start, examiner, first, most))
     admission = runtime.start(partial(rehearse_pod, start, after, trial_pod, change.nodes))
     unprobed = runtime.start(lambda: "" if policy.probe == "none" or policy.no_wait else prober.obstacle())
     needs = _rights(live, change.files, waits=not policy.no_wait)
@@ -74,7 +76,7 @@ def _surveyed(start: StartingPoint, examiner: Examiner, first: Sequence[str], mo
         assert seat.pod
         verdict = examiner.survey(seat.node, seat.pod, is_untouched=not seat.is_touched)
         before = seat.before if seat.is_touched and verdict.reason in DOWN else verdict
-        return replace(seat, before=seat.before or before, known=seat.process, was_down=verdict.reason in DOWN)
+        return replace(seat, before=seat.before or before, known=seat.process, known_as=verdict.reason)
 
     up = [seat for seat in start.members if seat.node.ready and seat.pod and seat.pod.state == "running"]
     # If an unfinished change has broken a node, that is among the last that it reached.

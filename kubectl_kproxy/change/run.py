@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from kubectl_kproxy.change import forecast, preflight, summary
+from kubectl_kproxy.change import forecast, preflight, room, summary
 from kubectl_kproxy.change.driver import Driver
 from kubectl_kproxy.change.ledger import Ledger
 from kubectl_kproxy.change.preflight import Preflight
 from kubectl_kproxy.change.start import StartingPoint
 from kubectl_kproxy.errors import Exit, Refused
-from kubectl_kproxy.model import Finding, Json, Pod, Settings
+from kubectl_kproxy.model import Finding, Json, Settings, counted
 from kubectl_kproxy.nodes import cleanup, sentences
 from kubectl_kproxy.nodes.judge import PROVEN, Verdict
 from kubectl_kproxy.nodes.trials import Trial
 from kubectl_kproxy.options.configuration import METRICS
-from kubectl_kproxy.plan import difference
+from kubectl_kproxy.plan import admitted, difference, kubelet_probes
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.record import store
@@ -25,12 +25,13 @@ from kubectl_kproxy.reports.base import moment
 from kubectl_kproxy.reports.changes import ChangeReport
 from kubectl_kproxy.rollout import outcomes
 from kubectl_kproxy.rollout.course import BACK, FORWARD, REHEARSAL, TEMPORARY, TRIAL, Course
-from kubectl_kproxy.rollout.policy import PATIENCE, Policy
+from kubectl_kproxy.rollout.policy import PATIENCE, Policy, traffic_seconds
 from kubectl_kproxy.rollout.schedule import Schedule
 from kubectl_kproxy.rollout.seat import Phase
 from kubectl_kproxy.rollout.state import Rollout, Terms
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax.credentials import redact, redact_file
+from kubectl_kproxy.syntax.duration import roughly
 from kubectl_kproxy.targets import trial
 from kubectl_kproxy.targets.daemonset import DaemonSetTarget, Rewrite
 from kubectl_kproxy.targets.tidying import Tidier
@@ -100,6 +101,8 @@ class ChangeRun(Run):
         self.session, self.policy, self._began = session, policy, session.runtime.now()
         self.start = start = StartingPoint.of(session, asked, wait_for_lock=not policy.dry_run)
         live, wire, self._user = start.installation, session.api.wire, ""
+        # The longest that a sync takes on the nodes that were read.
+        self._sync_seconds = 0.0
         self.report = ChangeReport(
             context=wire.context,
             server=wire.server,
@@ -109,7 +112,9 @@ class ChangeRun(Run):
             template_generation=live.template_generation,
         )
         if (old := start.record.unfinished) and old.on_nodes:
-            raise Refused(f"change {old.id} ({old.command}) is unfinished on the nodes", old.ways_out)
+            if old.id != policy.abandons:
+                raise Refused(f"change {old.id} ({old.command}) is unfinished on the nodes", old.ways_out)
+            start.record = start.record.abandoning(old)
         if policy.canary_node:
             start.require_ready([policy.canary_node])
         if policy.dry_run and start.store.holder:
@@ -125,7 +130,10 @@ class ChangeRun(Run):
         start, policy, change = self.start, self.policy, job.change
         wants_trial = bool(change.edits) and not (job.way_back or policy.no_wait or start.is_written(change))
         trial_pod = partial(self._trial_pod, job) if wants_trial and not policy.no_trial else None
+        if not (job.way_back or policy.no_wait):
+            policy = self._watch_kubelet_probes(job.after)
         found = preflight.run(start, policy, change, job.after, trial_pod, read_all=read_all)
+        self._sync_seconds = max(found.examiner.sync_seconds.values(), default=0)
         findings, suspects = forecast.other_edits(found, change, job.after)
         owed, course = forecast.without_pods(found), BACK if job.way_back else FORWARD
         if wants_trial:
@@ -141,15 +149,35 @@ class ChangeRun(Run):
         if found.admission.finding and not (policy.no_wait and change.strategy == "OnDelete"):
             findings.append(found.admission.finding)
         findings += forecast.of_stranded_trials(start)
-        findings += forecast.of_lost_nodes(found, start.record.unfinished, is_back=bool(job.way_back))
+        findings += forecast.of_lost_nodes(found, start.record, is_back=bool(job.way_back))
         if not job.way_back:
             findings += [*forecast.of_nodes(start, found, policy, change, job.after), *forecast.of_proof(found, policy)]
             findings += forecast.of_pace(start, found, policy, change, course)
+            findings += [each.finding() for each in _mutations(job, found)]
+            findings += self._check_room(job, found)
         before = start.installation if job.way_back else found.examiner.baseline.installation
         tidier = Tidier(
             self.session.api, self.session.reader, policy, before, job.after, change.edits, found.examiner.readings
         )
         return Checked(job, found, course, owed or suspects, [*findings, *tidier.forecast()], tidier)
+
+    def _watch_kubelet_probes(self, after: Installation) -> Policy:
+        """Lengthen the soak until a liveness or startup probe that is new could have ended the canary."""
+        seconds = kubelet_probes.seconds_to_watch(after, self.start.pods.items.values())
+        if seconds > self.policy.soak:
+            self.policy = replace(self.policy, soak=seconds)
+            message = (
+                f"the canary is watched for {roughly(seconds)}, until a liveness or startup probe could have failed"
+            )
+            self.tell([Finding("note", message, reason=Reason.PROBE_WOULD_FAIL)])
+        return self.policy
+
+    def _check_room(self, job: Job, found: Preflight) -> Iterable[Finding]:
+        only = job.change.nodes
+        replaced = [
+            (seat.node, seat.pod) for seat in self.start.members if seat.pod and (not only or seat.name in only)
+        ]
+        return room.review(self.session.api, found.admission.pod_spec or job.after.template["spec"], replaced)
 
     def carry_out(self, checked: Checked) -> ChangeReport:
         report = self.report
@@ -164,7 +192,7 @@ class ChangeRun(Run):
             api=api,
             writer=Writer(api, start.installation),
             examiner=found.examiner,
-            traffic=TrafficWatch(found.prober, self.policy.node_timeout),
+            traffic=TrafficWatch(found.prober, self.policy.node_timeout, lambda finding: self.tell([finding])),
             tidier=checked.tidier,
             nodes=self.session.census.nodes,
             pods=start.pods,
@@ -172,6 +200,7 @@ class ChangeRun(Run):
             change=change,
             rewrite=job.rewrite,
             trial_pod=partial(self._trial_pod, job),
+            known_mutations={each.place for each in _mutations(job, found)},
             inherited_tokens=[old.token for old in taken_over if not old.nodes],
             is_resumed=job.is_resumed,
             paces=not self.policy.no_wait,
@@ -179,6 +208,9 @@ class ChangeRun(Run):
         explain = partial(summary.error, target)
         ledger = Ledger(api, start.store, job.record, change, found.user, start.installation.workload, explain)
         api.patience = PATIENCE
+        if checked.course is TRIAL:
+            deadline = counted(math.ceil(self._trial_seconds(job) / 60), "minute")
+            self.session.progress.say(f"trying it on one node; if this command is killed, that ends within {deadline}")
         state = Driver(self.session.runtime, target, ledger, self.session.progress).run(state)
         if state.stored is None and state.causes and state.causes[0].reason is Reason.WRITE_REFUSED:
             raise Refused(state.causes[0].evidence, state.causes[0].hint)
@@ -192,7 +224,7 @@ class ChangeRun(Run):
     def _conclude(self, state: Rollout, target: DaemonSetTarget, change: Change, after: Installation) -> None:
         report, seats, is_back = self.report, state.schedule.seats, state.course.is_back
         forward = state.forward if is_back else seats
-        # Until its last turn, the verdict on the trial's node is that of the trial.
+        # Until its second turn, the verdict on the trial's node is that of the trial.
         if state.trial and (own := forward.get(state.trial.name)) and own.phase is Phase.QUEUED:
             forward = forward.set(own.name, state.trial)
         report.nodes = summary.rows(forward.values(), is_back=False)
@@ -228,10 +260,8 @@ class ChangeRun(Run):
             preferred=frozenset(checked.preferred),
             is_blind=bool(found.unreadable_because),
             was_proven=job.is_resumed and not checked.course.is_trial and (change.outcome == "paused" or reached > 1),
-            ends_trial_first=live.surges or live.container["image"] != job.after.container["image"],
             may_supply=not found.admission.no_trial_because,
             way_back=job.way_back or "rolled-back",
-            clock_offset=self.session.runtime.now() - self.session.api.server_time,
         )
         unfinished = start.record.unfinished
         return Rollout(terms, checked.course, schedule, is_shared=bool(unfinished and start.is_written(unfinished)))
@@ -240,18 +270,25 @@ class ChangeRun(Run):
     def _min_ready(self) -> float:
         return float(self.start.installation.workload["spec"].get("minReadySeconds", 0))
 
-    def _trial_pod(self, job: Job, node: str, rival: Pod | None = None) -> Json:
+    def _trial_pod(self, job: Job, node: str) -> Json:
         change, session = job.change, self.session
         address = str(job.after.on(self.start.seats[node].node).value(METRICS)) if node in self.start.seats else ""
         about = Trial(change.id, change.user or self._user, redact(change.command), address)
-        is_switch = self.start.installation.best_guess.mode != job.after.best_guess.mode
-        lasts = change.until and change.until - (session.api.server_time if job.is_resumed else change.started)
-        seconds = max(1, math.ceil(lasts)) if lasts else self.policy.trial_seconds(self._min_ready, is_switch=is_switch)
         marks = change.token, about.annotation()
-        live = self.start.installation
-        own = trial.pod(live, job.after, node, session.runtime.unique(), marks, seconds)
-        others = [rival] if rival else self.start.pods.items.values()
-        return trial.outranking(own, live, node, others) if rival or live.surges else own
+        name = session.runtime.unique()
+        return trial.pod(self.start.installation, job.after, node, name, marks, self._trial_seconds(job))
+
+    def _trial_seconds(self, job: Job) -> int:
+        change, live = job.change, self.start.installation
+        if change.until:
+            began = self.session.api.server_time if job.is_resumed else change.started
+            return max(1, math.ceil(change.until - began))
+        return self.policy.trial_seconds(
+            self._min_ready,
+            traffic_seconds(self.policy.node_timeout, live.best_guess.min_sync_period, self._sync_seconds),
+            pulls_image=live.container["image"] != job.after.container["image"],
+            is_switch=live.best_guess.mode != job.after.best_guess.mode,
+        )
 
     def _exposes(self, after: Installation) -> str:
         """More people may read a pod than a ConfigMap."""
@@ -259,3 +296,11 @@ class ChangeRun(Run):
             if redact_file(text := after.configmaps[name]["data"][key]) != text:
                 return f"its pod would hold a copy of the credential in configmap/{name} {key}"
         return ""
+
+
+def _mutations(job: Job, found: Preflight) -> list[admitted.Difference]:
+    """Return what admission made of the change's edits in the dry run."""
+    containers = found.admission.pod_spec["containers"] if found.admission.pod_spec else []
+    places = [edit.place for edit in job.change.edits]
+    own = (each for each in containers if each["name"] == job.after.container["name"])
+    return [changed for each in own for changed in admitted.differences(job.after, each, places)]

@@ -19,7 +19,6 @@ from kubectl_kproxy.rollout.seat import Phase, Seat
 from kubectl_kproxy.rollout.state import Rollout
 from kubectl_kproxy.syntax.duration import roughly
 from kubectl_kproxy.targets.daemonset import DaemonSetTarget
-from kubectl_kproxy.targets.traffic import TrafficWatch
 
 LOOK = "see what the nodes run, and what would mend them: kubectl kproxy status"
 _LONGEST_SETTINGS = 120
@@ -110,7 +109,7 @@ def of(state: Rollout, target: DaemonSetTarget, change: Change, report: ChangeRe
         generation = f"template generation {before} -> {after}, " if before != after else ""
         details = f"change {change.id}, {generation}{roughly(report.seconds)}"
         head = f"{verified} of {counted(total, 'node')} {result} ({details})"
-        return "\n".join([head, *sentences.exceptions(report.nodes), *traffic(target.traffic)])
+        return "\n".join([head, *sentences.exceptions(report.nodes), *target.traffic.summary()])
     if outcome in ("rolled-back", "undone", "overridden"):
         return "\n".join([taken_back(state, change, report), *sentences.exceptions(report.restored)])
     stage = "its rollback is unfinished" if state.course.is_back else f"{verified} of {total} nodes verified"
@@ -144,17 +143,9 @@ def _meanwhile(state: Rollout, target: DaemonSetTarget, change: Change) -> str:
         f"; the trial on {listed([pod.node for pod in own])} ends at {trials.ends(own)}"
         for own in trials.running(pods).values()
     ]
-    if state.is_shared and not change.nodes:
+    if (state.is_shared and not change.nodes) or target.writer.live.strategy != change.strategy:
         return f"; the update strategy stays {target.writer.live.strategy}{''.join(ends[:1])}"
     return f"; nothing shared is written{''.join(ends[:1])}"
-
-
-def traffic(watch: TrafficWatch) -> list[str]:
-    tested = sorted(name for name, why in watch.untested.items() if not why and name not in watch.broken_before)
-    broken, untested = sorted(watch.broken_before), sorted((why, n) for n, why in watch.untested.items() if why)
-    lines = [f"Service traffic flows on {listed(tested)}"] * bool(tested)
-    lines += [f"some traffic on {listed(broken)} was broken before, and was not held against the change"] * bool(broken)
-    return lines + [f"traffic was not tested on {listed([n for _, n in untested])}: {why}" for why, _ in untested[:1]]
 
 
 def taken_back(state: Rollout, change: Change, report: ChangeReport) -> str:

@@ -89,7 +89,7 @@ def taken_over(
         record.with_change(replace(old, outcome="superseded", failing=(), is_undoing=False)),
     )
     if old.nodes:
-        return record, change
+        return record, replace(change, strategy=old.strategy)
     recorded = run.start.revealed(old).edits
     # A value that is still hidden is in no template, so it was never written.
     made = [edit for edit in edits.net(recorded) if not is_redacted(edit.after)]

@@ -71,6 +71,7 @@ def _execute(words: Sequence[str]) -> int:
     from kubectl_kproxy.cli import parser, views
     from kubectl_kproxy.reports.base import Report
     from kubectl_kproxy.reports.changes import ChangeReport
+    from kubectl_kproxy.reports.cleanup import Cleanup
 
     console, output, log = Console(), parser.wanted_output(words), logging.getLogger("kubectl_kproxy")
 
@@ -94,7 +95,7 @@ def _execute(words: Sequence[str]) -> int:
     except KeyboardInterrupt:
         report = Report(exit_code=Exit.REFUSED, error="interrupted; nothing was written")
     except Exception as error:
-        # Once a change has begun, its driver catches these. So nothing was written.
+        # After the first write, `execute` catches these. So nothing was written.
         log.debug("stopped", exc_info=True)
         report = Report(exit_code=Exit.REFUSED, error=f"internal error: {error!r}", hint="--debug shows where")
     console.close()
@@ -104,10 +105,10 @@ def _execute(words: Sequence[str]) -> int:
         console.error(report.error)
     try:
         emit(sys.stdout, views.render(report, output))
-    except OSError as error:
-        console.error(f"cannot write the result: {error.strerror}")
+    except Exception as error:
+        console.error(f"cannot write the result: {error.strerror if isinstance(error, OSError) else repr(error)}")
         # The code says which state the cluster is in, and a change that was made stays made.
-        return report.exit_code if isinstance(report, ChangeReport) else report.exit_code or Exit.REFUSED
+        return report.exit_code if isinstance(report, ChangeReport | Cleanup) else report.exit_code or Exit.REFUSED
     console.hint(report.hint)
     return int(report.exit_code)
 

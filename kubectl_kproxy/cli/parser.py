@@ -1,5 +1,6 @@
 """From the words of the command line to a report."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
@@ -27,10 +28,26 @@ def execute(words: Sequence[str], connect: Connect, prepare: Callable[[Call], No
     try:
         call = parse(words, connect)
         prepare(call)
-        return VERBS[call.verb].run(call)
+        return _run(call)
     except KproxyError as error:
         findings = error.findings if isinstance(error, Refused) else []
         return Report(exit_code=Exit.REFUSED, findings=findings, error=error.message, hint=error.hint)
+
+
+def _run(call: Call) -> Report:
+    """Run the verb. Whatever stops it after its first write makes the command unfinished, and not refused."""
+    try:
+        return VERBS[call.verb].run(call)
+    except (Exception, KeyboardInterrupt) as error:
+        if not call.session.has_written:
+            raise
+        logging.getLogger(__name__).debug("stopped", exc_info=True)
+        if isinstance(error, KproxyError):
+            why = error.message
+        else:
+            why = "interrupted" if isinstance(error, KeyboardInterrupt) else f"internal error: {error!r}"
+        hint = "the cluster was changed; see how far: kubectl kproxy history, and kubectl kproxy status"
+        return Report(exit_code=Exit.UNFINISHED, error=why, hint=hint)
 
 
 def parse(words: Sequence[str], connect: Connect | None = None) -> Call:

@@ -1,5 +1,6 @@
 """Requests to the API server, with plain dicts: trying again, paging, and the gate before each write."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
@@ -29,7 +30,7 @@ class Wire(Protocol):
     def server_time(self) -> float:
         """The API server's clock at its latest answer."""
 
-    def send(self, method: str, path: str, query: Json, body: Json | list[Json] | None) -> Json:
+    def send(self, method: str, path: str, query: Json, body: Json | list[Json] | None, *, as_user: str = "") -> Json:
         """A list is a JSON patch, and a dict given to PATCH is a merge patch. Both ends obey a `timeout` query."""
 
     def text(self, path: str, query: Json, timeout: float) -> bytes: ...
@@ -61,6 +62,8 @@ class Api:
         self.patience: float = 0
         # Called before each try of a write, which it stops by raising, or gives a number of seconds.
         self.gate: Callable[[], float | None] = lambda: None
+        # Set by the first write of the record, which comes before every change to kube-proxy.
+        self.has_written = threading.Event()
 
     @property
     def server_time(self) -> float:
@@ -96,13 +99,15 @@ class Api:
         dry_run: bool = False,
         gated: bool = True,
         once: bool = False,
+        as_user: str = "",
     ) -> Json:
         query = ({} if method == "DELETE" else {"fieldManager": MANAGER}) | ({"dryRun": "All"} if dry_run else {})
 
         def attempt() -> Json:
             seconds = self.gate() if gated else None
             self._before_write()
-            return self.wire.send(method, path, query | ({"timeout": f"{int(seconds)}s"} if seconds else {}), body)
+            deadline = {"timeout": f"{int(seconds)}s"} if seconds else {}
+            return self.wire.send(method, path, query | deadline, body, as_user=as_user)
 
         return self._persist(attempt, once=once)
 

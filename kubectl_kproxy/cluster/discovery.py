@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeVar
 
-from kubectl_kproxy.cluster import objects, paths
+from kubectl_kproxy.cluster import objects, paths, probe_pod
 from kubectl_kproxy.cluster.api import Api, Listing
 from kubectl_kproxy.distributions import upgrades
 from kubectl_kproxy.distributions.table import LANDMARKS, authority
@@ -164,17 +164,22 @@ def host_network_pods(api: Api) -> dict[str, Pod]:
 
 
 def node_port_services(api: Api) -> list[str]:
-    def parse(item: Json) -> str | None:
-        has_one = any(port.get("nodePort") for port in item["spec"].get("ports", []))
-        return f"{item['metadata']['namespace']}/{item['metadata']['name']}" if has_one else None
-
-    found = if_allowed(partial(api.listing, paths.of("services"), parse))
-    return sorted(found.items.values()) if found else ["(any that exist: Services could not be listed)"]
+    return _services(api, lambda spec: any(port.get("nodePort") for port in spec.get("ports", [])))
 
 
 def load_balancers(api: Api) -> list[str]:
+    return _services(api, lambda spec: spec.get("type") == "LoadBalancer")
+
+
+def local_services(api: Api) -> list[str]:
+    """Return the Services with `externalTrafficPolicy: Local`."""
+    return _services(api, lambda spec: spec.get("externalTrafficPolicy") == "Local")
+
+
+def _services(api: Api, is_wanted: Callable[[Json], bool]) -> list[str]:
     def parse(item: Json) -> str | None:
-        return "{namespace}/{name}".format_map(item["metadata"]) if item["spec"].get("type") == "LoadBalancer" else None
+        is_probe = probe_pod.LABEL in item["metadata"].get("labels", {})
+        return "{namespace}/{name}".format_map(item["metadata"]) if is_wanted(item["spec"]) and not is_probe else None
 
     found = if_allowed(partial(api.listing, paths.of("services"), parse))
     return sorted(found.items.values()) if found else ["(any that exist: Services could not be listed)"]

@@ -72,7 +72,7 @@ class Http:
         except ValueError:
             return time.time()
 
-    def send(self, method: str, path: str, query: Json, body: Json | list[Json] | None) -> Json:
+    def send(self, method: str, path: str, query: Json, body: Json | list[Json] | None, *, as_user: str = "") -> Json:
         limit, began = self._timeout, time.monotonic()
         if "timeout" in query:
             self._login.credentials()  # a login plugin may take any time, and that counts too
@@ -80,7 +80,7 @@ class Http:
                 raise Unreachable("logging in took so long that the request was not sent")
             limit, query = min(limit, left), query | {"timeout": f"{left}s"}
         with self._translated():
-            return dict(json.loads(self._request(method, path, query, body, limit).read()))
+            return dict(json.loads(self._request(method, path, query, body, limit, as_user).read()))
 
     def text(self, path: str, query: Json, timeout: float) -> bytes:
         with self._translated():
@@ -136,9 +136,9 @@ class Http:
         except _NETWORK_ERRORS as error:
             raise self._unreachable(error) from None
 
-    def _request(self, method: str, path: str, query: Json, body: Any, limit: float) -> RESTResponse:
+    def _request(self, method: str, path: str, query: Json, body: Any, limit: float, as_user: str = "") -> RESTResponse:
         credentials = self._login.credentials()
-        headers = urllib3.HTTPHeaderDict([*self._headers(credentials), ("Accept", "application/json, */*")])
+        headers = urllib3.HTTPHeaderDict([*self._headers(credentials, as_user), ("Accept", "application/json, */*")])
         if "watch" not in query and not self._connection.cluster.get("disable-compression"):
             headers["Accept-Encoding"] = "gzip"
         if body is not None:
@@ -159,9 +159,10 @@ class Http:
             raise self._failure(response.status, response.read(), response.headers.get("Retry-After"), credentials)
         return response
 
-    def _headers(self, credentials: Credentials) -> list[tuple[str, str]]:
+    def _headers(self, credentials: Credentials, as_user: str = "") -> list[tuple[str, str]]:
+        impersonation = [("Impersonate-User", as_user)] if as_user else self._login.impersonation()
         authorization = [("Authorization", credentials.authorization)] if credentials.authorization else []
-        return [("User-Agent", f"{MANAGER}/{__version__}"), *authorization, *self._login.impersonation()]
+        return [("User-Agent", f"{MANAGER}/{__version__}"), *authorization, *impersonation]
 
     def _client(self, credentials: Credentials) -> _Client:
         """A login plugin may hand out a new certificate, which needs new connections."""

@@ -2,18 +2,21 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
+from fractions import Fraction
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
-from kubectl_kproxy.model import CHANGE_ANNOTATION, KUBELET_PORT, REVISION_LABEL, TRIAL_ANNOTATION, Json, Node, Pod, dig
+from kubectl_kproxy.model import CHANGE_ANNOTATION, KUBELET_PORT, TRIAL_ANNOTATION, Json, Node, Pod, dig
 from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.syntax import quantity
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 _PULLING = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _SIGKILLED, _YOUNG_SECONDS = 137, 10
+_KEPT_OF_A_CONTAINER = ("name", "image", "command", "args", "env", "livenessProbe", "startupProbe")
 
 
 def timestamp(text: str | None) -> float:
@@ -24,9 +27,10 @@ def latest_write(items: Iterable[Json]) -> float:
     return max(map(last_written, items), default=0)
 
 
-def last_written(item: Json) -> float:
-    """By the API server's clock."""
-    times = [entry.get("time") or "" for entry in item["metadata"].get("managedFields", [])]
+def last_written(item: Json, *, other_than: str = "") -> float:
+    """By the API server's clock. `other_than` is a field manager whose writes do not count."""
+    entries = item["metadata"].get("managedFields", [])
+    times = [entry.get("time") or "" for entry in entries if entry.get("manager") != other_than]
     return timestamp(max([*times, item["metadata"].get("creationTimestamp") or ""]))
 
 
@@ -50,6 +54,7 @@ def node(item: Json) -> Node:
         labels={sys.intern(key): sys.intern(value) for key, value in labels.items()},
         taints=tuple((t["key"], t.get("value", ""), t["effect"]) for t in dig(item, "spec", "taints", default=())),
         cores=int(cores) if (cores := dig(status, "capacity", "cpu", default="")).isdecimal() else 0,
+        allocatable=_shared(json.dumps(status.get("allocatable", {}))),
         runtime=sys.intern(info.get("containerRuntimeVersion", "").partition(":")[0]),
         os_image=sys.intern(info.get("osImage", "")),
         architecture=sys.intern(info.get("architecture", "")),
@@ -82,8 +87,8 @@ def pod(item: Json, container_name: str) -> Pod:
         node=spec.get("nodeName") or _bound_for(spec),
         token=dig(metadata, "annotations", CHANGE_ANNOTATION),
         template_generation=int(generation) if generation.isdecimal() else 0,
-        revision=dig(metadata, "labels", REVISION_LABEL, default=""),
-        container=_shared(json.dumps({key: container.get(key) for key in ("name", "image", "command", "args", "env")})),
+        container=_shared(json.dumps({key: container.get(key) for key in _KEPT_OF_A_CONTAINER})),
+        requests=requests(spec),
         container_id=own.get("containerID", ""),
         state=state,
         fault=fault,
@@ -101,6 +106,31 @@ def pod(item: Json, container_name: str) -> Pod:
         created=timestamp(metadata.get("creationTimestamp")),
         touched=last_written(item) if restarts else timestamp(metadata.get("creationTimestamp")),
     )
+
+
+def requests(spec: Json) -> Mapping[str, Fraction]:
+    """Return what the scheduler counts for a pod with this spec, by resource."""
+    init = spec.get("initContainers", [])
+    sidecars = [each for each in init if each.get("restartPolicy") == "Always"]
+    together = [each.get("resources", {}) for each in (*spec["containers"], *sidecars)]
+    alone = [each.get("resources", {}) for each in (*init, spec)]
+    return _requests(json.dumps([together, alone, spec.get("overhead", {})]))
+
+
+@lru_cache(maxsize=1024)
+def _requests(text: str) -> dict[str, Fraction]:
+    together, alone, overhead = json.loads(text)
+
+    def amount(resources: Json, name: str) -> Fraction:
+        """A limit without a request is the request too."""
+        return quantity.amount(str(dig(resources, "requests", name, default=dig(resources, "limits", name, default=0))))
+
+    names = {name for each in (*together, *alone) for side in ("requests", "limits") for name in each.get(side, {})}
+    return {
+        name: max(sum((amount(each, name) for each in together), Fraction()), *(amount(each, name) for each in alone))
+        + quantity.amount(overhead.get(name, "0"))
+        for name in sorted(names)
+    }
 
 
 def _trouble(status: Json, is_limited: bool = False) -> tuple[Reason | None, str]:

@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import websocket
 
+from kubectl_kproxy.runtime import MOST_OUTPUT, TOO_MUCH_OUTPUT
+
 PROTOCOL = "v4.channel.k8s.io"
 _INPUT, _OUTPUT, _ERRORS, _STATUS = range(4)
 _CHUNK = 16 * 1024
@@ -19,6 +21,9 @@ def converse(socket: websocket.WebSocket, text: str) -> tuple[str, str]:
         while not streams[_STATUS] and (frame := socket.recv_data())[0] != websocket.ABNF.OPCODE_CLOSE:
             if message := frame[1]:
                 streams[message[0]] += message[1:]
+            if max(map(len, streams.values())) > MOST_OUTPUT:
+                streams |= {_OUTPUT: b"", _ERRORS: f"the shell {TOO_MUCH_OUTPUT}".encode()}
+                break
     socket.shutdown()  # type: ignore[no-untyped-call]
     complaint = streams[_ERRORS].decode(errors="replace") or json.loads(streams[_STATUS] or "{}").get("message", "")
     return streams[_OUTPUT].decode(errors="replace"), complaint

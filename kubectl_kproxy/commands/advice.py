@@ -50,11 +50,16 @@ class Advisor:
     first: dict[Installation, str] = field(default_factory=dict)
     # Those whose minimum sync period explains why they fall behind.
     seldom: set[Installation] = field(default_factory=set)
+    # Those that another run is changing right now.
+    changing: set[Installation] = field(default_factory=set)
 
     def weigh(self, installation: Installation, hindrances: Sequence[Finding]) -> None:
         problems = [each for each in hindrances if each.level == "problem"]
         known = (words or each.hint for reason, words in _FIRST.items() for each in problems if each.reason is reason)
         self.first[installation] = next(known, _HARMFUL * bool(problems))
+        for running in (each for each in hindrances if each.reason is Reason.LOCK_HELD):
+            self.changing.add(installation)
+            self.first[installation] = running.hint
         self.seldom |= {installation for each in hindrances if each.reason is Reason.SYNCS_SELDOM}
 
     def aimed(self, installation: Installation | None, hint: str) -> str:

@@ -199,8 +199,9 @@ def _report(work: _Run) -> Cleanup:
         findings.insert(0, Finding("note", message, reason=Reason.NOT_WANTED))
     states = {each.state for each in results.values() if not (is_dry and each.reason is Reason.OLD_RULES_STAY)}
     clean = sum(each.is_clean for each in results.values())
+    is_unproven = bool(states & {"skipped", "unknown"})
     return Cleanup(
-        exit_code=Exit.UNFINISHED if "holds" in states else Exit.UNPROVEN if "skipped" in states else Exit.OK,
+        exit_code=Exit.UNFINISHED if "holds" in states else Exit.UNPROVEN if is_unproven else Exit.OK,
         summary=f"{'dry run: ' * is_dry}{clean} of {counted(len(results), 'node')} free of old rules",
         nodes=cleanup.rows(results),
         findings=findings,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from kubectl_kproxy.cluster import discovery, networks, paths, rights_of_proxy
-from kubectl_kproxy.commands import drift, joiners
+from kubectl_kproxy.commands import drift, joiners, unfinished
 from kubectl_kproxy.commands.advice import Advisor
 from kubectl_kproxy.commands.get import alike
 from kubectl_kproxy.commands.observation import Instance, Observation
@@ -43,11 +43,11 @@ def hindrances(session: Session, observation: Observation) -> tuple[list[Finding
     advisor, findings = Advisor(observation.census.active), []
     for installation in (each for each in observation.daemonsets if each.desired):
         rights = session.runtime.start(partial(rights_of_proxy.missing, session.api, installation))
-        unfinished = list(_unfinished(session, installation))
+        open_change = list(_unfinished(session, installation))
         found = [*_fatal(installation), *_harmful(session, installation, observation)]
-        if unfinished:  # the value may be that change's own
-            found = [replace(each, hint=unfinished[0].hint) for each in found]
-        found = [*unfinished, *rights(), *found]
+        if open_change:  # the value may be that change's own
+            found = [replace(each, hint=open_change[0].hint) for each in found]
+        found = [*open_change, *rights(), *found]
         advisor.weigh(installation, found)
         findings += _labelled(found, installation, advisor)
     return findings, advisor
@@ -62,7 +62,9 @@ def of_settings(session: Session, observation: Observation, advisor: Advisor) ->
             continue
         # A trial differs on purpose, and has a note of its own.
         members = [e for e in observation.ready if e.installation is installation and not (e.pod and e.pod.trial)]
-        found = [*_ignored(installation), *_not_loaded(members, "kubectl kproxy restart")]
+        found = list(_ignored(installation))
+        if installation not in advisor.changing:  # in a rollout, nodes differ until it ends
+            found += _not_loaded(members, "kubectl kproxy restart")
         found += _in_record(session, installation, observation)
         found += () if installation.obstacle else check_mode.outlook(installation.configuration)
         if first := advisor.first[installation]:
@@ -243,10 +245,7 @@ def _differing(members: list[Instance], home: str) -> Iterator[Finding]:
 def _unfinished(session: Session, installation: Installation) -> Iterator[Finding]:
     with suppress(Refused, ApiError):  # `_in_record` tells
         store = lock.Store(session.api, installation)
-        if change := store.record.unfinished:
-            who = f", and {lock.describe(store.holder)} holds the lock" if store.holder else ""
-            message = f"change {change.id} ({change.command}) is unfinished: {change.outcome}{who}"
-            yield Finding("problem", message, change.ways_out, Reason.UNFINISHED)
+        yield from unfinished.findings(store)
 
 
 def _in_record(session: Session, installation: Installation, observation: Observation) -> Iterator[Finding]:

@@ -8,18 +8,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from kubectl_kproxy.cluster import paths
 from kubectl_kproxy.commands.observation import Instance, Observation
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Finding, Node, counted, listed
+from kubectl_kproxy.model import Finding, Node, Reading, counted, listed
 from kubectl_kproxy.nodes import sentences
 from kubectl_kproxy.nodes.judge import of_traffic
 from kubectl_kproxy.nodes.prober import Patience, Prober
 from kubectl_kproxy.nodes.traffic import Dial, Target, Traffic
-from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.reports.probe import DialRow, TrafficRow
+from kubectl_kproxy.rollout.policy import traffic_seconds
 from kubectl_kproxy.session import Session
 
 NOT_READY = Traffic(unread="NotReady")
-_SECONDS, _LONGEST_PERIOD, _START_SECONDS = 10, 30, 30
+_SECONDS, _START_SECONDS = 10, 30
 # Each takes a container on every node.
 _MOST_TARGETS = 20
 _NAME = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
@@ -70,16 +70,18 @@ def dial(
     every, stop = subjects(observation), threading.Event()
     ready = [each for each in every if each.node.ready]
     usual = next(iter(observation.daemonsets), None)
+    # Every kube-proxy serves the probe's Service, also on the nodes that were not asked about.
+    configs = [each.best_guess for each in observation.daemonsets]
+    configs += [each.configuration for each in observation.instances if each.kind != "daemonset"]
+    namespace = session.scope.namespace
     probers = {
-        installation: Prober(
-            session.api, installation, namespace=session.scope.namespace, image=image, services=services
-        )
+        installation: Prober(session.api, installation, configs, namespace=namespace, image=image, services=services)
         for installation in dict.fromkeys(each.installation or usual for each in ready)
     }
     by_namespace = {prober.namespace: prober for prober in probers.values()}
     obstacles = {namespace: prober.obstacle() for namespace, prober in by_namespace.items()}
-    for namespace, prober in by_namespace.items():
-        if not obstacles[namespace]:
+    for prober in by_namespace.values():
+        if not obstacles[prober.namespace]:
             prober.sweep()
     done: list[str] = []
 
@@ -87,8 +89,8 @@ def dial(
         prober = probers[instance.installation or usual]
         if obstacle := obstacles[prober.namespace]:
             return Traffic(unread=obstacle)
-        patience = Patience(seconds or _allowed(instance.configuration), to_start=_START_SECONDS)
-        traffic = prober.open(instance.node).finish(patience, stop)
+        patience = Patience(seconds or _allowed(instance), to_start=_START_SECONDS)
+        traffic = prober.probe(instance.node, patience, stop)
         done.append(instance.node.name)
         session.progress.nodes(len(done), len(ready))
         return traffic
@@ -97,9 +99,10 @@ def dial(
     return {each.node.name: found.get(each.node.name, NOT_READY) for each in every}
 
 
-def _allowed(config: Configuration) -> float:
-    """A large cluster may well sync only every few seconds."""
-    return _SECONDS + config.min_sync_period * (config.min_sync_period <= _LONGEST_PERIOD)
+def _allowed(instance: Instance) -> float:
+    """A large cluster may well sync only every few seconds, and take as long for it."""
+    sync_seconds = instance.reading.sync_seconds if isinstance(instance.reading, Reading) else 0
+    return traffic_seconds(_SECONDS, instance.configuration.min_sync_period, sync_seconds)
 
 
 def is_partial(traffic: Mapping[str, Traffic]) -> bool:

@@ -14,6 +14,7 @@ from kubectl_kproxy.nodes.judge import PASSING, Verdict, failed_syncs, judge, of
 from kubectl_kproxy.nodes.traffic import CAUSES, Traffic
 from kubectl_kproxy.options.table import BY_FLAG
 from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.rollout.policy import LONG_WAIT, Policy
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax import logs
 from kubectl_kproxy.syntax.duration import age, roughly
@@ -23,7 +24,12 @@ _MOST_EXPLAINED, _MOST_WATCHED, _MOST_FINDINGS = 3, 50, 20
 # A failed sync is tried again after 30 s, and each of kube-proxy's watches after 30 to 60 s. An all-clear has to
 # outwait that; news of another problem should not. Errors that are known to be old get a glance.
 _WINDOW, _BRIEF_WINDOW, _GLANCE, _LONGEST_PAUSE = 40, 10, 1, 3
-_RECENT_ERROR, _RECENT_RESTART = 120, 3600
+_RECENT_RESTART = 3600
+# For how long a first sync that shows no error is waited for, as in a rollout.
+_FIRST_SYNC = LONG_WAIT * Policy.node_timeout
+# What a node shows between two pods.
+_BETWEEN_PODS = (Reason.NO_POD, Reason.NOT_SCHEDULED, Reason.NOT_STARTED, Reason.PORT_CLOSED)
+_STARTING = (Reason.IN_FLIGHT, Reason.FIRST_SYNC)
 # The kubelet renews it every 10 s.
 _FRESH_LEASE = 12
 _START_OF_LOG = 32 * 1024
@@ -34,6 +40,7 @@ _STATES = {
     **dict.fromkeys((Reason.VERIFIED, *_IN_DOUBT), "ok"),
     **dict.fromkeys(_CRASHING, "crashing"),
     **dict.fromkeys(_FAILING, "failing"),
+    **dict.fromkeys(_STARTING, "starting"),
     Reason.NO_API_SERVER: "disconnected",
     Reason.UNREADABLE: "unread",
     Reason.NOT_READY: "NotReady",
@@ -45,6 +52,8 @@ def state(verdict: Verdict) -> str:
 
 
 def detail(verdict: Verdict) -> str:
+    if verdict.reason is Reason.IN_FLIGHT:
+        return "its pod is being replaced"
     return "" if state(verdict) in ("ok", "NotReady") else sentences.detail(verdict)
 
 
@@ -60,7 +69,7 @@ class Assessment:
 
     def make(self, window: float | None) -> "Assessment":
         """`window` is how long nodes that have counted errors are watched."""
-        self.verdicts = {each.node.name: judge(each.evidence, is_fresh=False) for each in self.instances}
+        self.verdicts = {each.node.name: self._first_verdict(each) for each in self.instances}
         self._check_names()
         self._watch([each for each in self.instances if self._of(each).reason in _IN_DOUBT], window)
         self._explain()
@@ -77,6 +86,18 @@ class Assessment:
 
     def _of(self, instance: Instance) -> Verdict:
         return self.verdicts[instance.node.name]
+
+    def _first_verdict(self, instance: Instance) -> Verdict:
+        """A kube-proxy that is starting, or that a running change is replacing, is not failing."""
+        verdict, pod, now = judge(instance.evidence, is_fresh=False), instance.own_pod, self.session.api.server_time
+        is_young = pod is not None and now - pod.touched < _FIRST_SYNC
+        if verdict.reason is Reason.NEVER_SYNCED and is_young:
+            return Verdict(Reason.FIRST_SYNC)
+        if not self.advisor.changing or not instance.node.ready:
+            return verdict
+        is_ending = pod is not None and pod.deleting
+        is_coming = verdict.reason in _BETWEEN_PODS and (pod is None or is_young)
+        return Verdict(Reason.IN_FLIGHT) if is_ending or is_coming else verdict
 
     def _check_names(self) -> None:
         """Only the start of its log shows that a kube-proxy took a host's name that is no Node's."""
@@ -136,8 +157,9 @@ class Assessment:
         Every error is logged but a refused connection. That is over if we and the node's kubelet get through.
         """
         api, reading, pod = self.session.api, instance.reading, instance.own_pod
-        log = self.session.reader.log_part(pod, sinceSeconds=_RECENT_ERROR, timestamps="true") if pod else None
-        evidence = replace(instance.evidence, failed_at=logs.last_failed_sync(log or ""))
+        log = self.session.reader.recent_log(pod) if pod else None
+        # With no failure in the log, the counters are still watched for a moment.
+        evidence = replace(instance.evidence, failed_at=logs.last_failed_sync(log or "") or None)
         self.verdicts[instance.node.name] = judge(evidence, is_fresh=False)
         if log is None or logs.trouble(log) or not isinstance(reading, Reading) or not instance.installation:
             return False
@@ -150,9 +172,8 @@ class Assessment:
         return api.server_time - objects.timestamp(dig(lease, "spec", "renewTime")) < _FRESH_LEASE
 
     def _explain(self) -> None:
-        groups = [
-            group for verdict, group in self._groups().items() if verdict.reason not in (*PASSING, Reason.NOT_READY)
-        ]
+        needs_none = (*PASSING, *_STARTING, Reason.NOT_READY)
+        groups = [group for verdict, group in self._groups().items() if verdict.reason not in needs_none]
         sample = [each for group in groups[:_MOST_FINDINGS] for each in group[:_MOST_EXPLAINED]]
         found = dict(
             zip([each.node.name for each in sample], self.session.runtime.each(self._explained, sample), strict=True)
@@ -201,6 +222,8 @@ class Assessment:
             why = sentences.detail(verdict) + f" (on {group[0].node.name})" * (len(set(map(self._of, group))) > 1)
             if verdict.reason in (Reason.NOT_READY, Reason.UNREADABLE):
                 yield Finding("warning", f"cannot read {names}: {why}", reason=verdict.reason)
+            elif verdict.reason in _STARTING:
+                yield Finding("note", f"kube-proxy is starting on {names}: {detail(verdict)}", reason=verdict.reason)
             elif verdict.reason not in PASSING:
                 message = f"kube-proxy is {state(verdict)} on {names}: {why}"
                 yield Finding("problem", message, self.advisor.on(verdict, group), verdict.reason)

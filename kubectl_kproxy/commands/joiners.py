@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
+from kubectl_kproxy.commands import unfinished
 from kubectl_kproxy.commands.observation import Instance, Observation
 from kubectl_kproxy.distributions import table
 from kubectl_kproxy.distributions.rancher import PRODUCTS
@@ -12,6 +13,7 @@ from kubectl_kproxy.model import Finding, Setting, listed
 from kubectl_kproxy.options import names
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.record.history import Record
+from kubectl_kproxy.record.store import Store
 from kubectl_kproxy.session import Session
 
 _APPLY = "kubectl kproxy apply --via ssh"
@@ -25,9 +27,8 @@ def of_rancher(session: Session, observation: Observation) -> Iterator[Finding]:
     record = Record()
     with suppress(Refused, ApiError):  # there is none, or `history` says what is wrong with it
         record = session.record()
-    if change := record.unfinished:
-        message = f"change {change.id} ({change.command}) is unfinished: {change.outcome}"
-        yield Finding("problem", message, change.ways_out, Reason.UNFINISHED)
+    if record.unfinished:
+        yield from unfinished.findings(Store(session.api, session.record_owner))
         return
     lacking: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for each in (each for each in observation.instances if each.is_configuration_known):

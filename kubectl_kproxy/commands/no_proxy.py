@@ -1,5 +1,7 @@
 """`no-proxy add`, `remove`, `sync` and `list`."""
 
+from functools import partial
+
 from kubectl_kproxy.change import new, unfinished
 from kubectl_kproxy.change.run import ChangeRun
 from kubectl_kproxy.cluster import networks
@@ -33,7 +35,7 @@ def add(session: Session, policy: Policy, words: list[str], via: Via | None = No
         no_proxy.check(entry)
     if via:
         task, command = NodeTask("static-pods", add=tuple(entries)), f"no-proxy add {' '.join(entries)} --static-pods"
-        return on_nodes.following(session, policy, via, command, task, lambda: add(session, policy, words))
+        return on_nodes.following(session, policy, via, command, task, partial(add, session, words=words))
     change = ChangeRun(session, policy, no_proxy_list.as_settings(entries))
     # What is added by hand is no longer a sync's to remove.
     synced = no_proxy_list.removed(change.start.record.intended.synced, entries)
@@ -46,7 +48,7 @@ def remove(session: Session, policy: Policy, words: list[str], via: Via | None =
     if via:
         task = NodeTask("static-pods", remove=tuple(entries))
         command = f"no-proxy remove {' '.join(entries)} --static-pods"
-        return on_nodes.following(session, policy, via, command, task, lambda: remove(session, policy, words))
+        return on_nodes.following(session, policy, via, command, task, partial(remove, session, words=words))
     change = ChangeRun(session, policy)
     present = _present(change)
     result, notes = no_proxy_list.removed(present, entries), []
@@ -63,7 +65,7 @@ def remove(session: Session, policy: Policy, words: list[str], via: Via | None =
 def sync(session: Session, policy: Policy, *, no_nodes: bool, via: Via | None = None) -> ChangeReport:
     if via:
         command, task = f"no-proxy sync{' --no-nodes' * no_nodes} --static-pods", _sync_task(session, no_nodes=no_nodes)
-        return on_nodes.following(session, policy, via, command, task, lambda: sync(session, policy, no_nodes=no_nodes))
+        return on_nodes.following(session, policy, via, command, task, partial(sync, session, no_nodes=no_nodes))
     change = ChangeRun(session, policy)
     live, earlier = change.start.installation, change.start.record.intended.synced
     needed, notes = networks.internal(session.api, session.census, live)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from kubectl_kproxy.change.on_nodes import NodeRun, record_owner
+from kubectl_kproxy.change.on_nodes import NodeRun
 from kubectl_kproxy.commands import apply as daemonset_apply
 from kubectl_kproxy.commands import undo as daemonset_undo
 from kubectl_kproxy.commands.inputs import read_settings
@@ -22,17 +22,20 @@ from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax.credentials import is_redacted
 
+# The DaemonSet's half of a command that also changes the nodes.
+First = Callable[[Policy], ChangeReport]
+
 
 def change(session: Session, policy: Policy, via: Via, command: str, asked: Settings) -> ChangeReport | None:
     if not (kind := _product(session, asked)):
-        return None
+        return _refuse_unused(session)
     with NodeRun(session, policy, via) as run:
         return run.make(command, NodeTask(kind), asked)
 
 
 def apply(session: Session, policy: Policy, via: Via, path: str | None) -> ChangeReport | None:
     if not (kind := _product(session)):
-        return None if path else _apply_beside_daemonset(session, policy, via)
+        return _refuse_unused(session) if path else _apply_beside_daemonset(session, policy, via)
     from_file = None if path is None else read_settings(path)
     _product(session, from_file or ())
     with NodeRun(session, policy, via) as run:
@@ -64,34 +67,38 @@ def _apply_beside_daemonset(session: Session, policy: Policy, via: Via) -> Chang
         remove = no_proxy_list.removed(no_proxy_list.added(remove, task.remove), task.add)
     if add or remove:
         tasks.append(NodeTask("static-pods", tuple(add), tuple(remove)))
-    so_far: Callable[[], ChangeReport] = partial(daemonset_apply.apply, session, policy, None, prune=False)
+    if not any(change.on_nodes for change in record.changes):
+        _refuse_unused(session)
+    so_far: First = partial(daemonset_apply.apply, session, path=None, prune=False)
     for task in filter(None, tasks):
-        so_far = partial(following, session, policy, via, f"apply ({task.kind})", replace(task, follows=None), so_far)
-    return so_far()
+        command, again = f"apply ({task.kind})", replace(task, follows=None)
+        so_far = partial(following, session, via=via, command=command, task=again, first=so_far)
+    return so_far(policy)
 
 
 def restart(session: Session, policy: Policy, via: Via, nodes: Sequence[str]) -> ChangeReport | None:
     if not (kind := _product(session)):
-        return None
+        return _refuse_unused(session)
     with NodeRun(session, policy, via) as run:
         command = " ".join(["restart", *(f"--node {name}" for name in nodes)])
         return run.make(command, NodeTask(kind, restarts=True, only=tuple(dict.fromkeys(nodes))))
 
 
 def resume(session: Session, policy: Policy, via: Via) -> ChangeReport | None:
-    old = Store(session.api, record_owner(session)).record.unfinished
+    record = Store(session.api, session.record_owner).record
+    old = record.unfinished
     if not (old and old.on_nodes) and not _product(session):
-        return None
+        return None if any(change.on_nodes for change in record.changes) else _refuse_unused(session)
     with NodeRun(session, policy, via) as run:
         return run.carry_on(old) if (old := run.record.unfinished) else run.unchanged("nothing to resume")
 
 
 def undo(session: Session, policy: Policy, via: Via, number: int | None) -> ChangeReport | None:
-    record = Store(session.api, record_owner(session)).record
+    record = Store(session.api, session.record_owner).record
     latest = record.changes[-1] if record.changes else None
     meant = record.find(number) if number else latest and (record.find(latest.undoes) or latest)
     if not (meant and meant.on_nodes) and not _product(session):
-        return None
+        return None if any(change.on_nodes for change in record.changes) else _refuse_unused(session)
     with NodeRun(session, policy, via) as run:
         old = run.record.unfinished
         if old and old.undoes and number in (None, old.undoes):
@@ -114,23 +121,20 @@ def undo(session: Session, policy: Policy, via: Via, number: int | None) -> Chan
     )
 
 
-def following(
-    session: Session, policy: Policy, via: Via, command: str, task: NodeTask, first: Callable[[], ChangeReport]
-) -> ChangeReport:
+def following(session: Session, policy: Policy, via: Via, command: str, task: NodeTask, first: First) -> ChangeReport:
     """The DaemonSet's change, and then its part on the nodes: two entries in the history, and one `undo`."""
     if not session.census.active:
-        return first()  # which refuses, with the way that works there
+        return first(policy)  # which refuses, with the way that works there
     with NodeRun(session, policy, via) as run:
-        old = run.record.unfinished
-        if old and old.on_nodes and old.on_nodes.kind == task.kind:
-            return run.make(command, task)
-        run.rehearse(task)
+        if run.continues(task, ()):
+            return run.make(command, task)  # its DaemonSet's half came before it
+        abandoned = run.rehearse(task)
 
     def second(again: Session) -> ChangeReport:
         with NodeRun(again, policy, via) as run:
             return run.make(command, replace(task, follows=made.change))
 
-    made = first()
+    made = first(replace(policy, abandons=abandoned))
     return _then(session, made, "the same command", second)
 
 
@@ -165,6 +169,15 @@ def _then(session: Session, first: ChangeReport, again: str, second: Callable[[S
         template_generation=first.template_generation or report.template_generation,
         seconds=round(first.seconds + report.seconds, 1),
     )
+
+
+def _refuse_unused(session: Session) -> ChangeReport | None:
+    """Refuse a --via that nothing would use, since it was probably meant for another cluster."""
+    if not session.census.active:
+        return None  # the usual refusal then names the way that works there
+    name = "{namespace}/{name}".format_map(session.census.active[0]["metadata"])
+    message = f"--via has no use here: in the context {session.api.wire.context}, the daemonset {name} runs kube-proxy"
+    raise Refused(message, "check --context; if this is the right cluster, drop --via")
 
 
 def _interrupt(name: str) -> None:

@@ -17,6 +17,8 @@ def run(session: Session, selection: Selection, services: Sequence[str], seconds
     observation = locate(session, selection)
     if not (subjects := dialling.subjects(observation)):
         raise session.runs_otherwise(())
+    # How long a sync takes there decides how long the probe waits.
+    read(session, observation, [each for each in observation.ready if each.own_pod], None, wants_pulse=False)
     traffic = dialling.dial(session, observation, selection.probe_image, targets, seconds)
     failing = [each for each in subjects if traffic[each.node.name].has_failures]
     problems = _causes(session, observation, failing, traffic, selection.probe_image) if failing else []

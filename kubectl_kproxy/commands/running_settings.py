@@ -12,7 +12,7 @@ from kubectl_kproxy.nodes.judge import Mismatch
 from kubectl_kproxy.options import kernel, names, running, types
 from kubectl_kproxy.options.configuration import MODE, Configuration
 from kubectl_kproxy.options.option import Option
-from kubectl_kproxy.plan import wanted
+from kubectl_kproxy.plan import admitted, planner, wanted
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax import variables
@@ -41,6 +41,9 @@ class Asked:
 
     def in_spec(self, pod: Pod) -> list[Place]:
         return [Place("pod", "", (setting.name or setting.kind,)) for setting in self.spec.lacks]
+
+    def overridden(self, pod: Pod) -> list[Place]:
+        return []  # the value does not run, whatever the cause, so `in_spec` has it
 
     def in_process(self, node: Node, reading: Reading) -> Iterator[Mismatch]:
         yield from filter(None, (self._mismatch(s, reading) for s in self.settings if s.kind in _IN_PROCESS))
@@ -104,11 +107,19 @@ def _in_pods(session: Session, live: Installation, asked: Settings) -> dict[str,
             return None
         lacks = _lacking(live.with_template({"metadata": metadata, "spec": pod["spec"]}), asked)
         unsure = tuple(filter(_is_amended, lacks))
-        if live.has_made(objects.pod(pod, live.container["name"])):
-            return _InSpec(tuple(setting for setting in lacks if setting not in unsure or setting in in_template))
+        own = objects.pod(pod, live.container["name"])
+        if live.has_made(own):
+            added_to = [setting for setting in lacks if setting in unsure or _is_kept(live, own, setting)]
+            return _InSpec(tuple(setting for setting in lacks if setting not in added_to or setting in in_template))
         return _InSpec(tuple(setting for setting in lacks if setting not in unsure), unsure)
 
     return session.api.listing(paths.of("pods", live.namespace), parse, labelSelector=discovery.selector(live)).items
+
+
+def _is_kept(live: Installation, pod: Pod, setting: Setting) -> bool:
+    """Return whether admission has only added to the setting, or moved the image to a mirror."""
+    found = admitted.differences(live, pod.container, planner.places_touched(live, (setting,)))
+    return bool(found) and all(each.keeps_value for each in found)
 
 
 def _is_amended(setting: Setting) -> bool:

@@ -35,13 +35,13 @@ def run(
     words = [str(s.value) if verb == "set-mode" else _as_typed(s) for s in durability.without_credentials(asked)]
     command = " ".join([verb, *words])
 
-    def in_cluster() -> ChangeReport:
+    def in_cluster(policy: Policy) -> ChangeReport:
         return _in_cluster(ChangeRun(session, policy, asked), command, asked, temporary)
 
     if via and (repository := next((s.value for s in asked if s.kind == "repository"), None)):
         task = NodeTask("pause-image", repository=repository)
         return on_nodes.following(session, policy, via, f"{command} --pause-image", task, in_cluster)
-    return (via and on_nodes.change(session, policy, via, command, asked)) or in_cluster()
+    return (via and on_nodes.change(session, policy, via, command, asked)) or in_cluster(policy)
 
 
 def _in_cluster(change: ChangeRun, command: str, asked: Settings, temporary: Temporary) -> ChangeReport:

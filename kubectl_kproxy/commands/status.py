@@ -33,7 +33,7 @@ def run(
     assessment = Assessment(session, observation, subjects, advisor, image).make(window)
     workloads = _workloads(observation)
     findings = [*hindrances, *assessment.findings(traffic), *diagnosis.of_settings(session, observation, advisor)]
-    findings += trials.notes(observation.pods)
+    findings += () if advisor.changing else trials.notes(observation.pods)
     for each in observation.instances:
         if each.pod and each.pod.trial and each.installation:
             findings += trials.stranded([each.pod], [each.node], each.installation)
@@ -43,8 +43,9 @@ def run(
         pages = session.runtime.each(partial(node_page.page, session), observation.instances)
         rows = [replace(row, page=page) for row, page in zip(rows, pages, strict=True)]
     problems = sum(finding.level == "problem" for finding in findings)
-    is_unseen = any(row.state == "unread" for row in rows) or (rows and not observation.ready)
-    is_unproven = is_unseen or (with_traffic and dialling.is_partial(traffic))
+    is_unseen = any(row.state in ("unread", "starting") for row in rows) or (rows and not observation.ready)
+    is_changing = any(finding.reason is Reason.LOCK_HELD for finding in findings)
+    is_unproven = is_unseen or is_changing or (with_traffic and dialling.is_partial(traffic))
     return Status(
         exit_code=Exit.CHECK_FAILED if problems else Exit.UNPROVEN if is_unproven else Exit.OK,
         findings=sorted(findings, key=lambda finding: ("problem", "warning", "note").index(finding.level)),

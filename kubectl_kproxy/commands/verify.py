@@ -57,7 +57,8 @@ def _once(session: Session, selection: Selection, asked: Settings, is_file: bool
     if not observation.instances:
         raise session.runs_otherwise(())
     expected = running_settings.expectations(session, observation, asked, is_file=is_file)
-    verdicts = {name: judge(each.instance.evidence, each, is_fresh=False) for name, each in expected.items()}
+    evidence = session.runtime.each(session.reader.dated, [each.instance.evidence for each in expected.values()])
+    verdicts = {each.node.name: judge(each, expected[each.node.name], is_fresh=False) for each in evidence}
     for name in observation.uncovered:
         if name in (selection.nodes or ()) or not session.scope.daemonset:
             verdicts[name] = Verdict(Reason.NOT_WANTED)

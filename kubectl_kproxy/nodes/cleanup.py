@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kubectl_kproxy.cluster.errand import Errands
 from kubectl_kproxy.errors import KproxyError, LockLost
@@ -22,6 +22,7 @@ _WORDS = {
     Reason.NO_OLD_RULES: ("clean", ""),
     Reason.OLD_RULES_REMOVED: ("cleaned", ""),
     Reason.OLD_RULES_STAY: ("holds", f"remove them: {_AGAIN}"),
+    Reason.OLD_RULES_UNKNOWN: ("unknown", f"check with an image that has the tools: {_AGAIN} --image IMAGE"),
     Reason.OLD_RULES_IN_USE: ("holds", f"once nothing leads into them: {_AGAIN}"),
     Reason.CLEANUP_FAILED: ("holds", f"try again, or reboot: {_AGAIN}"),
     Reason.SHARED_IPVS: (
@@ -80,11 +81,12 @@ def _clean(errands: Errands, terms: Terms, dry_run: bool) -> Cleaned:
     for _ in range(_LOOKS_WHILE_IN_USE):
         if found.in_use:
             errands.api.runtime.sleep(2)
-            found = _look(errands, found, [old_rules.LOOKS["iptables"], old_rules.LOOKS["ip6tables"]])
+            found = _look(errands, found, _looks_after({"iptables", "ip6tables"}))
     if found.in_use:
         return Cleaned(Reason.OLD_RULES_IN_USE, f"{terms.running} mode has not taken over from {found.summary}")
+    missing = listed(found.missing_tools)
     if not found:
-        return Cleaned(Reason.NO_OLD_RULES, "no old rules")
+        return _unless_unknown(Cleaned(Reason.NO_OLD_RULES, "no old rules"), missing)
     if found.borrowed:
         return Cleaned(Reason.OLD_RULES_IN_USE, f"another program's rule leads into the old chains: {found.borrowed}")
     at_first = found.summary
@@ -96,7 +98,8 @@ def _clean(errands: Errands, terms: Terms, dry_run: bool) -> Cleaned:
         touched = {command.name for command, _ in outputs}
         # A flush of IPVS takes some of the sets with it.
         touched |= {"ipset"} if "ipvs" in touched else set()
-        found = _look(errands, found, [look for name, look in old_rules.LOOKS.items() if name in touched])
+        is_flushed = found.is_flushed or any(each.name == "ipvs" and output.code == 0 for each, output in outputs)
+        found = _look(errands, replace(found, is_flushed=is_flushed), _looks_after(touched))
         if found.removal() == groups:
             why = next((_complaint(*each) for each in outputs if each[1].code != 0), "no command complained")
             return Cleaned(Reason.CLEANUP_FAILED, f"{found.summary} could not be removed: {why}")
@@ -107,17 +110,28 @@ def _clean(errands: Errands, terms: Terms, dry_run: bool) -> Cleaned:
         return Cleaned(Reason.SHARED_IPVS, detail)
     if dry_run:
         return Cleaned(Reason.OLD_RULES_STAY, at_first)
-    return Cleaned(Reason.OLD_RULES_REMOVED, f"removed {at_first}")
+    return _unless_unknown(Cleaned(Reason.OLD_RULES_REMOVED, f"removed {at_first}"), missing)
+
+
+def _unless_unknown(clean: Cleaned, missing_tools: str) -> Cleaned:
+    if not missing_tools:
+        return clean
+    seen = clean.detail if clean.reason is Reason.OLD_RULES_REMOVED else "none was seen"
+    return Cleaned(Reason.OLD_RULES_UNKNOWN, f"{seen}, but the image lacks {missing_tools}, so not all can be listed")
+
+
+def _looks_after(commands: set[str]) -> list[Command]:
+    return [look for name, look in old_rules.LOOKS.items() if name.partition("-")[0] in commands]
 
 
 def _look(errands: Errands, earlier: Leftovers, looks: Sequence[Command], tries: int = _LOOKS_WHILE_CUT) -> Leftovers:
-    found = Leftovers(earlier.terms, {**earlier.seen, **errands.run(looks)})
+    found = replace(earlier, seen={**earlier.seen, **errands.run(looks)})
     if old_rules.LOOKS["ipvs"] in looks and found.lacks_cat:
-        found = Leftovers(found.terms, {**found.seen, **errands.run([old_rules.LOOK_FOR_DEVICE])})
+        found = replace(found, seen={**found.seen, **errands.run([old_rules.LOOK_FOR_DEVICE])})
     if name := found.blind_to:
         raise KproxyError(_complaint(old_rules.LOOKS[name], found.seen[name]))
     try:
-        _ = found.summary
+        found.require_whole()
     except ValueError as error:
         if tries > 1:
             return _look(errands, earlier, looks, tries - 1)

@@ -11,7 +11,7 @@ from kubectl_kproxy.nodes.traffic import Traffic, names_of
 from kubectl_kproxy.options import kernel, running
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.options.option import Option
-from kubectl_kproxy.plan import edits
+from kubectl_kproxy.plan import admitted
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.syntax import logs, variables
@@ -31,7 +31,10 @@ _CANNOT_BIND = re.compile(r"address already in use")
 
 # It runs what it should; it works, whatever it runs; nothing speaks against it.
 PROVEN = frozenset({Reason.VERIFIED, Reason.REQUESTS_FAILED_EARLIER})
-WORKING = PROVEN | {Reason.VALUE_NOT_SHOWN, Reason.SEEN_IN_LOG, Reason.SYNCS_FAILED_EARLIER}
+WORKING = PROVEN | {
+    Reason.VALUE_NOT_SHOWN, Reason.SEEN_IN_LOG, Reason.SYNCS_FAILED_EARLIER, Reason.CHANGED_BY_ADMISSION,
+    Reason.TRAFFIC_STILL_FAILS, Reason.NOT_PROBED,
+}  # fmt: skip
 PASSING = WORKING | {Reason.UNREADABLE}
 # No kube-proxy serves the node, so replacing its pod takes nothing away.
 DOWN = frozenset({
@@ -39,7 +42,7 @@ DOWN = frozenset({
     Reason.IMAGE_PULL_FAILS, Reason.CANNOT_START, Reason.CRASHED, Reason.OOM_KILLED, Reason.TRIAL_EXPIRED,
     Reason.WRONG_TEMPLATE, Reason.PORT_CLOSED, Reason.WAY_LOST, Reason.NO_SIGN_OF_LIFE, Reason.TROUBLE_IN_LOG,
     Reason.NO_API_SERVER, Reason.NEVER_SYNCED, Reason.SYNC_FAILS, Reason.TRAFFIC_DEAD, Reason.WATCH_FAILS,
-    Reason.FROZEN,
+    Reason.FROZEN, Reason.TRAFFIC_UNTESTED,
     Reason.SERVICE_STARTING, Reason.NO_WAY_IN, Reason.NOT_HELD, Reason.WENT_NOT_READY, Reason.COMPONENT_DOWN,
     Reason.NO_SANDBOX,
 })  # fmt: skip
@@ -57,6 +60,8 @@ class Verdict:
     # For how long a pass has to hold before it counts, and for how long a failure was waited out.
     settles: float = 0
     waited: float = 0
+    # Before a change: TRAFFIC_DEAD if the node's traffic fails already, or NOT_PROBED if it cannot be tested.
+    traffic: Reason | None = None
 
 
 VERIFIED = Verdict(Reason.VERIFIED)
@@ -83,13 +88,16 @@ class Evidence:
     # A reading of the same process from a while ago.
     earlier: Reading | None = None
     pulse: Pulse | None = None
-    # When its log last showed a failed sync, by the node's clock.
-    failed_at: float = 0
+    # When its recent log last showed a failed sync, by the node's clock. 0 if it shows none, and None if not known.
+    failed_at: float | None = None
 
 
 class Expectation(Protocol):
     def in_spec(self, pod: Pod) -> Sequence[Place]:
         """Where the pod's spec is not as it should be."""
+
+    def overridden(self, pod: Pod) -> Sequence[Place]:
+        """Where admission has replaced a value that the pod's template has right."""
 
     def in_process(self, node: Node, reading: Reading) -> Iterable[Mismatch]:
         """Each option that is not seen running as it should, with its wanted and its running value."""
@@ -104,9 +112,20 @@ class MustRun:
     places: Sequence[Place] = ()
 
     def in_spec(self, pod: Pod) -> list[Place]:
-        places = [place for place in self.places if place.kind != "field" and place.owner == pod.container.get("name")]
-        own = Installation({"spec": {"template": {"spec": {"containers": [pod.container]}}}}, {})
-        return [place for place in places if not edits.holds(own, place, edits.read(self.installation, place))]
+        if self._has_made(pod):
+            return []
+        return [each.place for each in admitted.differences(self.installation, pod.container, self.places)]
+
+    def overridden(self, pod: Pod) -> list[Place]:
+        return [each.place for each in self.by_admission(pod) if not each.keeps_value]
+
+    def by_admission(self, pod: Pod) -> list[admitted.Difference]:
+        """Return where a pod that was made from this very template differs from it."""
+        return admitted.differences(self.installation, pod.container, self.places) if self._has_made(pod) else []
+
+    def _has_made(self, pod: Pod) -> bool:
+        """A trial pod counts too, if the installation has its change's token."""
+        return bool(self.places) and self.installation.has_made(replace(pod, trial="") if pod.trial else pod)
 
     def in_process(self, node: Node, reading: Reading) -> Iterable[Mismatch]:
         if self.options:
@@ -120,7 +139,12 @@ def judge(evidence: Evidence, expected: Expectation | None = None, *, is_fresh: 
     pod = evidence.pod
     if not evidence.node.ready:
         return Verdict(Reason.NOT_READY)
-    verdict = (pod and of_pod(pod, expected, is_fresh=is_fresh)) or _of_process(evidence, expected, is_fresh)
+    # No restart and no rollback could give such a pod the value, so that is not held against the node.
+    overridden = expected.overridden(pod) if expected and pod else ()
+    verdict = pod and of_pod(pod, expected, is_fresh=is_fresh)
+    verdict = verdict or _of_process(evidence, None if overridden else expected, is_fresh)
+    if overridden and verdict.reason in PROVEN:
+        verdict = replace(verdict, reason=Reason.CHANGED_BY_ADMISSION, facts=(str(overridden[0]),))
     return quoted(verdict, evidence.log)
 
 
@@ -186,14 +210,20 @@ def _of_process(evidence: Evidence, expected: Expectation | None, is_fresh: bool
     counted = Reason.VERIFIED if is_fresh else _of_counters(evidence.earlier, reading, node)
     behind = lag(reading, evidence.pulse, node)
     failing = (family for family in ("", *_families(node)) if reading.sync_failures.get(family))
-    is_stuck = behind > LONGEST_LAG or any(reading.synced.get(family, 0) < evidence.failed_at for family in failing)
+    is_stuck = behind > LONGEST_LAG or any(reading.synced.get(each, 0) < (evidence.failed_at or 0) for each in failing)
     if counted is Reason.SYNC_FAILS or (counted is Reason.SYNCS_FAILED_EARLIER and is_stuck):
         return _sync_fails(reading, node)
+    if counted is Reason.SYNCS_FAILED_EARLIER and evidence.failed_at == 0 and _is_caught_up(reading, node):
+        counted = Reason.VERIFIED
     if counted in WORKING and behind > LONGEST_LAG:
         return Verdict(Reason.RULES_LAG, (age(behind),))
     if mismatches and counted in PROVEN:
         return Verdict(Reason.VALUE_NOT_SHOWN, (mismatches[0][0].name,))
     return Verdict(counted, settles=_SETTLE_SECONDS * (is_fresh and "" in reading.synced))
+
+
+def _is_caught_up(reading: Reading, node: Node) -> bool:
+    return all(reading.queued.get(family, 0) <= reading.synced.get(family, 0) for family in ("", *_families(node)))
 
 
 def _sync_fails(reading: Reading, node: Node) -> Verdict:

@@ -9,11 +9,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kubectl_kproxy.cluster import access, discovery, events, objects, paths, probe_pod
-from kubectl_kproxy.cluster.api import Api
+from kubectl_kproxy.cluster.api import Api, may_pass
 from kubectl_kproxy.errors import KproxyError, Refused
 from kubectl_kproxy.model import MANAGER, Json, Node, dig
-from kubectl_kproxy.nodes.traffic import Dial, Origin, Target, Traffic, family_of
+from kubectl_kproxy.nodes.traffic import Dial, Obstacle, Origin, Target, Traffic, family_of
+from kubectl_kproxy.options import addresses
+from kubectl_kproxy.options.configuration import HEALTHZ, Configuration
+from kubectl_kproxy.options.table import HEALTHZ_PORT
 from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.reasons import Reason
 
 _LIFETIME = 180
 # Long enough for kube-proxy to take two changes for two.
@@ -38,12 +42,16 @@ class Patience:
 
 
 class Prober:
-    """`image` stands in for kube-proxy's own, and also dials from a pod. `services` are dialled besides our own."""
+    """`image` stands in for kube-proxy's own, and also dials from a pod. `services` are dialled besides our own.
+
+    `configs` are all the settings that some node may run meanwhile.
+    """
 
     def __init__(
         self,
         api: Api,
         installation: Installation | None,
+        configs: Sequence[Configuration],
         *,
         namespace: str | None = None,
         image: str | None = None,
@@ -51,21 +59,34 @@ class Prober:
     ) -> None:
         self.api, self.installation, self.image, self.services = api, installation, image, services
         self.namespace = installation.namespace if installation else namespace or discovery.SYSTEM
+        # IPVS opens a NodePort to everyone, whatever its traffic policy. So the backend has to be open anyway.
+        is_exposed = any(config.mode == "ipvs" for config in configs)
+        self.backend_port = _open_health_port(configs) if is_exposed else None
+        self.has_node_port = not is_exposed or self.backend_port is not None
 
     def obstacle(self) -> str:
-        """Which right is missing."""
+        """Return which permission is missing. Raises KproxyError if the API server does not answer."""
         rights = [(*right, self.namespace, None) for right in _RIGHTS] + [("get", "services", "default", "kubernetes")]
         try:
             return access.missing(self.api, rights)
         except KproxyError as error:
+            if may_pass(error):
+                raise
             return error.message
 
     def sweep(self) -> None:
         with suppress(KproxyError):
             probe_pod.sweep(self.api, self.namespace)
 
-    def open(self, node: Node) -> "Trip":
-        return Trip(self, node)
+    def probe(self, node: Node, patience: Patience, stop: threading.Event, *, may_sync_seldom: bool = True) -> Traffic:
+        """Make a Service and the pods that connect to it, wait for their answers, and remove them all again."""
+        trip = _Trip(self, node, max(_LIFETIME, math.ceil(max(patience.seconds, patience.to_start)) + 60))
+        try:
+            return trip.run(patience, stop, may_sync_seldom=may_sync_seldom)
+        except KproxyError as error:
+            return Traffic(unread=error.message, obstacle="time" if may_pass(error) else "cluster")
+        finally:
+            trip.close()
 
     @cached_property
     def old_service(self) -> Target:
@@ -96,43 +117,29 @@ class Prober:
         return probe_pod.container(name, own["image"]) | readiness | {"command": [program, "--config=/dev/stdin"]}
 
 
-class Trip:
+class _Trip:
     """One probe of one node: a new Service, and the pods that dial.
 
-    The Service's backend is the node's kubelet, which no setting of kube-proxy's can move. Its endpoint names no node,
-    so with `externalTrafficPolicy: Local` the NodePort answers the nodes themselves, and drops what comes from outside.
+    The Service's backend is usually the node's kubelet, which no setting of kube-proxy's can move. Its endpoint names
+    no node, so with `externalTrafficPolicy: Local` the NodePort answers the nodes, and drops what comes from outside.
     """
 
-    def __init__(self, prober: Prober, node: Node) -> None:
-        self._prober, self._api, self._node = prober, prober.api, node
+    def __init__(self, prober: Prober, node: Node, lifetime: int) -> None:
+        self._prober, self._api, self._node, self._lifetime = prober, prober.api, node, lifetime
+        self._metadata = probe_pod.metadata(self._api, lifetime)
         self._made: list[tuple[str, str]] = []
-        self._open(_LIFETIME)
+        self._backends: list[Target] = []
+        # By the name of the pod that dials them.
+        self._targets: dict[str, list[Target]] = {}
 
-    def finish(
-        self,
-        patience: Patience,
-        stop: threading.Event,
-        expected: Traffic | None = None,
-        *,
-        may_sync_seldom: bool = True,
-    ) -> Traffic:
-        """Give the Service its endpoints, and wait for answers."""
-        try:
-            needed = max(patience.seconds, patience.to_start) + 2 * _LEAST_DIALLING
-            if not self._unread and (self._api.runtime.now() + needed > self._expires or self._has_ended()):
-                self.close()
-                self._open(max(_LIFETIME, math.ceil(needed) + 60))
-            if self._unread:
-                return Traffic(unread=self._unread)
-            if may_sync_seldom:
-                self._use_up_burst()
-            for backend in self._backends:
-                self._add_slice(backend, "", [{"addresses": [backend.host]}])
-            return self._wait(patience, stop, None if expected is None or expected.unread else expected)
-        except KproxyError as error:
-            return Traffic(unread=error.message)
-        finally:
-            self.close()
+    def run(self, patience: Patience, stop: threading.Event, *, may_sync_seldom: bool) -> Traffic:
+        """Make the objects, give the Service its endpoints last, and wait for answers."""
+        self._open()
+        if may_sync_seldom:
+            self._use_up_burst()
+        for backend in self._backends:
+            self._add_slice(backend, "", [{"addresses": [backend.host]}])
+        return self._wait(patience, stop)
 
     def close(self) -> None:
         """What cannot be removed now goes with the Job, or in the next run's sweep."""
@@ -144,37 +151,30 @@ class Trip:
 
         self._api.runtime.each(remove, made)
 
-    def _open(self, lifetime: int) -> None:
-        self._unread, self._expires = "", self._api.runtime.now() + lifetime
-        self._metadata = probe_pod.metadata(self._api, lifetime)
-        self._backends: list[Target] = []
-        # By the name of the pod that dials them.
-        self._targets: dict[str, list[Target]] = {}
-        try:
-            old = self._prober.old_service
-            self._made.append(("jobs", self._metadata["name"]))  # a Service has no deadline of its own
-            self._metadata |= probe_pod.start_timer(self._api, self._prober.namespace, self._metadata, lifetime)
-            spec = {"type": "NodePort", "externalTrafficPolicy": "Local", "ipFamilyPolicy": "PreferDualStack"}
-            service = self._create("services", {"spec": spec | {"ports": [{"port": _PORT}]}})["spec"]
-            targets = self._plan(old, service)
-            origins: tuple[Origin, ...] = ("node", "pod") if self._prober.image else ("node",)
-            for origin in origins:
-                # A pod's traffic to a NodePort may count as coming from outside.
-                own = [replace(t, origin=origin) for t in targets if origin == "node" or t.kind != "nodePort"]
-                pod = self._create("pods", {"spec": self._prober.pod_spec(self._node, own, lifetime)}, origin)
-                self._targets[pod["metadata"]["name"]] = own
-        except KproxyError as error:
-            self._unread = error.message
-            self.close()
+    def _open(self) -> None:
+        old = self._prober.old_service
+        self._made.append(("jobs", self._metadata["name"]))  # a Service has no deadline of its own
+        self._metadata |= probe_pod.start_timer(self._api, self._prober.namespace, self._metadata, self._lifetime)
+        spec: Json = {"ipFamilyPolicy": "PreferDualStack", "ports": [{"port": _PORT}]}
+        if self._prober.has_node_port:
+            spec |= {"type": "NodePort", "externalTrafficPolicy": "Local"}
+        targets = self._plan(old, self._create("services", {"spec": spec})["spec"])
+        origins: tuple[Origin, ...] = ("node", "pod") if self._prober.image else ("node",)
+        for origin in origins:
+            # A pod's traffic to a NodePort may count as coming from outside.
+            own = [replace(t, origin=origin) for t in targets if origin == "node" or t.kind != "nodePort"]
+            pod = self._create("pods", {"spec": self._prober.pod_spec(self._node, own, self._lifetime)}, origin)
+            self._targets[pod["metadata"]["name"]] = own
 
     def _plan(self, old: Target, service: Json) -> list[Target]:
         own = {family_of(address): address for address in reversed(self._node.addresses)}
         targets = [old]
         for cluster_ip in service.get("clusterIPs") or [service["clusterIP"]]:
             if address := own.get(family_of(cluster_ip)):
-                self._backends.append(Target("backend", address, self._node.kubelet_port))
-                node_port = Target("nodePort", address, service["ports"][0]["nodePort"])
-                targets += [Target("clusterIP", cluster_ip, _PORT), node_port]
+                self._backends.append(Target("backend", address, self._prober.backend_port or self._node.kubelet_port))
+                targets.append(Target("clusterIP", cluster_ip, _PORT))
+                if self._prober.has_node_port:
+                    targets.append(Target("nodePort", address, service["ports"][0]["nodePort"]))
         if not self._backends:
             raise Refused("the node has no address in an IP family of the Services")
         return [*self._backends, *(target for target in (*targets, *self._prober.services) if target.family in own)]
@@ -203,10 +203,7 @@ class Trip:
     def _pods(self) -> dict[str, Json | None]:
         return {name: self._api.find(paths.of("pods", self._prober.namespace, name)) for name in self._targets}
 
-    def _has_ended(self) -> bool:
-        return any(not pod or dig(pod, "status", "phase") in ("Failed", "Succeeded") for pod in self._pods().values())
-
-    def _wait(self, patience: Patience, stop: threading.Event, expected: Traffic | None) -> Traffic:
+    def _wait(self, patience: Patience, stop: threading.Event) -> Traffic:
         runtime, seconds = self._api.runtime, patience.seconds
         began = old_was_well = runtime.now()
         deadlines = dict.fromkeys(self._targets, began + max(seconds, patience.to_start))
@@ -222,19 +219,23 @@ class Trip:
                 runtime.now() < deadlines[name] and not _trouble(pods[name])
                 for name, own in dials.items()
                 for dial in own
-                if dial.state != "ok" and (expected is None or name not in started or expected.answered(dial.target))
+                if dial.state != "ok"
             )
             old = (dial for own in dials.values() for dial in own if dial.target.kind == "old")
-            if not any(dial.state == "failed" and expected and expected.answered(dial.target) for dial in old):
+            # While another target answers, the rules stand, and the rest may only be slow.
+            is_dead = any(each.state == "failed" for each in old) and not any(
+                each.state == "ok" and each.target.kind != "backend" for own in dials.values() for each in own
+            )
+            if not is_dead:
                 old_was_well = runtime.now()
             if stop.is_set():
-                return Traffic(unread="the probe was interrupted")
+                return Traffic(unread="the probe was interrupted", obstacle="time")
             if not is_pending or runtime.now() > old_was_well + patience.for_old:
                 break
             runtime.sleep(min(0.05 + (runtime.now() - began) ** 2 / 100, 0.5))
         found = [dial for name, own in dials.items() for dial in self._explained(pods[name], own)]
         if not any(dial.state != "untested" and dial.target.origin == "node" for dial in found):
-            return Traffic(unread=found[0].error)
+            return Traffic(unread=found[0].error, obstacle=_obstacle(next(iter(pods.values()))))
         return Traffic(tuple(dial for dial in found if dial.target.kind != "backend"))
 
     def _explained(self, pod: Json | None, dials: list[Dial]) -> list[Dial]:
@@ -250,9 +251,28 @@ class Trip:
             said = errors.get(f"spec.containers{{{_container_name(at)}}}")
             if dial.state == "failed":
                 return replace(dial, error=said or dial.error)
-            return replace(dial, error=f"{dial.error}: {errors['']}") if dial.error and "" in errors else dial
+            is_news = dial.error and errors.get("", "") not in dial.error
+            return replace(dial, error=f"{dial.error}: {errors['']}") if is_news else dial
 
         return [explained(at, dial) for at, dial in enumerate(dials)]
+
+
+def _open_health_port(configs: Sequence[Configuration]) -> int | None:
+    """Return kube-proxy's health port, if all these settings have the same one on every address of the node."""
+    try:
+        (host, port), *others = {addresses.endpoint(str(each.value(HEALTHZ)), HEALTHZ_PORT) for each in configs}
+    except ValueError:
+        return None
+    return port if host.is_unspecified and not others else None
+
+
+def _obstacle(pod: Json | None) -> Obstacle:
+    """Return why a pod has tested nothing."""
+    if pod is None or "deletionTimestamp" in pod["metadata"]:
+        return "time"
+    parts = [objects.pod(pod, container["name"]) for container in pod["spec"]["containers"]]
+    is_refused = any(part.fault not in (None, Reason.TRIAL_EXPIRED) for part in parts)
+    return "node" if is_refused or all(part.state == "running" for part in parts) else "time"
 
 
 def _container_name(at: int) -> str:
@@ -283,7 +303,7 @@ def _dials(targets: Sequence[Target], pod: Json | None) -> list[Dial]:
         if target in ready:
             return Dial(target, "ok")
         if (backend := silent.get(target.family)) and (not ready or target.kind not in ("old", "service")):
-            return Dial(target, "untested", f"the kubelet does not answer at {backend.address}, even without a Service")
+            return Dial(target, "untested", f"the node does not answer at {backend.address}, even without a Service")
         return Dial(target, "failed", f"no connection to {target.address}")
 
     return [dial(target) for target in targets]

@@ -3,23 +3,25 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from kubectl_kproxy.cluster import paths
 from kubectl_kproxy.cluster.api import Api, Pages
 from kubectl_kproxy.errors import ApiError, KproxyError
 from kubectl_kproxy.model import NoReading, Pod, Pulse, Reading
+from kubectl_kproxy.nodes.judge import Evidence, failed_syncs
 from kubectl_kproxy.nodes.trials import Trial
 from kubectl_kproxy.options import addresses, running
 from kubectl_kproxy.options.configuration import HEALTHZ, METRICS, Configuration
 from kubectl_kproxy.options.table import HEALTHZ_PORT
 from kubectl_kproxy.runtime import CONCURRENCY
-from kubectl_kproxy.syntax import metrics
+from kubectl_kproxy.syntax import logs, metrics
 from kubectl_kproxy.syntax.no_proxy import Address
 
 _PAGES = ("/metrics", "/proxyMode", "/configz")
 # The first is from 1.28. The second also fails on a node that is being removed.
 _HEALTH_PAGES = ("/livez", "/healthz")
-_TIMEOUT = 5
+_TIMEOUT, _RECENT_SECONDS = 5, 120
 # A WebSocket is a GET, and from 1.35 the API server asks for `create` as well.
 _VERBS = {"portforward": "get and create", "proxy": "get"}
 
@@ -108,6 +110,18 @@ class Reader:
             if text.strip() and not text.startswith("unable to retrieve container logs"):
                 return text
         return ""
+
+    def recent_log(self, pod: Pod) -> str | None:
+        """Return the last two minutes of the log, with timestamps. A failed sync is tried again after 30 s."""
+        return self.log_part(pod, sinceSeconds=_RECENT_SECONDS, timestamps="true")
+
+    def dated(self, evidence: Evidence) -> Evidence:
+        """Add when a sync last failed, if any has. The counter alone does not tell whether that is long past."""
+        reading, pod = evidence.reading, evidence.pod
+        if not (pod and isinstance(reading, Reading) and failed_syncs(reading, evidence.node)):
+            return evidence
+        log = self.recent_log(pod)
+        return evidence if log is None else replace(evidence, failed_at=logs.last_failed_sync(log))
 
     def log_part(self, pod: Pod, **part: int | str) -> str | None:
         """None if it cannot be had. An empty one says that nothing was logged."""

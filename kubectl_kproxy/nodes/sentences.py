@@ -33,6 +33,12 @@ _WORDS = {
     Reason.SEEN_IN_LOG: _Words("unproven", "it was seen only in its log: {}"),
     Reason.SYNCS_FAILED_EARLIER:
         _Words("unproven", "it has counted failed syncs; `kubectl kproxy status` shows whether they go on"),
+    Reason.CHANGED_BY_ADMISSION: _Words("unproven", "admission has replaced the value of {} in its pod"),
+    Reason.TRAFFIC_STILL_FAILS: _Words("unproven", "traffic to {} failed before this change, and still fails"),
+    Reason.NOT_PROBED: _Words("unproven", "its traffic could not be tested: {}"),
+    Reason.TRAFFIC_UNTESTED: _Words(
+        "failed", "its traffic could not be tested: {}", "try again, or go without that test: add --probe none"),
+    Reason.FIRST_SYNC: _Words("unproven", "its first sync is under way, and shows no error"),
     Reason.UNREADABLE: _Words("unproven", "{}", "docs/rbac.md lists the rights for reading a node"),
     Reason.IN_FLIGHT: _Words("unproven", "it was touched, and has not been seen working since"),
     Reason.TWO_PROXIES: _Words("unproven", "it runs the kube-proxy of {}, and only one can answer"),

@@ -1,7 +1,7 @@
 """What the probe saw on one node, and what that means."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kubectl_kproxy.model import Node, listed
@@ -11,6 +11,8 @@ from kubectl_kproxy.reasons import Reason
 # `backend` is the new Service's backend, dialled without the Service. It shows that the probe itself works.
 Kind = Literal["backend", "old", "clusterIP", "nodePort", "service"]
 Origin = Literal["node", "pod"]
+# What kept a probe from running: the cluster refused it, this node cannot run it, or something took too long.
+Obstacle = Literal["cluster", "node", "time"]
 
 _NAMES = {
     "backend": "the backend",
@@ -71,6 +73,7 @@ class Traffic:
     dials: tuple[Dial, ...] = ()
     # Why the node was not probed.
     unread: str = ""
+    obstacle: Obstacle | None = None
 
     @property
     def failures(self) -> list[Dial]:
@@ -86,7 +89,7 @@ class Traffic:
     def under(self, config: Configuration) -> "Traffic":
         """Without the NodePorts that these settings do not ask for."""
         asked = (d for d in self.dials if d.target.kind != "nodePort" or config.serves_node_ports(d.target.host))
-        return Traffic(tuple(asked), self.unread)
+        return replace(self, dials=tuple(asked))
 
     def cause(self, failed: Target, config: Configuration) -> Reason:
         """The likely one, from which other targets answer."""

@@ -1,5 +1,6 @@
 """Values that kube-proxy would report as set, although they would not be in effect, or are not known to be."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -29,6 +30,8 @@ def review(
 
 
 def _table_size(old: Configuration, new: Configuration, nodes: Sequence[Node], *, is_asked: bool) -> Iterator[Finding]:
+    if is_asked:
+        yield from _resized(old, new, nodes)
     if capped := [node for node in nodes if kernel.falls_short(kernel.PER_CORE, new, node)]:
         size = max(kernel.asked_size(new, node) for node in capped)
         message = (
@@ -41,6 +44,26 @@ def _table_size(old: Configuration, new: Configuration, nodes: Sequence[Node], *
     if shrinking and is_asked and new.version.minor >= kernel.CAPPED_FROM:
         message = f"a smaller conntrack table is not proven on {listed(shrinking)}: newer releases never shrink it"
         yield Finding("warning", message, f"look there with: sysctl {kernel.TABLE_SIZE}", Reason.KERNEL_KEEPS)
+
+
+def _resized(old: Configuration, new: Configuration, nodes: Sequence[Node]) -> Iterator[Finding]:
+    """Say how large the conntrack table is before and after, and object to one below kube-proxy's default floor."""
+    groups: dict[tuple[int, int], list[str]] = defaultdict(list)
+    for node in nodes:
+        groups[kernel.table_size(old, node), kernel.table_size(new, node)].append(node.name)
+    floor = kernel.FLOOR.default
+    for (before, after), names in sorted(groups.items()):
+        if after in (0, before):
+            continue
+        earlier = f"{before} entries" if before else "the size that the kernel has now"
+        message = f"the conntrack table goes from {earlier} to {after} entries on {listed(names)}"
+        if after >= floor or 0 < before < after:
+            yield Finding("note", message, reason=Reason.TABLE_SIZE)
+        else:
+            hint = f"a full table drops new connections; set {kernel.FLOOR.name}={floor} or more"
+            yield Finding(
+                "objection", f"{message}, below kube-proxy's default floor of {floor}", hint, Reason.TABLE_SIZE
+            )
 
 
 def _localhost(config: Configuration) -> Iterator[Finding]:

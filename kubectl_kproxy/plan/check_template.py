@@ -106,12 +106,12 @@ def _limits(
 
 
 def _probe(after: Installation, name: str) -> Iterator[Finding]:
-    """The kubelet acts on a failing probe only after the canary has been judged."""
+    """Object to a probe that is sure to fail, which a canary would take minutes to show."""
     probe = after.container[name]
     action: Json | None = probe.get("httpGet") or probe.get("tcpSocket")
     if action is None:
         message = f"this {name} cannot be checked beforehand, and kube-proxy's image may have no shell"
-        yield Finding("warning", message, "watch the canary for longer, with --soak", reason=Reason.PROBE_WOULD_FAIL)
+        yield Finding("warning", message, reason=Reason.PROBE_WOULD_FAIL)
         return
     config, minor = after.on(ANY_NODE), after.version.minor
     try:

@@ -23,6 +23,7 @@ from kubectl_kproxy.plan import (
     check_options,
     check_standing,
     check_template,
+    check_traffic,
     mounts,
     neighbours,
     planner,
@@ -49,6 +50,8 @@ class Surroundings:
     now: float = 0
     service_ranges: Sequence[str] = ()
     load_balancers: Sequence[str] = ()
+    # Those with `externalTrafficPolicy: Local`.
+    local_services: Sequence[str] = ()
 
 
 def review(before: Installation, plan: Plan, asked: Settings, around: Surroundings) -> list[Finding]:
@@ -64,6 +67,7 @@ def review(before: Installation, plan: Plan, asked: Settings, around: Surroundin
         touched, ranges = planner.options_touched(after, asked, ()), around.service_ranges
         found += check_options.review(before, after, touched, around.nodes, ranges, around.load_balancers)
         found += check_effect.review(before.best_guess, after.configuration, touched, around.nodes)
+        found += check_traffic.review(before.best_guess, after.configuration, around.nodes, around.local_services)
         own, is_restart = planner.options_touched(after, asked, plan.edits), not (plan.edits or asked)
         found += check_standing.about_to_load(
             after, around.nodes, ranges, around.readings.values(), own, is_restart=is_restart

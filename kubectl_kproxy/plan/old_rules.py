@@ -11,6 +11,7 @@ from graphlib import TopologicalSorter
 from itertools import groupby, zip_longest
 
 from kubectl_kproxy.model import Node, Version, counted, listed
+from kubectl_kproxy.options import addresses
 from kubectl_kproxy.syntax import netfilter
 from kubectl_kproxy.syntax.netfilter import Chain, Jump, VirtualServer
 
@@ -56,17 +57,18 @@ _SETS = re.compile(
     r"KUBE-(6-)?(LOOP-BACK|CLUSTER-IP|IPVS-IPS|EXTERNAL-IP(-LOCAL)?|HEALTH-CHECK-NODE-PORT"
     r"|LOAD-BALANCER(-FW|-LOCAL|-SOURCE-IP|-SOURCE-CIDR?)?|NODE-PORT(-LOCAL)?-(TCP|UDP|SCTP(-HASH?)?))"
 )
-_FAMILIES = ("iptables", "ip6tables")
+_FAMILIES, _TABLES = ("iptables", "ip6tables"), ("nat", "filter", "mangle")
 # Input travels in a pod's annotations, which hold 256 KiB. A chain takes 70 bytes, in each of two families.
 _CHAINS_AT_ONCE = 1500
 
+# Output reaches us through a log, which may lose its end. So each of these shows by itself whether it is whole.
 LOOKS = {
     command.name: command
     for command in (
-        *(Command(family, (f"{family}-save",)) for family in _FAMILIES),
-        Command("ipset", ("ipset", "save")),
-        Command("nft", ("nft", "list", "tables")),
-        Command("ipvs", ("cat", "/proc/net/dev", "/proc/net/ip_vs")),
+        *(Command(f"{family}-{table}", (f"{family}-save", "-t", table)) for family in _FAMILIES for table in _TABLES),
+        Command("ipset", ("ipset", "list", "-output", "xml")),
+        Command("nft", ("nft", "--json", "list", "tables")),
+        Command("ipvs", ("cat", "/proc/net/dev", "/proc/net/ip_vs", "/proc/version")),
     )
 }
 # For an image with no `cat`. It writes nothing, and succeeds only if the device exists.
@@ -93,15 +95,18 @@ class Terms:
     running: str
     # The mode that ran until just now, if that is known.
     left: str = ""
-    # Whether `left` is an ipvs mode that spared no address, and so has deleted every other program's virtual server.
-    owned_ipvs: bool = False
+    # If ipvs mode was seen running just now, the ranges that it spared. It has deleted all other programs' virtual
+    # servers outside them, so the rest are its own, also those of Services that have been deleted since.
+    spared: tuple[str, ...] | None = None
     kubelet_masquerades: bool = False
     # Whether other programs' virtual servers may go too.
     force: bool = False
 
     @classmethod
-    def on(cls, node: Node, running: str, left: str = "", *, owned_ipvs: bool = False, force: bool = False) -> "Terms":
-        return cls(running, left, owned_ipvs, Version.parse(node.kubelet).minor < 27, force)
+    def on(
+        cls, node: Node, running: str, left: str = "", *, spared: tuple[str, ...] | None = None, force: bool = False
+    ) -> "Terms":
+        return cls(running, left, spared, Version.parse(node.kubelet).minor < 27, force)
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,7 @@ class Leftovers:
 
     terms: Terms
     seen: Mapping[str, Output] = field(default_factory=dict)
+    is_flushed: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.summary)
@@ -131,12 +137,30 @@ class Leftovers:
     @property
     def blind_to(self) -> str:
         """The look that failed where there is reason to expect something. Others fail on a kernel without the thing."""
-        needed = ["nft" if self.terms.left == "nftables" else "iptables", *["ipset"] * self._has_device]
-        return next((name for name in needed if name in self.seen and self.seen[name].code != 0), "")
+        needed = ["nft"] if self.terms.left == "nftables" else ["iptables-nat", "iptables-filter"]
+        needed += ["ipset"] if self._has_device else []
+        return next((name for name in needed if name in self.seen and self.seen[name].code not in (0, None)), "")
 
     @property
     def lacks_cat(self) -> bool:
-        return "ipvs" in self.seen and "Inter-|" not in self.seen["ipvs"].text
+        return self._is_missing("ipvs")
+
+    @property
+    def missing_tools(self) -> list[str]:
+        """The programs that the image lacks, and without which some old rules may go unseen."""
+        has_no_ipvs = not (self._sets or self._has_device or self.terms.left == "ipvs" or self._is_missing("device"))
+        needed = (name for name in LOOKS if self._is_missing(name) and not (name == "ipvs" and has_no_ipvs))
+        return list(dict.fromkeys(LOOKS[name].words[0] for name in needed))
+
+    def require_whole(self) -> None:
+        """Raise ValueError if the output of a look is cut."""
+        _ = self._tables, self._members, self._nft_tables
+        if (
+            "ipvs" in self.seen
+            and not self.lacks_cat
+            and not re.search(r"(?s)Inter-\|.*Linux version", self.seen["ipvs"].text)
+        ):
+            raise ValueError("its end is missing")
 
     @property
     def in_use(self) -> bool:
@@ -157,7 +181,9 @@ class Leftovers:
             return listed([f"the virtual server {server}" for server in self._servers[1]], 3)
         has_synced = any(self._members.get(f"KUBE-{six}CLUSTER-IP") for six in ("", "6-"))
         return (
-            "" if self.terms.owned_ipvs and has_synced else "any other program's virtual server, which it cannot list,"
+            ""
+            if self.terms.spared == () and has_synced
+            else "any other program's virtual server, which it cannot list,"
         )
 
     @property
@@ -186,18 +212,21 @@ class Leftovers:
             first.append(Command("ipset", ("ipset", "restore", "-file", f"{INPUT}/ipset"), script))
         return [first, *more] if first else []
 
-    def _text(self, look: str) -> str:
-        return self.seen[look].text if look in self.seen and self.seen[look].code == 0 else ""
+    def _text(self, look: str) -> str | None:
+        return self.seen[look].text if look in self.seen and self.seen[look].code == 0 else None
+
+    def _is_missing(self, look: str) -> bool:
+        return look in self.seen and self.seen[look].code is None
 
     @cached_property
     def _tables(self) -> dict[str, netfilter.Tables]:
-        return {family: netfilter.tables(self._text(family)) for family in _FAMILIES}
+        texts = {family: [self._text(f"{family}-{table}") for table in _TABLES] for family in _FAMILIES}
+        return {family: netfilter.tables([each for each in own if each is not None]) for family, own in texts.items()}
 
     @cached_property
     def _members(self) -> dict[str, list[str]]:
-        return {
-            name: members for name, members in netfilter.ipsets(self._text("ipset")).items() if _SETS.fullmatch(name)
-        }
+        sets = {} if (text := self._text("ipset")) is None else netfilter.ipsets(text)
+        return {name: members for name, members in sets.items() if _SETS.fullmatch(name)}
 
     @property
     def _sets(self) -> list[str]:
@@ -205,7 +234,9 @@ class Leftovers:
 
     @property
     def _nft_tables(self) -> list[str]:
-        return re.findall(r"(?m)^table ip6? kube-proxy$", self._text("nft") * (self.terms.running != "nftables"))
+        if self.terms.running == "nftables" or (text := self._text("nft")) is None:
+            return []
+        return [f"table {each}" for each in netfilter.nft_tables(text) if each in ("ip kube-proxy", "ip6 kube-proxy")]
 
     @property
     def _has_device(self) -> bool:
@@ -217,11 +248,13 @@ class Leftovers:
 
     @property
     def _needs_flush(self) -> bool:
+        if self.lacks_cat and self._is_missing("device"):  # only the sets then show that ipvs mode has run
+            return bool(self._sets) and not self.is_flushed
         return self._has_device or bool(self._servers[0])
 
     @cached_property
     def _servers(self) -> tuple[list[VirtualServer], list[VirtualServer]]:
-        """kube-proxy's virtual servers, which it also lists in its sets, and everybody else's."""
+        """kube-proxy's virtual servers, and everybody else's. It lists those of present Services in its sets."""
         if self.terms.running == "ipvs" or "ipvs" not in self.seen:
             return [], []
         own = set()
@@ -232,7 +265,12 @@ class Leftovers:
                 own |= set(members)
 
         def is_own(server: VirtualServer) -> bool:
-            return not own.isdisjoint([port := f"{server.protocol}:{server.port}", f"{server.address},{port}"])
+            port, spared = f"{server.protocol}:{server.port}", self.terms.spared
+            if not own.isdisjoint([port, f"{server.address},{port}"]):
+                return True
+            if spared is None or server.address is None:
+                return False
+            return not any(server.address in addresses.network(each) for each in spared)
 
         found = netfilter.virtual_servers(self.seen["ipvs"].text)
         return [each for each in found if is_own(each)], [each for each in found if not is_own(each)]

@@ -11,11 +11,12 @@ from kubectl_kproxy.model import Finding, Json, Node, Settings, Version
 from kubectl_kproxy.options import names
 from kubectl_kproxy.options.configuration import GATES, Configuration
 from kubectl_kproxy.options.option import Option
-from kubectl_kproxy.plan import checks, node_files, planner
+from kubectl_kproxy.plan import checks, node_files, planner, settings
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.node_files import FilePlan
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.syntax import config_text, env_file, go_yaml, variables
+from kubectl_kproxy.syntax.credentials import is_redacted
 
 Flags = Mapping[str, Sequence[str]]
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
@@ -26,6 +27,7 @@ def plan(setup: Setup, node: Node, asked: Settings, around: checks.Surroundings)
     for setting in options:
         if variables.references(setting.value or ""):
             raise Refused(f"{setup.product.name} expands no $(NAME) in {setting.name}", "give the value itself")
+    _refuse_published_credentials(setup, asked)
     had = rancher.flags(setup.items(ARGUMENTS))
     if options and "config" in had:
         raise Refused(f"kube-proxy reads {had['config'][-1]}, and ignores most flags beside it", "edit that file")
@@ -46,6 +48,23 @@ def plan(setup: Setup, node: Node, asked: Settings, around: checks.Surroundings)
         items = {name: [] if v is None else [f"{name}={v.replace('$', '$$')}"] for name, v in wanted.items()}
         _with_items(setup, VARIABLES, items, result)
     return result
+
+
+def _refuse_published_credentials(setup: Setup, asked: Settings) -> None:
+    """k3s and RKE2 copy their arguments, and their own variables, into annotations of the Node."""
+    product = setup.product
+    for setting in asked:
+        is_own_variable = setting.name.upper().startswith(f"{product.program.upper()}_")
+        is_private = setting.kind == "env" and product.embeds and not is_own_variable
+        if is_redacted(settings.hidden(setting).value) and not is_private:
+            message = (
+                f"{setting.name} looks like a credential, and {product.name} would publish it in an annotation "
+                "of the Node, for everyone who may list nodes"
+            )
+            hint = "put it into a file on the node, and set only that file's path"
+            if setting.name.lower() in _PROXIES:
+                hint = f"set it in /etc/default/{setup.service.name} on the node, which kube-proxy inherits"
+            raise Refused(message, hint)
 
 
 def installation(setup: Setup, node: Node) -> Installation:

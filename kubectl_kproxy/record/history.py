@@ -91,6 +91,11 @@ class Record:
         return self.changes[-1] if self.changes and self.changes[-1].outcome in UNFINISHED else None
 
     @property
+    def left_failing(self) -> tuple[str, ...]:
+        """The nodes of the latest change, if that is closed and has left them failing."""
+        return self.changes[-1].nodes if self.changes and self.changes[-1].outcome == "failed" else ()
+
+    @property
     def intended(self) -> "Record":
         """As it will be once an unfinished change, which a new one takes over, is through."""
         change = self.unfinished
@@ -113,6 +118,10 @@ class Record:
     def with_change(self, change: Change) -> "Record":
         others = [other for other in self.changes if other.id != change.id]
         return replace(self, changes=tuple(sorted([*others, change], key=lambda each: each.id)))
+
+    def abandoning(self, change: Change) -> "Record":
+        """Return the record with an unfinished change closed as it stands."""
+        return self.with_change(replace(change, outcome="failed", failing=(), is_undoing=False))
 
     def with_success(self, change: Change) -> "Record":
         forgotten = set(map(settings.subject, change.forgets))

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 
-from kubectl_kproxy.cluster import paths
+from kubectl_kproxy.cluster import objects, paths
 from kubectl_kproxy.cluster.api import Api, may_pass
 from kubectl_kproxy.errors import ApiError, KproxyError, LockLost, Refused, Unreachable
 from kubectl_kproxy.model import MANAGER, Json, Progress, dig
@@ -52,6 +52,13 @@ class Store:
         except (ValueError, TypeError):
             return {"user": "someone"}
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a run holds the lock, and has renewed it recently enough to be alive."""
+        if not (self._object and self.holder) or self._has_died_here(self.holder):
+            return False
+        return self._api.server_time - objects.last_written(self._object) < EXPIRES_AFTER
+
     def wait_until_free(self, progress: Progress) -> None:
         first, began, is_announced = self.holder, self._runtime.now(), False
         while self.holder and not self._has_died_here(self.holder) and self._runtime.now() < began + EXPIRES_AFTER:
@@ -71,6 +78,7 @@ class Store:
     def amend(self, contents: Record) -> None:
         """One write that needs no lock, since it fails if anyone has written the record since it was read."""
         self._object = self._put({"data": {format.KEY: format.encode(contents)}})
+        self._api.has_written.set()
 
     def acquire(self, contents: Record, user: str, on_lost: Callable[[KproxyError], None]) -> None:
         """Fails if anyone has written the record since it was read. From then on, every write needs the lock."""
@@ -80,6 +88,7 @@ class Store:
         except LockLost:
             raise self._held() from None
         self._is_held, self._api.gate = True, self._gate
+        self._api.has_written.set()
         self._runtime.spawn(lambda: self._renew(on_lost))
 
     def save(self, contents: Record) -> None:

@@ -45,7 +45,6 @@ class Replace(AboutPod):
     """Delete the pod, in one try. In a trial, put ours in its place."""
 
     is_trial: bool
-    probes: bool
     # Whether this pod was made and scheduled before ours could arrive, as the next one may be.
     was_quicker: bool
 

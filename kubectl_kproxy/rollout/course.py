@@ -66,6 +66,8 @@ class Cause:
     # If a node failed: the verdict on it.
     verdict: Verdict | None = None
     is_canary: bool = False
+    # Whether the node failed in the same way before the change.
+    is_unchanged: bool = False
     # What is known beyond the reason: a signal's name, an exit code, or the words of the API server.
     evidence: str = ""
     hint: str = ""

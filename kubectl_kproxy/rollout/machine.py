@@ -9,7 +9,7 @@ from functools import partial
 from kubectl_kproxy.model import Node, Pod
 from kubectl_kproxy.plan.placement import Fit
 from kubectl_kproxy.reasons import Reason
-from kubectl_kproxy.record.history import Outcome
+from kubectl_kproxy.record.history import UNFINISHED, Outcome
 from kubectl_kproxy.rollout import actions, events, outcomes, pacing, replacement
 from kubectl_kproxy.rollout.actions import Action, Step
 from kubectl_kproxy.rollout.course import BACK, FORWARD, TEMPORARY, Cause
@@ -169,13 +169,13 @@ def _finish_step(state: Rollout, event: events.Finished, out: list[Action]) -> N
         state.causes += (cause,) if cause else ()
         # A rollback matters more than the record of it, unless another run has the lock.
         state.is_over = done.is_last or (cause is not None and cause.reason is Reason.LOCK_LOST)
-    elif cause and isinstance(done, actions.Release) and cause.reason is not Reason.OTHER_WRITER:
+    elif cause and isinstance(done, actions.Release) and (state.agenda or cause.reason is not Reason.OTHER_WRITER):
         state.causes += (cause,)  # the change itself is sound, and `resume` closes it
         _plan(state, _store(state, "rolling-back" if state.course.is_back else "open"))
     elif cause:
         _stop(state, cause, out)
     elif isinstance(done, actions.Release):
-        _plan(state, _store(state, outcomes.at_the_end(state)))
+        _plan(state, *state.agenda or [_store(state, outcomes.at_the_end(state))])
     elif event.goal and state.deferred and not state.course.is_back:
         _stop(state, state.deferred, out)
     elif event.goal and state.terms.policy.no_wait and not state.is_partial:
@@ -188,8 +188,6 @@ def _finish_step(state: Rollout, event: events.Finished, out: list[Action]) -> N
 
 def _close(state: Rollout) -> None:
     assert state.goal
-    if state.course.is_trial:
-        return _plan(state, _store(state, outcomes.at_the_end(state)))
     seats, placement = state.schedule.seats.values(), state.goal.placement
     replaced = tuple(seat.pod for seat in outcomes.covered(state) if seat.pod)
     stranded = tuple(
@@ -217,8 +215,11 @@ def _halt(state: Rollout, cause: Cause, out: list[Action]) -> None:
 
 def _stop(state: Rollout, cause: Cause, out: list[Action]) -> None:
     state.causes, state.deferred, state.deadline = (*state.causes, cause), None, math.inf
-    if outcome := outcomes.after_stop(state, cause):
+    outcome = outcomes.after_stop(state, cause)
+    if outcome and outcome in UNFINISHED:
         return _plan(state, _store(state, outcome))
+    if outcome:
+        return _plan(state, actions.Release(is_back=True, replaced=(), stranded=()), _store(state, outcome))
     out.append(actions.Turning(cause, state.passed))
     state.course, state.forward = BACK, state.schedule.seats
     return _plan(state, _store(state, "rolling-back", is_last=False), actions.Revert())

@@ -4,6 +4,7 @@ The budget is the whole safety argument. A node counts against it from before it
 working again, whatever keeps it from that; and the limit is one until a node has passed.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,6 +21,8 @@ from kubectl_kproxy.rollout.state import Rollout
 
 # Each of these gets the change unwatched if its kubelet comes back, so only a few are passed over for a canary.
 _MOST_SILENT_CANARIES = 2
+# How many nodes are tried for a canary whose traffic works. A full node tells at once, and dead traffic takes a while.
+_MOST_TRIED_CANARIES = {Reason.TRAFFIC_DEAD: 3, Reason.NOT_PROBED: 8}
 _FEW_IN_FLIGHT = 4
 
 
@@ -33,18 +36,26 @@ def begin(state: Rollout, goal: Goal, out: list[Action]) -> None:
     seats, is_back = sorted(state.schedule.seats.values(), key=lambda seat: seat.name), state.course.is_back
     state.goal, state.passed, state.checking, state.course_began = goal, 0, (), state.now
     state.is_proven, state.stalled_since, state.schedule = state.is_proven or is_back, None, Schedule()
-    ranked = sorted(seats, key=lambda seat: _rank(state, seat))
+    best = min(seats, key=lambda seat: _rank(state, seat, keeps_looking=True), default=None)
     for seat in seats:
-        is_canary = not state.is_proven and seat is ranked[0] and seat.name in state.terms.preferred
-        entered = replace(replacement.entered(seat, goal), is_canary=is_canary, is_probed=seat.is_probed and is_back)
+        is_canary = not state.is_proven and seat is best and seat.name in state.terms.preferred
+        is_probed = (seat.is_probed and is_back) or seat.traffic_before is Reason.TRAFFIC_DEAD
+        entered = replace(replacement.entered(seat, goal), is_canary=is_canary, is_probed=is_probed)
         state.schedule = state.schedule.put(seat.name, entered)
     for seat in seats:
         move(state, seat.name, replacement.advance, out)
-    # The first of each kind goes early, since it is a canary of sorts.
-    firsts = {_kind(seat): seat.name for seat in reversed(ranked) if not seat.was_failing}
+    _put_in_order(state)
+
+
+def _put_in_order(state: Rollout) -> None:
+    """Queue the best canary first, then the first node of each other kind, then the rest, and the servers last."""
+    seats = sorted(state.schedule.seats.values(), key=lambda seat: seat.name)
+    troubles = Counter(seat.traffic_before for seat in seats)
+    keeps_looking = all(troubles[reason] < most for reason, most in _MOST_TRIED_CANARIES.items())
+    ranked = sorted(seats, key=lambda seat: _rank(state, seat, keeps_looking=keeps_looking))
+    firsts = {_kind(seat): seat.name for seat in reversed(ranked) if not (seat.was_failing or seat.traffic_before)}
     early = {ranked[0].name, *firsts.values()} if ranked else set()
-    last = state.trial and state.trial.name
-    ranked.sort(key=lambda seat: (seat.name == last, not (seat.name in early or _is_trial(seat))))
+    ranked.sort(key=lambda seat: not (seat.name in early or seat.has_trial))
     ranked.sort(key=lambda seat: _goes_last(state, seat))
     state.schedule = state.schedule.in_order(seat.name for seat in ranked)
 
@@ -61,6 +72,8 @@ def move(state: Rollout, name: str, change: Callable[[Seat, View], Move], out: l
     if seat.reason in PASSING and old.phase is not Phase.SETTLED:
         state.passed, state.is_proven = state.passed + 1, True
         state.trial = seat if state.course.ends_with_canary else state.trial
+    elif seat.traffic_before and not (old.traffic_before or state.is_proven):
+        _put_in_order(state)
     is_news = seat.phase in (Phase.HELD, Phase.SETTLED) and (old.phase, old.verdict) != (seat.phase, seat.verdict)
     is_news = is_news and not state.course.is_rehearsal
     is_news = is_news and not (seat.phase is Phase.HELD and state.goal and state.goal.confirms)
@@ -139,9 +152,10 @@ def _next(state: Rollout) -> Seat | None:
             return seat
     if len(state.schedule.out) >= limit(state):
         return None
-    last = state.trial and state.schedule.seats.get(state.trial.name)
-    if last and last.phase is Phase.QUEUED and _must_end_now(state, last):
-        return last
+    # The canary's trial ends before any other node is touched, so that its deadline can never cost a second node.
+    canary = state.trial and state.schedule.seats.get(state.trial.name)
+    if canary and canary.phase is Phase.QUEUED and canary.has_trial:
+        return canary
     schedule, seat = state.schedule.next(is_free=False)
     if seat and not _suits_the_servers(state, seat):
         return None
@@ -165,17 +179,6 @@ def _unwell_servers(state: Rollout) -> tuple[str, ...]:
     seats = filter(None, map(state.schedule.seats.get, sorted(state.terms.servers)))
     is_forced = state.terms.policy.force
     return tuple(seat.name for seat in seats if not seat.node.ready or (seat.has_failed and not is_forced))
-
-
-def _must_end_now(state: Rollout, seat: Seat) -> bool:
-    """A trial must not expire while another node is without kube-proxy."""
-    terms, pod = state.terms, seat.pod
-    if not pod or not pod.trial:
-        return False
-    return (
-        terms.ends_trial_first
-        or state.now + terms.policy.turn(terms.min_ready) > pod.created + pod.lifetime + terms.clock_offset
-    )
 
 
 def _view(state: Rollout, name: str) -> View:
@@ -202,18 +205,16 @@ def _looks_early(state: Rollout) -> bool:
     return is_plain and not is_last and len(schedule.busy) <= _FEW_IN_FLIGHT
 
 
-def _rank(state: Rollout, seat: Seat) -> tuple[bool, ...]:
+def _rank(state: Rollout, seat: Seat, *, keeps_looking: bool) -> tuple[bool, ...]:
     """Who makes the best canary. A node that an unfinished change has already reached is the one to risk again."""
     terms, reason = state.terms, seat.before and seat.before.reason
     if state.is_proven:
         return ()
     is_passed_over = not seat.node.ready, seat.name != terms.policy.canary_node, seat.name not in terms.preferred
-    is_doubtful = seat.was_failing or (not seat.is_touched and (reason is Reason.UNREADABLE or _is_trial(seat)))
-    return *is_passed_over, is_doubtful, not seat.is_touched, reason is not Reason.VERIFIED
-
-
-def _is_trial(seat: Seat) -> bool:
-    return any(pod.trial for pod in seat.pods)
+    is_doubtful = seat.was_failing or (not seat.is_touched and (reason is Reason.UNREADABLE or seat.has_trial))
+    # Once enough nodes have been tried, the canary is the best of those.
+    by_traffic = bool(seat.traffic_before) == keeps_looking, seat.traffic_before is Reason.NOT_PROBED
+    return *is_passed_over, is_doubtful, not seat.is_touched, *by_traffic, reason is not Reason.VERIFIED
 
 
 def _kind(seat: Seat) -> object:
@@ -222,4 +223,5 @@ def _kind(seat: Seat) -> object:
 
 def _failure(seat: Seat) -> Cause:
     assert seat.verdict
-    return Cause(seat.verdict.reason, (seat.name,), seat.verdict, seat.is_canary)
+    is_unchanged = seat.before is not None and seat.before.reason is seat.verdict.reason is Reason.SYNC_FAILS
+    return Cause(seat.verdict.reason, (seat.name,), seat.verdict, seat.is_canary, is_unchanged)

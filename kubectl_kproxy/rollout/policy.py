@@ -17,8 +17,12 @@ UNTIL_NOT_READY = 65
 EXPLAINED = 1 / 5
 # In --node-timeouts: for a start that first removes another mode's rules, and for our own removal after it.
 SLOW_START, _TIDYING = 4, 4
-# The time that a trial allows for the operator's --check, and that it is held for by --canary-only.
-_CHECK_SECONDS, _HELD_SECONDS = 300, 1800
+# In --node-timeouts: for what shows no error, such as an image pull or a first sync.
+LONG_WAIT = 10
+# How long --canary-only holds a trial, and what a trial allows for writing the change.
+_HELD_SECONDS, _WRITING_SECONDS = 1800, 20
+# A running kube-proxy with a longer minimum sync period than this counts as not following the cluster.
+_LONGEST_PERIOD = 120
 _SECONDS_A_WAVE = 3
 
 
@@ -39,6 +43,8 @@ class Policy:
     timeout: float = 0
     reason: str = ""
     force: bool = False
+    # An unfinished change on the nodes that --force has given up.
+    abandons: int | None = None
 
     def budget(self, daemonset: Json) -> int:
         """How many working nodes may be without kube-proxy at once."""
@@ -47,15 +53,29 @@ class Policy:
         count = math.ceil(int(text[:-1]) * desired / 100) if text.endswith("%") else int(text)
         return max(1, min(count, MOST_IN_FLIGHT))
 
-    def turn(self, min_ready: float) -> float:
-        """The time for one node to fail and be restored. A trial with less than this left must end first."""
-        return 2 * max(self.node_timeout, 30) + 10 + min_ready + _CHECK_SECONDS * bool(self.check)
+    def trial_seconds(self, min_ready: float, traffic: float, *, pulls_image: bool, is_switch: bool) -> int:
+        """Return a trial's deadline. It cannot be extended later, so it covers every wait that the canary is allowed.
 
-    def trial_seconds(self, min_ready: float, *, is_switch: bool = False) -> int:
-        """A trial's deadline, which cannot be extended later. At the defaults it is under two minutes."""
-        proof = max(self.node_timeout, 30) + 10 + max(self.soak, min_ready)
-        proof += (SLOW_START + _TIDYING) * max(self.node_timeout, 30) * is_switch
-        return math.ceil(proof + self.turn(min_ready) + _HELD_SECONDS * self.canary_only)
+        `traffic` is how long its probe may wait.
+        """
+        start = LONG_WAIT if pulls_image else 1
+        first_sync, probe_start = LONG_WAIT, 1
+        switch = SLOW_START + _TIDYING if is_switch else 0
+        seconds = (start + first_sync + probe_start + switch) * self.node_timeout + traffic + max(self.soak, min_ready)
+        if self.check:
+            seconds += max(self.timeout, LONGEST_CHECK)
+        if self.canary_only:
+            seconds += _HELD_SECONDS
+        return round(seconds + _WRITING_SECONDS)
+
+
+def traffic_seconds(node_timeout: float, min_sync_period: float, sync_seconds: float) -> float:
+    """Return how long a new Service may take to work, where kube-proxy has this period and needs this long to sync.
+
+    Three syncs may come first: one that is under way, one for the Service, and one for its endpoints.
+    """
+    period = min_sync_period if min_sync_period <= _LONGEST_PERIOD else 0
+    return node_timeout + period + 3 * sync_seconds
 
 
 def estimate(nodes: int, budget: int, min_ready: float) -> float:

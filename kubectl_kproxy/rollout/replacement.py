@@ -9,14 +9,14 @@ from typing import Any
 
 from kubectl_kproxy.model import Pod
 from kubectl_kproxy.nodes import judge
-from kubectl_kproxy.nodes.judge import DOWN, PASSING, PROVEN, Verdict
+from kubectl_kproxy.nodes.judge import PASSING, PROVEN, Verdict
 from kubectl_kproxy.plan.placement import Fit
 from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.rollout import actions
 from kubectl_kproxy.rollout.actions import Action, Alarm
 from kubectl_kproxy.rollout.course import Course, Goal
 from kubectl_kproxy.rollout.events import Answered
-from kubectl_kproxy.rollout.policy import EXPLAINED, SLOW_START, UNTIL_NOT_READY, Policy
+from kubectl_kproxy.rollout.policy import EXPLAINED, LONG_WAIT, SLOW_START, UNTIL_NOT_READY, Policy
 from kubectl_kproxy.rollout.seat import Phase, Seat, as_started
 
 Move = tuple[Seat, list[Action]]
@@ -24,8 +24,6 @@ Move = tuple[Seat, list[Action]]
 # How long a kubelet that could not be reached gets to act on a deletion, and the controller in a rollback.
 _SUSPECT_SECONDS = 5
 _MOST_TRIES = 6
-# kube-proxy tries every 5 s to bind a port that was taken.
-_REBIND_SECONDS = 7
 # A kubelet reports a container up to a second after its start. For how long, and how often, we look ahead of that.
 _EARLY_SECONDS, _EARLY_PAUSE = 2, 0.08
 # What may still turn out well, and for how many --node-timeouts. Anything else is final at once.
@@ -33,7 +31,7 @@ _PATIENCE = {
     Reason.NO_POD: 1,
     Reason.SECOND_POD: 1,
     Reason.NOT_SCHEDULED: 1,
-    Reason.NOT_STARTED: 10,  # pulling the image
+    Reason.NOT_STARTED: LONG_WAIT,  # pulling the image
     Reason.PORT_CLOSED: 1,
     Reason.PORT_TAKEN: 0.4,
     Reason.WAY_LOST: 1,
@@ -45,7 +43,7 @@ _PATIENCE = {
     Reason.COMPONENT_DOWN: 4,
     Reason.WENT_NOT_READY: 1,
     Reason.NO_SANDBOX: 1,
-    Reason.NEVER_SYNCED: 10,  # a first sync that shows no error
+    Reason.NEVER_SYNCED: LONG_WAIT,  # a first sync that shows no error
 }
 
 
@@ -78,7 +76,7 @@ def entered(seat: Seat, goal: Goal) -> Seat:
     pod = seat.pod
     will_do = pod is not None and goal.will_do(pod) and pod.uid != seat.taken
     return Seat(
-        seat.node, seat.pods, seat.original, seat.before, seat.taken, seat.has_acted, seat.known, seat.was_down,
+        seat.node, seat.pods, seat.original, seat.before, seat.taken, seat.has_acted, seat.known, seat.known_as,
         seat.early,
         doomed="" if will_do or not pod else pod.uid,
         found=pod.uid if pod and will_do and pod.state != "unseen" else "",
@@ -113,8 +111,7 @@ def answered(seat: Seat, view: View, answer: Answered) -> Move:
         return replace(seat, due=view.now + 1, subject=None), [Alarm(seat.name, view.now + 1)]
     match seat.phase:
         case Phase.SURVEYING if verdict:
-            seat = _noted(seat if seat.is_touched else replace(seat, before=verdict), verdict)
-            return _take(seat, view) if seat.is_admitted else advance(_to(seat, Phase.QUEUED, view), view)
+            return _surveyed(seat, view, verdict)
         case Phase.LEAVING if verdict:
             is_silent = verdict.reason is Reason.KUBELET_SILENT or (seat.was_failing and not seat.has_acted)
             return _set_aside(seat, view, Reason.KUBELET_SILENT) if is_silent else _settle(seat, view, verdict)
@@ -127,11 +124,13 @@ def answered(seat: Seat, view: View, answer: Answered) -> Move:
             return _weigh(replace(seat, subject=_standing(seat.pod)), view, verdict)
         case Phase.ARRIVING if verdict:
             return _weigh(seat, view, verdict)
-        case Phase.DIALLING | Phase.KEEPING if verdict:
+        case Phase.DIALLING:
+            return _probed(seat, view, verdict)
+        case Phase.KEEPING if verdict:
             return _settle(seat, view, verdict)
         case Phase.KEEPING:
             return _to(seat, Phase.SETTLED, view), []
-        case Phase.TIDYING | Phase.DIALLING:
+        case Phase.TIDYING:
             return _go_on(seat, view)
     return advance(seat, view)
 
@@ -165,12 +164,21 @@ def _queued(seat: Seat, view: View) -> Move:
 def _survey(seat: Seat, view: View) -> Move:
     pod, is_untouched = seat.pod, not seat.is_touched
     probes = seat.is_admitted and seat.is_probed and is_untouched
-    may_have_recovered = seat.was_down and (
-        is_untouched or seat.was_failing
-    )  # then it counts against the budget after all
+    # Then it counts against the budget after all. Only a probe could show that traffic has come back.
+    may_have_recovered = seat.was_down and seat.known_as is not Reason.TRAFFIC_DEAD
     if pod is None or pod.state != "running" or (seat.known == pod.process and not (probes or may_have_recovered)):
         return _take(seat, view)
     return _ask(_to(seat, Phase.SURVEYING, view, subject=pod.process), actions.Survey, pod, is_untouched, probes)
+
+
+def _surveyed(seat: Seat, view: View, verdict: Verdict) -> Move:
+    """A would-be canary whose traffic cannot show anything gives way, so that another node can be tried."""
+    if not seat.is_touched:
+        if verdict.traffic and not (seat.traffic_before or view.is_proven):
+            seat = replace(seat, is_admitted=False, is_canary=False)
+        seat = replace(seat, before=verdict)
+    seat = _noted(seat, verdict)
+    return _take(seat, view) if seat.is_admitted else advance(_to(seat, Phase.QUEUED, view), view)
 
 
 def _surveying(seat: Seat, view: View) -> Move:
@@ -198,7 +206,7 @@ def _take(seat: Seat, view: View) -> Move:
     seat = replace(seat, was_serving=seat.was_serving or not seat.is_down)
     seat = _to(seat, Phase.LEAVING, view, subject=pod.uid, taken=pod.uid, doomed=pod.uid, has_rested=False)
     was_quicker = seat.tries > 0 and pod.is_scheduled and not pod.trial
-    return _ask(seat, actions.Replace, pod, view.goal.is_trial, seat.is_probed, was_quicker)
+    return _ask(seat, actions.Replace, pod, view.goal.is_trial, was_quicker)
 
 
 def _leaving(seat: Seat, view: View) -> Move:
@@ -212,8 +220,7 @@ def _leaving(seat: Seat, view: View) -> Move:
         # One that was down may have come up meanwhile.
         return _survey(replace(seat, known=None), view) if seat.was_down else _take(seat, view)
     if pod is None:
-        binds_by = view.now + _REBIND_SECONDS if seat.pod and seat.pod.state == "running" else 0
-        return _arriving(_to(seat, Phase.ARRIVING, view, tries=seat.tries + 1, binds_by=binds_by), view)
+        return _arriving(_to(seat, Phase.ARRIVING, view, tries=seat.tries + 1), view)
     is_suspect = seat.before is not None and seat.before.reason is Reason.UNREADABLE and not view.is_blind
     left = _left(seat, view, _SUSPECT_SECONDS if is_suspect else pod.grace + view.policy.node_timeout)
     return _ask(seat, actions.Confirm, pod) if left <= 0 else _wait(replace(seat, subject=pod.uid), view, left)
@@ -272,8 +279,6 @@ def _weigh(seat: Seat, view: View, verdict: Verdict) -> Move:
     if verdict.reason is Reason.WAY_LOST or (pod and pod.state == "unseen" and pod.is_scheduled):
         limit = max(view.policy.node_timeout, UNTIL_NOT_READY)  # the node may have died
     left = _left(seat, view, limit, view.last_progress if verdict.reason in _BEFORE_THE_NODE else 0) if limit else 0
-    if verdict.reason in (Reason.PORT_CLOSED, Reason.PORT_TAKEN):
-        left = max(left, round(seat.binds_by - view.now, 6))
     seat, verdict = replace(seat, verdict=verdict, passes_since=None), replace(verdict, waited=limit)
     if left > 0:
         is_polled = pod is not None and pod.state == "running"
@@ -298,6 +303,14 @@ def _passed(seat: Seat, view: View) -> Move:
     return _go_on(_noted(seat, seat.verdict), view)
 
 
+def _probed(seat: Seat, view: View, verdict: Verdict | None) -> Move:
+    if verdict and verdict.reason is Reason.NOT_PROBED and not view.is_proven:
+        verdict = replace(verdict, reason=Reason.TRAFFIC_UNTESTED)  # no evidence, no spread
+    if verdict and verdict.reason not in PASSING:
+        return _settle(seat, view, verdict)
+    return _go_on(replace(seat, traffic=verdict), view)
+
+
 def _go_on(seat: Seat, view: View) -> Move:
     """From a look that passed, through each later phase that applies."""
     pod, phase, policy = seat.pod, seat.phase, view.policy
@@ -311,6 +324,7 @@ def _go_on(seat: Seat, view: View) -> Move:
         if not view.course.is_back and (rest := max(soak, view.min_ready)):
             seat, alarm = _wait(_to(seat, Phase.RESTING, view, has_rested=True), view, rest, is_quiet=True)
             return seat, alarm + [actions.Soaking(seat.name, soak)] * bool(soak)
+    seat = replace(seat, verdict=seat.traffic or seat.verdict)
     return (_to(seat, Phase.HELD, view), []) if policy.check and not view.course.is_back else _through(seat, view)
 
 
@@ -366,7 +380,7 @@ def _settle(seat: Seat, view: View, verdict: Verdict) -> Move:
 
 def _noted(seat: Seat, verdict: Verdict) -> Seat:
     is_open = verdict.reason is Reason.RESTARTED and seat.phase is Phase.ARRIVING  # it may be between two crashes
-    return replace(seat, known=None if is_open else seat.process, was_down=verdict.reason in DOWN)
+    return replace(seat, known=None if is_open else seat.process, known_as=verdict.reason)
 
 
 def _standing(pod: Pod | None) -> object:

@@ -55,9 +55,9 @@ class Seat:
     # The pod that we deleted last, and whether the kubelet has ever acted on a deletion of ours.
     taken: str = ""
     has_acted: bool = False
-    # The process that was last judged, and whether it was down.
+    # The process that was last judged, and the verdict's reason.
     known: Process | None = None
-    was_down: bool = False
+    known_as: Reason | None = None
     # A pod that was seen working before its kubelet had reported its container.
     early: str = ""
 
@@ -76,8 +76,8 @@ class Seat:
     has_rested: bool = False
     has_returned: bool = False
     is_supplied: bool = False
-    # When a process that started beside another will have the ports.
-    binds_by: float = 0
+    # What the latest probe found, if that is neither a failure nor a clean pass.
+    traffic: Verdict | None = None
 
     # The present wait: what it is for, since when, and when to try next.
     subject: object = None
@@ -121,8 +121,21 @@ class Seat:
         return self.phase not in _AT_REST
 
     @property
+    def was_down(self) -> bool:
+        return self.known_as in DOWN
+
+    @property
     def was_failing(self) -> bool:
         return self.before is not None and self.before.reason in DOWN
+
+    @property
+    def traffic_before(self) -> Reason | None:
+        """Why its probe before the change makes it a poor canary, if it does."""
+        return self.before.traffic if self.before else None
+
+    @property
+    def has_trial(self) -> bool:
+        return any(pod.trial for pod in self.pods)
 
     @property
     def is_touched(self) -> bool:
@@ -160,5 +173,5 @@ class Seat:
         if self.reason is Reason.KUBELET_SILENT:
             return self.has_acted and all(pod.state != "running" for pod in self.pods)
         if self.reason is Reason.WOULD_NOT_COME_BACK:
-            return self.is_touched and self.is_down
+            return self.is_touched and (self.is_down or self.has_trial)  # no pod follows that trial
         return self.phase is not Phase.SETTLED or self.reason in DOWN

@@ -31,14 +31,10 @@ class Terms:
     is_blind: bool = False
     # Whether an earlier run of this change got past its canary.
     was_proven: bool = False
-    # Whether another node's turn may outlast a trial: it pulls an image, or the trial has not tried the scheduler.
-    ends_trial_first: bool = False
     # Whether we may make a pod of the DaemonSet's, should the controller not.
     may_supply: bool = False
     # The outcome of a rollback that succeeds.
     way_back: Outcome = "rolled-back"
-    # What to add to a time of the API server's, to get ours.
-    clock_offset: float = 0
 
 
 @dataclass(slots=True, eq=False)

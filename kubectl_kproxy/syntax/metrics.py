@@ -13,6 +13,7 @@ _SAMPLE = re.compile(
     rb"\n(process_(?:start_time_seconds|resident_memory_bytes|cpu_seconds_total)"
     rb"|rest_client_requests_total|kubernetes_build_info|kubeproxy_(?:"
     rb"sync_proxy_rules_(?:last_(?:queued_)?timestamp_seconds|iptables_restore_failures_total|nftables_sync_failures_total)"
+    rb"|sync_(?:full_)?proxy_rules_duration_seconds_(?:sum|count)"
     rb"|iptables_(?:localhost_nodeports_accepted|ct_state_invalid_dropped)_packets_total))(\{.*\})? ([0-9.e+-]+)"
 )
 _GATE = b'kubernetes_feature_enabled{name="'
@@ -30,6 +31,7 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
     synced: dict[str, float] = {}
     failures: dict[str, float] = defaultdict(float)
     queued: dict[str, float] = {}
+    durations: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     version, server = "", ""
     for raw_name, raw_labels, number in _SAMPLE.findall(b"\n" + metrics):
         name, value = raw_name.decode(), float(number)
@@ -38,6 +40,9 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
             synced[labels.get("ip_family", "")] = value
         elif name.endswith("last_queued_timestamp_seconds"):
             queued[labels.get("ip_family", "")] = value
+        elif "_duration_seconds_" in name:
+            histogram, _, part = name.rpartition("_")
+            durations[histogram, labels.get("ip_family", "")][part] = value
         elif name.endswith("failures_total"):
             failures[labels.get("ip_family", "")] += value
         elif name == "rest_client_requests_total":
@@ -66,6 +71,7 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
         invalid_packets=totals["kubeproxy_iptables_ct_state_invalid_dropped_packets_total"],
         memory=totals["process_resident_memory_bytes"],
         cpu_seconds=totals["process_cpu_seconds_total"],
+        sync_seconds=max((each.get("sum", 0) / max(1, each.get("count", 1)) for each in durations.values()), default=0),
         queued=queued,
         gates=_gates(
             metrics[metrics.find(_GATE) : metrics.find(b"\n", metrics.rfind(_GATE))] if _GATE in metrics else b""

@@ -1,6 +1,8 @@
 """What the kernel's tools print about its rules, sets and virtual servers."""
 
+import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
 
@@ -38,31 +40,34 @@ class VirtualServer:
         return f"{self.protocol} {f'[{self.address}]' if self.address.version == 6 else self.address}:{self.port}"
 
 
-def tables(saved: str) -> Tables:
-    """From iptables-save. Raises ValueError for output that is cut at either end, as a rotated log is."""
-    chains, jumps, table = set(), [], None
-    for line in saved.splitlines():
-        if line.startswith("*"):
-            table = line[1:]
-        elif line.startswith((":", "-A ", "COMMIT")) and table is None:
+def tables(dumps: Sequence[str]) -> Tables:
+    """Parse the outputs of `iptables-save -t`. Raises ValueError for one that is cut, as a rotated log is."""
+    chains, jumps = set(), []
+    for dump in dumps:
+        if not (start := re.search(r"(?m)^\*(\w+)$", dump)):
             raise ValueError("its beginning is missing")
-        elif line == "COMMIT":
-            table = None
-        elif table and (made := re.match(r":(\S+) - ", line)):
-            chains.add((table, made[1]))
-        elif table and (rule := re.fullmatch(r"-A ((\S+)(?: .*)? -[jg] (\S+))", line)) and (table, rule[3]) in chains:
-            jumps.append(Jump((table, rule[2]), (table, rule[3]), rule[1]))
-    if table is not None:
-        raise ValueError("its end is missing")
+        if not re.search(r"(?m)^COMMIT$", dump):
+            raise ValueError("its end is missing")
+        table = start[1]
+        chains |= {(table, name) for name in re.findall(r"(?m)^:(\S+) - ", dump)}
+        for text, source, target in re.findall(r"(?m)^-A ((\S+)(?: .*)? -[jg] (\S+))$", dump):
+            if (table, target) in chains:
+                jumps.append(Jump((table, source), (table, target), text))
     return Tables(frozenset(chains), tuple(jumps))
 
 
-def ipsets(saved: str) -> dict[str, list[str]]:
-    """From `ipset save`: the members of each set."""
-    found: dict[str, list[str]] = {name: [] for name in re.findall(r"(?m)^create (\S+)", saved)}
-    for name, member in re.findall(r"(?m)^add (\S+) (\S+)", saved):
-        found.setdefault(name, []).append(member)
-    return found
+def ipsets(listing: str) -> dict[str, list[str]]:
+    """Return the members of each set, from `ipset list -output xml`. Raises ValueError if that is cut."""
+    if not re.search(r"(?s)<ipsets>.*</ipsets>", listing):
+        raise ValueError("its beginning or its end is missing")
+    found = re.findall(r'(?s)<ipset name="([^"]*)">(.*?)</ipset>', listing)
+    return {name: re.findall(r"<elem>([^<]*)</elem>", body) for name, body in found}
+
+
+def nft_tables(listing: str) -> list[str]:
+    """Return each table's family and name, from `nft --json list tables`. Raises ValueError if that is cut."""
+    entries = json.loads(listing)["nftables"]
+    return ["{family} {name}".format_map(entry["table"]) for entry in entries if "table" in entry]
 
 
 def virtual_servers(text: str) -> list[VirtualServer]:

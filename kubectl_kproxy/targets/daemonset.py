@@ -11,7 +11,7 @@ from functools import partial
 from kubectl_kproxy.cluster import discovery, objects, paths, watch
 from kubectl_kproxy.cluster.api import Api, Listing, twice
 from kubectl_kproxy.errors import ApiError, KproxyError, Overridden
-from kubectl_kproxy.model import Edit, Finding, Json, Node, Place, Pod, dig, listed
+from kubectl_kproxy.model import MANAGER, Edit, Finding, Json, Node, Place, Pod, dig, listed
 from kubectl_kproxy.nodes.judge import MustRun, Verdict
 from kubectl_kproxy.nodes.pending import UnloadedEdit
 from kubectl_kproxy.plan import edits, leftovers, planner
@@ -47,8 +47,10 @@ class DaemonSetTarget:
     change: Change
     # From the objects as they are to the objects with the change.
     rewrite: Rewrite
-    # The trial pod: for a node's name, and the controller's pod there that came before our last one.
-    trial_pod: Callable[[str, Pod | None], Json]
+    # The trial pod for a node's name.
+    trial_pod: Callable[[str], Json]
+    # Where the operator knows that admission changes the container.
+    known_mutations: set[Place] = field(default_factory=set)
     # Those of the changes that this one took over.
     inherited_tokens: Sequence[str | None] = ()
     is_resumed: bool = False
@@ -90,6 +92,8 @@ class DaemonSetTarget:
 
     def take(self, step: actions.Step) -> Finished:
         self._watching.set()
+        if isinstance(step, actions.Prepare | actions.Write):
+            self._stop_surging()
         match step:
             case actions.Prepare(is_rehearsal):
                 return self._rehearse() if is_rehearsal else self._prepare()
@@ -109,36 +113,58 @@ class DaemonSetTarget:
         match request:
             case actions.Survey(is_untouched=is_untouched):
                 if request.probes:
-                    self.traffic.note(node, self.examiner.baseline.installation.on(node), stop)
-                return self.examiner.survey(node, pod, is_untouched=is_untouched)
+                    self._probe_before(node, pod, stop)
+                verdict = self.examiner.survey(node, pod, is_untouched=is_untouched)
+                return replace(verdict, traffic=self.traffic.trouble_before(node))
             case actions.Replace():
                 self.tidier.expect(node, self._expected.installation)
-                self._swap(pod, pod if request.was_quicker else None) if request.is_trial else self._delete(pod)
-                if request.probes:
-                    self.traffic.get_ready(node)
+                if request.is_trial:
+                    self._swap(pod, is_hurried=request.was_quicker)
+                else:
+                    self._delete(pod)
             case actions.Withdraw():
                 self._delete(pod, once=False)
             case actions.Confirm():
                 return self._confirm(node, pod, stop)
             case actions.Look(is_fresh=is_fresh, wants_words=wants_words):
+                self._tell_admission(pod)
                 return self.examiner.look(node, pod, self._expected, is_fresh=is_fresh, wants_words=wants_words)
             case actions.Tidy():
                 self.tidier.tidy(node, pod, self._expected.installation, stop)
             case actions.Dial(is_first=is_first):
                 is_brief = is_first and not self.tidier.is_switch  # which may take the old rules away for a while
-                return self.traffic.compare(node, self._expected.installation.on(node), stop, is_brief=is_brief)
+                config, sync_seconds = self._expected.installation.on(node), self.examiner.sync_seconds[node.name]
+                return self.traffic.probe_after(node, config, sync_seconds, stop, is_brief=is_brief)
         return None
 
     def close(self) -> None:
         self._watching.set()
-        self.traffic.close()
+
+    def _probe_before(self, node: Node, pod: Pod, stop: threading.Event) -> None:
+        if node.name not in self.examiner.readings:
+            self.examiner.survey(node, pod, is_untouched=True)  # for the time that its syncs take
+        config = self.examiner.baseline.installation.on(node)
+        self.traffic.probe_before(node, config, self.examiner.sync_seconds[node.name], stop)
+
+    def _tell_admission(self, pod: Pod) -> None:
+        """Say what admission has changed in a new pod, unless a dry run has shown that already."""
+        for difference in self._expected.by_admission(pod):
+            if difference.keeps_value and difference.place not in self.known_mutations:
+                self.known_mutations.add(difference.place)
+                self.tell(difference.finding())
+
+    def _stop_surging(self) -> None:
+        """A controller that surges makes a node's next pod while the last still runs, which could evict a workload."""
+        if self.paces and self.writer.live.surges:
+            self._strategy = self.writer.live.strategy
+            self.writer.set_strategy(ON_DELETE)
 
     def _rehearse(self) -> Finished:
         goal = self._aim(self.writer.live, (), self.writer.live.token, watched=())
         return Finished(replace(goal, tidies=False))
 
     def _prepare(self) -> Finished:
-        after = self.rewrite(self.writer.live)
+        after = edits.with_token(self.rewrite(self.writer.live), self.change.token)
         goal = self._aim(after, self.change.edits, self.change.token, watched=())
         goal = replace(goal, placement=replace(goal.placement, within=Placement(self.writer.live.template["spec"])))
         # A trial pod from an earlier run has the files as they were then.
@@ -169,6 +195,7 @@ class DaemonSetTarget:
     def _revert(self) -> Finished:
         change, writer = self.change, self.writer
         writer.refresh()
+        self._stop_surging()
         before, self._leaving = writer.live, self._expected
         # A temporary change wrote nothing, so where the objects have its values, those are someone else's.
         made = () if change.nodes else change.edits
@@ -197,10 +224,12 @@ class DaemonSetTarget:
                 self.tell(finding)
             self.loaded = self.examiner.baseline.loaded_by(step.replaced)
         elif not step.is_back and self.paces:
-            writer.check(discovery.reload(self.api, writer.live), self.change.edits, self.change.started)
-            # A hold that an earlier run left behind ends too, now that every node has the template.
-            strategy = "RollingUpdate" if is_held(writer.live) else strategy
-        if not self.change.nodes and writer.live.strategy == ON_DELETE != strategy:
+            written = () if self.change.nodes else self.change.edits
+            writer.check(discovery.reload(self.api, writer.live), written, self.change.started)
+            if is_held(writer.live) and not self.change.nodes:
+                strategy = "RollingUpdate"  # also after an earlier run, now that every node has the template
+        is_ours = is_held(writer.live) or not self.change.nodes
+        if is_ours and writer.live.strategy == ON_DELETE != strategy:
             if not self._spare(step.stranded):
                 return Finished(is_partial=step.is_back)
             writer.set_strategy(strategy)
@@ -259,7 +288,10 @@ class DaemonSetTarget:
 
     @property
     def _written(self) -> float:
-        return objects.latest_write(self.writer.live.configmaps.values())
+        """The time from which a new pod has the files as they are. The API keeps only whole seconds."""
+        configmaps = self.writer.live.configmaps.values()
+        by_others = [objects.last_written(item, other_than=MANAGER) + 1 for item in configmaps]
+        return max([objects.latest_write(configmaps), *by_others])
 
     def _see(self, kind: str, error: str) -> None:
         self._post(events.SightChanged(kind, error))
@@ -273,11 +305,11 @@ class DaemonSetTarget:
             if error.status not in (404, 409):
                 raise
 
-    def _swap(self, pod: Pod, rival: Pod | None) -> None:
+    def _swap(self, pod: Pod, *, is_hurried: bool) -> None:
         """Ours has to be there before the old pod is gone, so a failed request is tried again at once."""
-        own = self.trial_pod(pod.node, rival)
+        own = self.trial_pod(pod.node)
         deletion = self.api.runtime.start(partial(twice, partial(self._delete, pod)))
-        if rival:  # then a round trip may be too long to wait, and the controller is there to remove a pod too many
+        if is_hurried:  # a round trip may be too long to wait, and the controller is there to remove a pod too many
             self.api.runtime.sleep(_HEAD_START)
         else:
             deletion()

@@ -1,6 +1,7 @@
 """Gathering the evidence that the judge needs in a rollout."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,6 +24,8 @@ class Examiner:
         self._reader, self._live, self._others = reader, live, [*others, earlier]
         self.baseline = Baseline(earlier)
         self.readings: dict[str, Reading] = {}
+        # By node, of the process that was last read.
+        self.sync_seconds: dict[str, float] = defaultdict(float)
         self._sight: dict[str, Sight] = {}
         file = None if live.obstacle else live.config_file
         self._written = objects.last_written(live.configmaps[file.configmap]) if file else 0
@@ -35,7 +38,7 @@ class Examiner:
         reading = self._reader.find(pod, self._live.on(node), *elsewhere)
         # A pod that is older than the file may work well, on a port that we do not know.
         is_port_known = not self._live.obstacle and pod.created >= self._written
-        evidence = Evidence(node, pod, reading, is_port_known)
+        evidence = self._reader.dated(Evidence(node, pod, reading, is_port_known))
         verdict = judge(evidence, is_fresh=False)
         if verdict.reason is Reason.UNREADABLE:
             # Its log can be relied on later only if it has something in it now.
@@ -44,6 +47,7 @@ class Examiner:
         sight = Sight.PORT if isinstance(reading, Reading) else Sight.LOG if evidence.log else Sight.NONE
         self._sight.setdefault(node.name, sight)
         if is_untouched and isinstance(reading, Reading):
+            self.sync_seconds[node.name] = reading.sync_seconds
             self.readings[node.name] = reading
             if verdict.reason in WORKING and not pod.trial:
                 self.baseline.working[node.name] = node, pod, reading
@@ -56,6 +60,8 @@ class Examiner:
         evidence = Evidence(node, pod, is_port_known=not expected.installation.obstacle, sight=sight)
         if not of_pod(pod, expected, is_fresh=is_fresh):
             evidence = replace(evidence, reading=self._reader.read(pod, config))
+        if isinstance(evidence.reading, Reading):
+            self.sync_seconds[node.name] = evidence.reading.sync_seconds
         if isinstance(evidence.reading, Reading) and self._moves_health_port(node, config, expected):
             evidence = replace(evidence, health=self._reader.health(pod, config))
         if evidence.health and evidence.health.kind == "unreachable":  # only that port, or by now the whole node?

@@ -14,7 +14,7 @@ from kubectl_kproxy.cluster.api import Api, Listing
 from kubectl_kproxy.errors import KproxyError, NoWayIn, Refused, Unreachable
 from kubectl_kproxy.model import Files, Node, Pod
 from kubectl_kproxy.nodes.host import Answer, coded, writing
-from kubectl_kproxy.nodes.judge import Verdict
+from kubectl_kproxy.nodes.judge import PASSING, Verdict
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.plan import node_files
 from kubectl_kproxy.plan.placement import Named
@@ -49,6 +49,7 @@ class Work:
     looks: int = 0
     is_up: bool = True
     is_ready: bool = True
+    has_passed: bool = False
 
     @property
     def changed(self) -> dict[str, str | None]:
@@ -106,22 +107,23 @@ class NodeFilesTarget:
         work = self.works[request.node.name]
         match request:
             case actions.Survey():
-                if request.probes:
-                    self.traffic.note(request.node, None, stop)
                 files = work.after if work.outcome in HOLDING else work.before
-                return self._reached(lambda: work.site.look(files, files, None, stop))
+                if request.probes and (config := work.site.configuration(files)):
+                    self.traffic.probe_before(request.node, config, work.site.sync_seconds, stop)
+                verdict = self._reached(lambda: work.site.look(files, files, None, stop))
+                return verdict and replace(verdict, traffic=self.traffic.trouble_before(request.node))
             case actions.Replace():
                 self._restore(work, stop) if self._is_back else self._write(work, stop)
             case actions.Look() | actions.Confirm():
                 return self._reached(lambda: self._look(work, stop))
             case actions.Dial() if config := work.site.configuration(work.before if self._is_back else work.after):
-                return self.traffic.compare(request.node, config, stop)
+                return self.traffic.probe_after(request.node, config, work.site.sync_seconds, stop)
             case actions.Keep():
                 return self._reached(lambda: self._keep(work, stop))
         return None
 
     def close(self) -> None:
-        self.traffic.close()
+        pass
 
     def _write(self, work: Work, stop: threading.Event) -> None:
         site, name = work.site, work.site.node.name
@@ -186,8 +188,9 @@ class NodeFilesTarget:
         if not work.is_ready:
             return Verdict(Reason.WENT_NOT_READY)
         old, new = (work.after, work.before) if self._is_back else (work.before, work.after)
-        since = float(found.word("restarted")) if found.word("restarted") else None
-        return work.site.look(old, new, since, stop)
+        verdict = work.site.look(old, new, _restarted(found), stop)
+        work.has_passed = verdict.reason in PASSING
+        return verdict
 
     def _keep(self, work: Work, stop: threading.Event) -> Verdict | None:
         found = self._insist(work, [("keep", self.token), ("state", self.token, "0")], self.seconds, stop)
@@ -247,7 +250,8 @@ class NodeFilesTarget:
 
         def poll(work: Work) -> None:
             with suppress(KproxyError):
-                if self._trouble(work, self._state(work, stop)) and not self._is_back:
+                found = self._state(work, stop)
+                if (self._trouble(work, found) or self._has_own_trouble(work, found, stop)) and not self._is_back:
                     reported.add(work)
                     self._show(work)
             asking.discard(work)
@@ -259,6 +263,12 @@ class NodeFilesTarget:
                     asking.add(work)
                     self.api.runtime.spawn(lambda work=work: poll(work))  # type: ignore[misc]
             self.api.runtime.sleep(min(_POLL_SECONDS, self.seconds / 4))
+
+    def _has_own_trouble(self, work: Work, found: Answer, stop: threading.Event) -> bool:
+        """Return whether a kube-proxy that has passed, and that is no part of its service, has ended since."""
+        if not (work.site.has_own_process and work.has_passed):
+            return False
+        return work.site.look(work.before, work.after, _restarted(found), stop).reason not in PASSING
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         """A node that we touched is not set aside when it goes NotReady: it has failed, and can still be reached."""
@@ -278,3 +288,8 @@ class NodeFilesTarget:
         self._post(events.PodsSeen(node.name, (work.pod,)))
         if not work.is_ready:
             self._post(events.NodeSeen(node.name, replace(node, ready=True)))
+
+
+def _restarted(found: Answer) -> float | None:
+    """Return the time of our restart, by the node's clock."""
+    return float(found.word("restarted")) if found.word("restarted") else None

@@ -21,4 +21,4 @@ class Target(Protocol):
         """`stop` is set when the answer no longer matters."""
 
     def close(self) -> None:
-        """Remove what was made only for this run."""
+        """End the watches that `stop` does not."""

@@ -1,5 +1,6 @@
 """Removing the other mode's rules from each node, once a change of the proxy mode has reached it."""
 
+import itertools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -85,18 +86,21 @@ class Tidier:
         if isinstance(reading, Reading):
             earlier = self.readings.get(node.name)
             self._ran_ipvs |= {node.name for each in (earlier, reading) if each and each.mode == "ipvs"}
-            is_sparing = any(each.best_guess.value(check_mode.EXCLUDED) for each in (self.before, self.after))
+            ranges = (each.best_guess.value(check_mode.EXCLUDED) or () for each in (self.before, self.after))
+            spared = tuple(itertools.chain(*ranges)) if node.name in self._ran_ipvs else None
             left = min(self._modes - {reading.mode}, default="")
-            terms = Terms.on(node, reading.mode, left, owned_ipvs=node.name in self._ran_ipvs and not is_sparing)
+            terms = Terms.on(node, reading.mode, left, spared=spared)
             errands = self._errands(aim, node.name, stop, pod)
             errands.sweep()
             result = cleanup.clean(errands, terms)
         else:
             result = Cleaned(Reason.MODE_UNKNOWN, f"the mode that runs cannot be read: {reading.detail}")
-        if result.reason is Reason.OLD_RULES_REMOVED:
-            self._removed[node.name, aim.best_guess.mode] = result
-        elif result.reason is Reason.NO_OLD_RULES:  # the canary is looked at twice: in its trial, and after it
-            result = self._removed.get((node.name, aim.best_guess.mode), result)
+        # The canary is looked at twice: in its trial, and after it. The first look tells more.
+        key = node.name, aim.best_guess.mode
+        if result.reason in (Reason.NO_OLD_RULES, Reason.OLD_RULES_UNKNOWN):
+            result = self._removed.get(key, result)
+        if result.reason in (Reason.OLD_RULES_REMOVED, Reason.OLD_RULES_UNKNOWN):
+            self._removed[key] = result
         if not stop.is_set():
             self.results[node.name] = result
 

@@ -1,74 +1,107 @@
 """Traffic in a rollout: what worked on a node before its pod was replaced has to work afterwards."""
 
 import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from kubectl_kproxy.model import Node
+from kubectl_kproxy.model import Finding, Node, listed
 from kubectl_kproxy.nodes.judge import Verdict
-from kubectl_kproxy.nodes.prober import Patience, Prober, Trip
-from kubectl_kproxy.nodes.traffic import Traffic, lost
+from kubectl_kproxy.nodes.prober import Patience, Prober
+from kubectl_kproxy.nodes.traffic import Traffic, lost, names_of
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.reasons import Reason
-from kubectl_kproxy.rollout.policy import EXPLAINED
+from kubectl_kproxy.rollout.policy import EXPLAINED, LONG_WAIT, traffic_seconds
 
-# What works answers within a second or two. Waiting longer beforehand would only delay the change.
-_SECONDS_BEFORE = 8
 # With a minimum sync period up to this, falling behind needs no test of its own.
 _SHORT_PERIOD = 2
 
 
+@dataclass(frozen=True)
+class _Before:
+    """The probe of a node before the change, and what its wait was based on."""
+
+    traffic: Traffic
+    min_sync_period: float
+    sync_seconds: float
+
+
+@dataclass
 class TrafficWatch:
-    def __init__(self, prober: Prober, node_timeout: float) -> None:
-        self._prober, self._seconds = prober, node_timeout
-        self._before: dict[str, Traffic] = {}
-        self._trips: dict[str, Trip] = {}
-        # The latest result for each node: why it was not tested, or "".
-        self.untested: dict[str, str] = {}
-        self.broken_before: set[str] = set()
+    """Probes each chosen node before and after its turn, and remembers the results."""
 
-    def note(self, node: Node, config: Configuration | None, stop: threading.Event) -> None:
+    prober: Prober
+    node_timeout: float
+    tell: Callable[[Finding], None]
+    _before: dict[str, _Before] = field(default_factory=dict)
+    _after: dict[str, Traffic] = field(default_factory=dict)
+
+    def probe_before(self, node: Node, config: Configuration, sync_seconds: float, stop: threading.Event) -> None:
+        """Record which traffic works on the node now, and report it if some does not."""
+        if node.name in self._before:
+            return
         if not self._before:
-            self._prober.api.runtime.spawn(self._prober.sweep)
-        if node.name not in self._before:
-            patience = Patience(min(self._seconds, _SECONDS_BEFORE), to_start=self._seconds)
-            found = self._finish(self._prober.open(node), patience, config, stop)
-            if not stop.is_set():
-                self._before[node.name] = found
-                self.broken_before |= {node.name} if found.has_failures else set()
+            self.prober.api.runtime.spawn(self.prober.sweep)
+        seconds = traffic_seconds(self.node_timeout, config.min_sync_period, sync_seconds)
+        patience = self._patience(config, seconds, to_start=self.node_timeout, is_brief=True)
+        traffic = self._probe(node, config, patience, stop).under(config)
+        if stop.is_set():
+            return
+        self._before[node.name] = _Before(traffic, config.min_sync_period, sync_seconds)
+        if traffic.failures:
+            message = f"before the change, {node.name} already cannot reach {names_of(traffic.failures)}"
+            self.tell(Finding("warning", message, reason=Reason.ALREADY_FAILING))
 
-    def get_ready(self, node: Node) -> None:
-        """Start the probe's pod while kube-proxy's is being replaced."""
-        before = self._before.get(node.name)
-        if node.name not in self._trips and not (before and before.unread):
-            self._trips[node.name] = self._prober.open(node)
+    def trouble_before(self, node: Node) -> Reason | None:
+        """Return why the node makes a poor canary: its traffic fails, or the probe cannot run on this node."""
+        if not (before := self._before.get(node.name)):
+            return None
+        if before.traffic.failures or before.traffic.obstacle == "time":
+            return Reason.TRAFFIC_DEAD
+        return Reason.NOT_PROBED if before.traffic.obstacle == "node" else None
 
-    def compare(
-        self, node: Node, config: Configuration, stop: threading.Event, *, is_brief: bool = False
+    def probe_after(
+        self, node: Node, config: Configuration, sync_seconds: float, stop: threading.Event, *, is_brief: bool = False
     ) -> Verdict | None:
-        before = after = self._before.get(node.name)
-        if not (before and before.unread):
-            trip = self._trips.pop(node.name, None) or self._prober.open(node)
-            patience = self._patience(config, is_brief=is_brief)
-            after = self._finish(trip, patience, config, stop, before and before.under(config))
-        assert after
-        self.untested[node.name] = after.unread
-        return Verdict(Reason.TRAFFIC_DEAD, (why,)) if (why := lost(before, after, config, node)) else None
+        """Probe the node again, and return a verdict unless its traffic works or could never be tested."""
+        before = self._before.get(node.name)
+        if before and before.traffic.obstacle in ("cluster", "node"):
+            self._after[node.name] = before.traffic
+            return None
+        # The new period must not buy a longer wait: it may be what breaks the traffic.
+        period = before.min_sync_period if before else 0
+        seconds = traffic_seconds(self.node_timeout, period, max(sync_seconds, before.sync_seconds if before else 0))
+        patience = self._patience(config, seconds, to_start=LONG_WAIT * self.node_timeout, is_brief=is_brief)
+        after = self._probe(node, config, patience, stop).under(config)
+        if stop.is_set():
+            return None
+        self._after[node.name] = after
+        if after.unread:
+            is_owed = before is not None or after.obstacle == "time"
+            return Verdict(Reason.NOT_PROBED, (after.unread,)) if is_owed else None
+        worked = before.traffic if before and not before.traffic.unread else None
+        if why := lost(worked, after, config, node):
+            return Verdict(Reason.TRAFFIC_DEAD, (why,))
+        return Verdict(Reason.TRAFFIC_STILL_FAILS, (names_of(after.failures),)) if after.failures else None
 
-    def close(self) -> None:
-        self._prober.api.runtime.each(Trip.close, list(self._trips.values()))
+    def summary(self) -> list[str]:
+        """Return the lines that say where traffic works, and where it was not tested."""
+        after = dict(sorted(self._after.items()))
+        working = [name for name, traffic in after.items() if not (traffic.unread or traffic.failures)]
+        fixed = [name for name in working if name in self._before and self._before[name].traffic.failures]
+        untested = [name for name, traffic in after.items() if traffic.unread]
+        lines = []
+        if unharmed := [name for name in working if name not in fixed]:
+            lines.append(f"Service traffic flows on {listed(unharmed)}")
+        if fixed:
+            lines.append(f"Service traffic works again on {listed(fixed)}")
+        if untested:
+            lines.append(f"traffic was not tested on {listed(untested)}: {after[untested[0]].unread}")
+        return lines
 
-    def _finish(
-        self,
-        trip: Trip,
-        patience: Patience,
-        config: Configuration | None,
-        stop: threading.Event,
-        expected: Traffic | None = None,
-    ) -> Traffic:
-        may_sync_seldom = config is None or config.min_sync_period > _SHORT_PERIOD
-        return trip.finish(patience, stop, expected, may_sync_seldom=may_sync_seldom)
+    def _probe(self, node: Node, config: Configuration, patience: Patience, stop: threading.Event) -> Traffic:
+        return self.prober.probe(node, patience, stop, may_sync_seldom=config.min_sync_period > _SHORT_PERIOD)
 
-    def _patience(self, config: Configuration, *, is_brief: bool) -> Patience:
-        """Silence alone may be a slow node's. Old rules that stay dead, or a period that outlasts any wait, are not."""
-        whole = self._seconds
-        brief = whole * EXPLAINED if is_brief else whole
-        return Patience(brief if config.min_sync_period > whole else whole, to_start=whole, for_old=brief)
+    def _patience(self, config: Configuration, seconds: float, *, to_start: float, is_brief: bool) -> Patience:
+        """Silence alone may be a slow node's. Old rules that stay dead, or a period that outlasts the wait, are not."""
+        brief = self.node_timeout * EXPLAINED if is_brief else seconds
+        return Patience(brief if config.min_sync_period > seconds else seconds, to_start, for_old=brief)

@@ -1,13 +1,12 @@
 """A pod of our own that runs a change on one node, in place of the DaemonSet's. The controller takes it for its own.
 
 It needs no copy of a ConfigMap, which could outlive it or come too late: each changed file is an annotation of the
-pod, mounted through the downward API. If it can, it goes through the scheduler, and so proves the way of later pods.
+pod, mounted through the downward API. It goes through the scheduler, and so proves the way of later pods.
 """
 
 import copy
-from collections.abc import Iterable
 
-from kubectl_kproxy.model import CHANGE_ANNOTATION, REVISION_LABEL, TRIAL_ANNOTATION, Json, Pod, dig
+from kubectl_kproxy.model import CHANGE_ANNOTATION, TRIAL_ANNOTATION, Json, dig
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.placement import Placement
 
@@ -42,22 +41,20 @@ def pod(
     annotations = result["metadata"]["annotations"] | {CHANGE_ANNOTATION: marks[0], TRIAL_ANNOTATION: marks[1]} | texts
     result["metadata"]["annotations"] = {key: value for key, value in annotations.items() if value is not None}
     result["spec"]["activeDeadlineSeconds"] = seconds
+    _wait_for_old_pod(result["spec"], live)
     if volumes := result["spec"].get("volumes"):
         result["spec"]["volumes"] = [_with_own_files(volume, after, files) for volume in volumes]
     return result
 
 
-def outranking(own: Json, live: Installation, node: str, others: Iterable[Pod]) -> Json:
-    """A controller that surges, or that is much nearer to the API server, makes its pod before we can make ours. Of two
-    with the present revision, it keeps the one that is bound, then the older in whole seconds, then the first by name.
+def _wait_for_old_pod(spec: Json, live: Installation) -> None:
+    """Keep the pod off its node until the pod that it replaces has ended.
+
+    Two kube-proxies then never share the ports. Nor does the scheduler evict a workload, since that would not help.
     """
-    current = (pod for pod in others if pod.template_generation == live.template_generation or live.has_made(pod))
-    labels = own["metadata"]["labels"] | {REVISION_LABEL: next((pod.revision for pod in current if pod.revision), "")}
-    name = "-0trial-".join(own["metadata"]["name"].rsplit("-trial-", 1))
-    return own | {
-        "metadata": own["metadata"] | {"name": name, "labels": labels},
-        "spec": own["spec"] | {"nodeName": node},
-    }
+    term = {"labelSelector": live.workload["spec"]["selector"], "topologyKey": "kubernetes.io/hostname"}
+    anti_affinity = spec["affinity"].setdefault("podAntiAffinity", {})
+    anti_affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", []).append(term)
 
 
 def changed_files(live: Installation, after: Installation) -> list[tuple[str, str]]:

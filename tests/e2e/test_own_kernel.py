@@ -134,7 +134,8 @@ class Scene:
 def scene(capable, binary):
     if reason := vm.obstacle():
         pytest.skip(f"a node with its own kernel {reason}")
-    images.kube_proxy(programs.LATEST, "no-shell")  # the node does not see a file that is made later
+    for flavour in images.FLAVOURS:
+        images.kube_proxy(programs.LATEST, flavour)  # the node does not see a file that is made later
     with clusters.running(nodes=0) as cluster, ExitStack() as stack:
         node = vm.join(cluster)
         made = Scene(cluster, node, Plugin(cluster, binary.parent, 2 * vm.SECONDS), stack)
@@ -152,7 +153,10 @@ def test_on_a_kernel_with_ipvs(scene):
     scene.await_answers({scene.empty: "new"})
     assert "CHAIN_DEL" not in scene.switch("nftables").text
     scene.switch("ipvs")
-    assert "kube-ipvs0" in scene.switch("iptables").json["oldRules"][0]["detail"]
+    # With the probe, whose own Service is deleted just before the old kube-proxy ends.
+    result = scene.switch("iptables", f"{PATIENT} --no-trial")
+    assert "kube-ipvs0" in result.json["oldRules"][0]["detail"]
+    assert "Service traffic flows on" in result.json["summary"]
     a_failed_switch_is_taken_back(scene)
     another_programs_virtual_server_is_spared(scene)
     assert scene.cluster.daemonset()["spec"]["template"]["spec"] == template
@@ -180,13 +184,18 @@ def a_failed_switch_is_taken_back(scene):
 
 def another_programs_virtual_server_is_spared(scene):
     """The leftovers are made by hand, which saves two switches."""
-    scene.node.load(images.kube_proxy(programs.LATEST, "no-shell"))
-    scene.node.sh("""ip link add kube-ipvs0 type dummy; ipvsadm -A -t 10.96.8.8:80; ipvsadm -A -t 192.0.2.99:443
-                     ipset create KUBE-CLUSTER-IP hash:ip,port; ipset add KUBE-CLUSTER-IP 10.96.8.8,tcp:80""")
+    for flavour in ("no-shell", "eks"):
+        scene.node.load(images.kube_proxy(programs.LATEST, flavour))
+    leftovers = """ip link add kube-ipvs0 type dummy; ipvsadm -A -t 10.96.8.8:80; ipvsadm -A -t 192.0.2.99:443
+                   ipset create KUBE-CLUSTER-IP hash:ip,port; ipset add KUBE-CLUSTER-IP 10.96.8.8,tcp:80"""
+    scene.node.sh(leftovers)
     (row,) = scene.kproxy(f"cleanup {PATIENT}", exits=4).json["nodes"]
     assert row["reason"] == "SharedIPVS" and "192.0.2.99:443" in row["detail"] and "10.96.8.8" not in row["detail"]
     assert "192.0.2.99:443" in scene.kernel()
-    bare = images.kube_proxy_name(programs.LATEST, "no-shell")
-    assert scene.kproxy(f"cleanup --image {bare} --force {PATIENT}").states() == {scene.node.name: "cleaned"}
-    scene.holds_only("iptables")
+    for flavour, missing in {"no-shell": "cat", "eks": "nft and cat"}.items():
+        scene.node.sh(leftovers if flavour == "eks" else ":")
+        image = images.kube_proxy_name(programs.LATEST, flavour)
+        (row,) = scene.kproxy(f"cleanup --image {image} --force {PATIENT}", exits=5).json["nodes"]
+        assert (row["state"], f"the image lacks {missing}" in row["detail"]) == ("unknown", True)
+        scene.holds_only("iptables")
     scene.await_answers({scene.steady: "old"})

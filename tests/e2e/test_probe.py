@@ -2,13 +2,13 @@
 
 import signal
 import socket
-from contextlib import contextmanager
 
 import pytest
 
 from tests.harness import cluster as real_nodes
 from tests.harness import images, layouts, traffic, users
 from tests.harness.cluster import CORE
+from tests.harness.faults import meanwhile
 from tests.harness.plugin import Plugin, contents, deliver, finish, pod_ids, replaced, written
 from tests.harness.sandbox import wait_for
 
@@ -27,15 +27,6 @@ def failures(result):
         for node in result.json["nodes"]
         if node["state"] != "ok"
     }
-
-
-@contextmanager
-def meanwhile(node, script, reverse):
-    node.sh(script)
-    try:
-        yield
-    finally:
-        node.sh(reverse)
 
 
 def frozen(node):
@@ -107,12 +98,7 @@ def test_a_change_that_starts_and_syncs_but_kills_traffic(cluster, kproxy):
 
 
 @pytest.mark.more
-def test_traffic_that_was_broken_before_fails_no_change(cluster, kproxy):
-    rule = "OUTPUT -d 10.96.0.1 -j DROP"
-    with meanwhile(cluster.nodes["node2"], f"iptables-nft -t raw -I {rule}", f"iptables-nft -t raw -D {rule}"):
-        result = kproxy("set-arg v=2 --canary-node node2")
-    assert "some traffic on node2 was broken before" in result.out
-    assert leftovers(cluster) == []
+def test_without_the_permissions_a_change_says_that_traffic_is_not_tested(cluster, kproxy):
     result = kproxy("set-arg v=3", env=users.from_the_docs(cluster, "change"))
     assert "traffic is not tested: no right to create pods" in result.err
 

@@ -65,12 +65,12 @@ def trials_end_by_themselves(cluster, kproxy):
     assert "until" in kproxy("set-arg v=5 profiling=true --node node2 --for 20s --probe none").out
     assert [profiles(node) for node in cluster.nodes.values()] == [False, True, False]
     assert "is trying `set-arg v=5 profiling=true --for 20s` on node2" in " ".join(kproxy("status").out.split())
-    process = kproxy.start(f"{CRASHING} --no-rollback --probe none --node-timeout 30s")
+    process = kproxy.start(f"{CRASHING} --no-rollback --probe none --node-timeout 2s")
     wait_for(lambda: any("Nope" in str(pod) for pod in trial_pods(cluster)), "the crashing trial", pause=0.02)
     process.send_signal(signal.SIGKILL)
     finish(process, (-9, 4))
     (pod,) = [pod for pod in trial_pods(cluster) if "Nope" in str(pod)]
-    assert pod["spec"]["activeDeadlineSeconds"] < 120
+    assert pod["spec"]["activeDeadlineSeconds"] < 60
     wait_for(lambda: has_healed(cluster), "both nodes to heal", seconds=240)
     names = {item["metadata"]["name"] for item in cluster.api("GET", f"{CORE}/configmaps")["items"]}
     assert (shared(cluster), {name for name in names if "prox" in name}) == (before, {"kube-proxy", RECORD})

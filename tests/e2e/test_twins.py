@@ -1,7 +1,5 @@
 """The scenarios of tests/twins.py, on real nodes."""
 
-import os
-import signal
 from contextlib import contextmanager, nullcontext
 
 import pytest
@@ -9,20 +7,9 @@ import pytest
 from tests import twins
 from tests.harness import layouts, traffic, users
 from tests.harness.cluster import CORE, DAEMONSETS
+from tests.harness.faults import paused_scheduler
 from tests.harness.plugin import pod_ids, replaced
-from tests.harness.sandbox import children, wait_for
-
-
-@contextmanager
-def paused_scheduler(cluster):
-    nsenter = cluster.daemons["scheduler"].pid
-    (pid,) = children(nsenter)
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-        os.kill(nsenter, signal.SIGCONT)  # it stops when its child does
+from tests.harness.sandbox import wait_for
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from kubectl_kproxy.nodes import script
-from tests.harness import images, layouts, machines
+from tests.harness import images, layouts, machines, workloads
 from tests.harness.cluster import CORE
 from tests.harness.node import API_ADDRESS
 from tests.harness.plugin import Plugin, deliver, finish
@@ -64,11 +64,13 @@ class TestK3s:
     @staticmethod
     def fleet(capable):
         with machines.running("server", "agent") as made:
+            workloads.start(made)
             yield made
 
     @pytest.fixture
     def kproxy(self, fleet, binary):
-        return Plugin(fleet, binary.parent)
+        yield Plugin(fleet, binary.parent)
+        workloads.assert_undisturbed(fleet)
 
     def test_what_keeps_it_from_a_node_is_found_before_any_write(self, fleet, kproxy):
         before, running = (
@@ -85,6 +87,7 @@ class TestK3s:
                 assert words in error
         finally:
             fleet.configure_ssh()
+        assert "more than the limit of 8 MiB" in kproxy.refuses("set-mode nftables --via", "yes {node}").err
         assert "+- proxy-mode=nftables" in kproxy("set-mode nftables --via ssh --dry-run").out
         assert {name: n.snapshot(*FILES, "/var/lib/kubectl-kproxy") for name, n in fleet.nodes.items()} == before
         assert processes(fleet) == running
@@ -98,7 +101,7 @@ class TestK3s:
         assert modes(fleet) == {"nftables"}
         kproxy(f"undo --via pod --probe-image {images.BUSYBOX} --probe none")
         assert (modes(fleet), files(fleet)) == ({"iptables"}, before)
-        assert fleet.api("GET", f"{CORE}/pods")["items"] == []
+        assert fleet.api("GET", f"{CORE}/pods?labelSelector=!{workloads.LABEL}")["items"] == []
 
     def test_a_value_that_kills_the_service_costs_one_agent_also_when_the_plugin_is_killed(self, fleet, kproxy):
         before, server, agent = files(fleet), processes(fleet)["node1"], fleet.nodes["node2"]
@@ -169,11 +172,13 @@ class TestKubeadm:
             made.nodes["node1"].install_control_plane("HTTPS_PROXY=http://proxy.test:3128 NO_PROXY=its.own")
             made.add("kubeadm")
             wait_for(made.nodes["node2"].has_synced, "kube-proxy on the node that has joined")
+            workloads.start(made)
             yield made
 
     @pytest.fixture
     def kproxy(self, fleet, binary):
-        return Plugin(fleet, binary.parent)
+        yield Plugin(fleet, binary.parent)
+        workloads.assert_undisturbed(fleet)
 
     def test_the_script_reads_the_environment_of_a_kube_proxy_in_a_pod(self, fleet):
         node = fleet.nodes["node2"]
@@ -199,6 +204,19 @@ class TestKubeadm:
         kproxy("undo --via ssh --probe none")
         assert first.snapshot("/etc/kubernetes") == before
         assert "NO_PROXY" not in joined.kube_proxy_environment()
+
+    def test_a_forced_change_over_an_unfinished_one_makes_both_halves(self, fleet, kproxy):
+        first, flags = fleet.nodes["node1"], "--static-pods --via ssh --probe none"
+        kproxy("no-proxy add .one.example --probe none")
+        process = kproxy.start(f"no-proxy add .one.example {flags} --soak 1h --node-timeout 5s")
+        wait_for(lambda: first.has("/var/lib/kubectl-kproxy/armed"), "the node's turn", pause=0.05)
+        deliver(process, signal.SIGKILL)
+        finish(process, -signal.SIGKILL)
+        wait_for(lambda: not first.has("/var/lib/kubectl-kproxy/armed"), "the node to restore itself")
+        assert "is unfinished" in kproxy.refuses(f"no-proxy add .two.example {flags}").err
+        kproxy(f"no-proxy add .two.example {flags} --force")
+        assert ".two.example" in first.kube_proxy_environment()["NO_PROXY"]
+        assert ".two.example" in first.sh("cat /etc/kubernetes/manifests/kube-apiserver.yaml")
 
     @pytest.mark.more
     def test_a_new_pod_uses_the_moved_pause_image(self, fleet, kproxy):

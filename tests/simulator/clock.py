@@ -34,7 +34,7 @@ class Process(Runtime):
 
     def __init__(self, clock, rng, pid, host, others):
         self.clock, self.rng, self.pid, self.host, self.others = clock, rng, pid, host, others
-        self.is_alive, self.stopped_until, self.handler = True, 0, None
+        self.is_alive, self.stopped_until, self.handler = True, -1e9, None
         self.wall_offset, self.monotonic_offset = rng.choice([0, 0, -7200, 90]), rng.uniform(0, 1e5)
         # A stand-in for the shell: how long a command takes, and its exit code.
         self.commands = lambda command, variables: (0.1, 0)

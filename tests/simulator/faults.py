@@ -358,8 +358,9 @@ class Full(OnNode):
         left = capacity.CPU - max(map(capacity.millicores, own)) if self.resource == "cpu" else 0
         container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": f"{left}m"}}}
         metadata = {"name": f"app-{node.name}", "namespace": "shop"}
+        spec = {"nodeName": node.name, "containers": [container]}
         with suppress(ApiError):
-            world.server.create("pods", {"metadata": metadata, "spec": {"nodeName": node.name, "containers": [container]}}, "shop")  # fmt: skip
+            world.server.create("pods", {"metadata": metadata, "spec": spec}, "shop")
             node.filled = world.clock.now - 1e-6
             if self.resource == "pods":
                 self._set_max_pods(world, len(others) + 2)

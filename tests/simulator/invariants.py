@@ -10,7 +10,7 @@ from collections import Counter
 
 from tests.simulator import capacity, kernel
 from tests.simulator.control_plane import is_deleting, is_proxy, is_tainted, is_trial, is_wanted, node_of
-from tests.simulator.outages import MOMENT, Outages
+from tests.simulator.outages import MOMENT, NO_FIRST_SYNC, Outages
 
 SECRET = "hunter2"
 RECORD = "kproxy-record.kube-proxy"
@@ -232,6 +232,7 @@ class Watchdog:
             "pods of our own are refused": run.has_refused_pod,
             "an unfinished change was taken over": run.found_unfinished,
             "a node was waiting for a pod": run.found_no_pod,
+            NO_FIRST_SYNC: run.reads_no_port and any(self._world.nodes[each].is_in_first_sync for each in run.touched),
         }
         self.require(self._has_trial_worked, 4, "the change was written before a trial had worked", excuses)
 

@@ -53,6 +53,12 @@ class Node:
         return next((each for each in self.history[-2:] if each.works), None)
 
     @property
+    def is_in_first_sync(self):
+        return any(
+            each.is_up and each.ended is None and not (each.works or each.fails_syncs) for each in self.history[-1:]
+        )
+
+    @property
     def is_quiet(self):
         return self.is_stalled or self.is_dead
 
@@ -268,7 +274,10 @@ class Node:
         }
         self.world.watchdog.on_removed(self, had - self.kernel.things)
         self.outputs[name] = {each: text for each, (_, text) in ends.items()}
-        statuses = [{"name": each, "state": {"terminated": {"exitCode": code}}} for each, (code, _) in ends.items()]
+        statuses = [
+            {"name": each, "state": {"terminated": {"reason": "StartError"} if code is None else {"exitCode": code}}}
+            for each, (code, _) in ends.items()
+        ]
         self.server.patch("pods", name, {"status": {"phase": "Succeeded", "containerStatuses": statuses}}, "kubelet")
 
     def _dial(self, name):

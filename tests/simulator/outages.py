@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tests.simulator.control_plane import is_deleting, is_trial, node_of
 
 MOMENT = 2
+NO_FIRST_SYNC = "only the log can be read, which does not show the end of a first sync"
 
 
 @dataclass
@@ -63,7 +64,7 @@ class Outages:
         is_ours = debt is not None and debt.pod == pod["metadata"]["name"]
         if why == "deleted" and not is_ours:
             return
-        excuse = ""
+        excuse = debt.excuse if why == "deleted" else ""
         if why == "settings":
             excuse = "a change fails only after it was seen working"
         elif why == "deleted" and (debt.was_unheard or node.slowness > 1):
@@ -96,7 +97,7 @@ class Outages:
     def after_deletion(self, run, pod, *, excuse):
         node = self._world.nodes[node_of(pod)]
         name, working = pod["metadata"]["name"], node.working
-        is_its_own = working and working.pod["metadata"]["name"] == name
+        is_its_own = working and working.pod["metadata"]["name"] == name and not working.fails_syncs
         states = [each["state"] for each in pod.get("status", {}).get("containerStatuses", [])]
         is_shown_crashed = any("terminated" in each or "CrashLoopBackOff" in str(each) for each in states)
         has_just_recovered = is_its_own and is_shown_crashed and working.works_since > self._world.clock.now - MOMENT
@@ -133,8 +134,10 @@ class Outages:
             return "a taint keeps the node from getting a pod"
         if debt is None:
             return "a closed change left the node failing"
+        if latest.reads_no_port and node.is_in_first_sync:
+            return NO_FIRST_SYNC
         if run is None:
-            return debt.excuse or ("the nodes cannot be read" if latest.is_blind and self._has_pod(name) else "")
+            return "the nodes cannot be read" if latest.is_blind and self._has_pod(name) else ""
         is_old_pod_there = debt.pod in world.server.objects["pods"]
         if (debt.was_unheard and is_old_pod_there) or (node.working and (debt.was_unheard or node.slowness > 1)):
             return "a kubelet acts late on a deletion"

@@ -79,7 +79,7 @@ def play(seed, largest=200):
             how = {"rights": rng.choice(RIGHTS), "host": rng.choice(["laptop", "jump"]), "check": rng.choice([0.1, 5])}
             world.run(_command(rng, world), *faults, **how)
             world.wait(rng.choice([0, 1, 30, 150]))
-        _recover(rng, world, armed, spec["updateStrategy"]["type"])
+        recover(rng, world, armed, spec["updateStrategy"]["type"])
     return world
 
 
@@ -158,7 +158,7 @@ def _is_sound(settings):
     return not (is_broken or any(map(settings.variable, _BREAKING)))
 
 
-def _recover(rng, world, armed, strategy):
+def recover(rng, world, armed, strategy):
     require = world.watchdog.require
 
     def calm():

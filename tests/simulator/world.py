@@ -91,6 +91,10 @@ class Run:
         return "\n".join([*self.said, *([report.error, views.render(report, None), report.hint] if report else [])])
 
     @property
+    def reads_no_port(self):
+        return not self.rights.allow("get", "pods/portforward")
+
+    @property
     def is_blind(self):
         """Whether no node's port or log could be read before its first write."""
         return not self.has_read_a_node
@@ -323,6 +327,9 @@ class World:
             "metadata": {"generation": 1, "annotations": {GENERATION: "1"}},
             "spec": merged({"template": {"spec": {"tolerations": []}}}, spec),
         }
+        # The real API server stores an empty `resources` too.
+        containers = [{"resources": {}} | each for each in daemonset["spec"]["template"]["spec"]["containers"]]
+        own = merged(own, {"spec": {"template": {"spec": {"containers": containers}}}})
         daemonset = self.server.create("daemonsets", merged(daemonset, own), "kubeadm")
         service = {"metadata": {"name": "kubernetes"}, "spec": {"clusterIP": "10.96.0.1", "ports": [{"port": 443}]}}
         self.server.create("services", service, "kubeadm")

@@ -72,6 +72,8 @@ def test_admission_is_found_by_a_dry_run_and_a_policy_for_people_only_costs_the_
     assert "violates PodSecurity" in run.report.error
     everyone.heal()
     run = world.run(GOOD, f.Admission("operator"))
+    assert (run.exit, {each["reason"] for each in run.json["findings"]}) == (0, {"NoTrial"})
+    run = world.run("set-env A=1", rights=Rights(without=[("impersonate", "serviceaccounts")]))
     assert (run.exit, {each["reason"] for each in run.json["findings"]}) == (0, {"PodRefused", "NoTrial"})
 
 
@@ -315,7 +317,7 @@ def test_a_canary_that_is_only_slow_to_show_its_traffic_is_waited_for(world):
 
 def test_a_slow_start_in_nftables_mode_outlasts_an_error_in_its_log(world, monkeypatch):
     error = 'E0101 00:00:00.0 1 reflector.go:1] "Failed to watch" err="too many requests"\n'
-    monkeypatch.setattr(Proxy, "log", lambda self, log=Proxy.log: error + log(self))
+    monkeypatch.setattr(Proxy, "log", lambda self, log=Proxy.log, **how: error + log(self, **how))
     world.nodes["node1"].cleans_for = 20
     assert world.run("set-mode nftables").exit == 0
 

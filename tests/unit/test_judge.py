@@ -61,7 +61,11 @@ FRESH = {
     "a pod with no node": ({"pod": replace(POD, state="unseen", is_scheduled=False)}, "NotScheduled"),
     "a restart": ({"pod": replace(POD, restarts=1)} | reading(), "Restarted"),
     "one for want of memory": ({"pod": replace(POD, restarts=1, last_fault=Reason.OOM_KILLED)}, "OOMKilled"),
-    "another spec": ({"pod": replace(POD, container=kubeadm().container)} | reading(), "WrongSpec"),
+    "another spec": ({"pod": replace(POD, container=kubeadm().container, token="earlier")} | reading(), "WrongSpec"),
+    "a spec that admission changed": (
+        {"pod": replace(POD, container=kubeadm().container)} | reading(),
+        "ChangedByAdmission",
+    ),
     "no pod": ({"pod": None}, "NoPod"),
     "a node that is away": ({"node": replace(NODES[0], ready=False)} | reading(), "NotReady"),
 }

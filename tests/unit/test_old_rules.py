@@ -1,22 +1,23 @@
 """What counts as an old mode's. kernel/ holds the tools' output on a node that went from iptables to ipvs by hand."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 
 from kubectl_kproxy.plan.old_rules import Leftovers, Output, Terms
-from kubectl_kproxy.syntax import netfilter
 
 SEEN = {path.stem: path.read_text() for path in Path(__file__).with_name("kernel").iterdir()}
-NO_CAT = {"ipvs": Output(None, 'exec: "cat": executable file not found'), "device": Output(0, "")}
+NOT_FOUND = Output(None, "executable file not found")
+NO_CAT = {"ipvs": NOT_FOUND, "device": Output(0, "")}
+NFT = {"nftables": [{"table": {"family": "ip", "name": name}} for name in ("nat", "kube-proxy", "kube-proxy2")]}
 
 
 def leftovers(running, outputs=None, *, nat="", servers="", **terms):
-    texts = SEEN | {"ipvs": SEEN["ipvs"] + servers, "nft": "table ip nat\ntable ip kube-proxy\ntable ip kube-proxy2\n"}
-    if nat:
-        head, commit, tail = texts["iptables"].rpartition("COMMIT")
-        texts["iptables"] = head + nat + commit + tail
+    texts = {"ipset": SEEN["ipset"], "ipvs": f"{SEEN['ipvs']}{servers}Linux version 6.1\n", "nft": json.dumps(NFT)}
+    for table, rules in re.findall(r"(?ms)^\*(\w+)\n(.*?)^COMMIT", SEEN["iptables"]):
+        texts[f"iptables-{table}"] = f"*{table}\n{rules}{nat if table == 'nat' else ''}COMMIT\n"
     return Leftovers(Terms(running, **terms), {name: Output(0, text) for name, text in texts.items()} | (outputs or {}))
 
 
@@ -85,32 +86,42 @@ def test_another_programs_rule_into_an_old_chain_is_named():
     ],
 )
 def test_another_programs_virtual_server_is_not_flushed(line, named):
-    found = leftovers("nftables", servers=line + "\n", owned_ipvs=True)
+    found = leftovers("nftables", servers=line + "\n")
     assert found.bystanders == f"the virtual server {named}"
     assert commands(found).keys() == {"iptables"} and "KUBE-IPVS-FILTER" not in deleted(found)
     assert "ipvs" in commands(leftovers("nftables", servers=line + "\n", force=True))
 
 
+@pytest.mark.parametrize(("spared", "is_flushed"), [((), True), (("192.0.2.0/24",), True), (("10.96.9.0/24",), False)])
+def test_after_ipvs_mode_a_server_of_a_deleted_service_is_kube_proxys_too(spared, is_flushed):
+    found = leftovers("nftables", servers="TCP  0A600909:0050 rr\nTCP  0AE7000B:7A00 rr\n", spared=spared)
+    assert ("ipvs" in commands(found)) == is_flushed
+
+
 def test_without_cat_a_flush_needs_the_knowledge_that_ipvs_mode_left_no_other_server():
-    assert "ipvs" in commands(leftovers("nftables", NO_CAT, owned_ipvs=True))
+    assert "ipvs" in commands(leftovers("nftables", NO_CAT, spared=()))
     assert leftovers("nftables", NO_CAT).bystanders
-    assert leftovers("nftables", NO_CAT | {"ipset": Output(0, "")}, owned_ipvs=True).bystanders
+    assert leftovers("nftables", NO_CAT | {"ipset": Output(0, "<ipsets></ipsets>")}, spared=()).bystanders
 
 
 def test_the_sets_go_last_and_only_kube_proxys():
-    seen = {"ipset": Output(0, SEEN["ipset"] + "create KUBE-SRC-ABCDEFGHIJKLMNOP hash:ip\ncreate KUBE-CLUSTER-IPS x\n")}
+    others = '<ipset name="KUBE-SRC-ABCDEFGHIJKLMNOP"></ipset><ipset name="KUBE-CLUSTER-IPS"></ipset>'
+    seen = {"ipset": Output(0, SEEN["ipset"].replace("</ipsets>", f"{others}</ipsets>"))}
     ((command,),) = Leftovers(Terms("iptables"), seen).removal()
-    assert command.input.split()[1::2] == sorted(re.findall(r"create (\S+)", SEEN["ipset"]))
+    assert command.input.split()[1::2] == sorted(re.findall(r'name="(\S+)"', SEEN["ipset"]))
 
 
 def test_a_failed_look_counts_only_where_something_is_expected():
     failed = Output(1, "Kernel error received")
-    assert not Leftovers(Terms("iptables", "ipvs"), {"ipset": failed, "nft": failed, "ip6tables": failed}).blind_to
+    assert not Leftovers(Terms("iptables", "ipvs"), {"ipset": failed, "nft": failed, "ip6tables-nat": failed}).blind_to
     assert leftovers("iptables", {"ipset": failed}).blind_to == "ipset"
     assert leftovers("iptables", {"nft": failed}, left="nftables").blind_to == "nft"
 
 
-@pytest.mark.parametrize("part", [slice(600, None), slice(None, 600)])
-def test_cut_output_is_not_taken_for_the_whole(part):
-    with pytest.raises(ValueError, match="is missing"):
-        netfilter.tables(SEEN["iptables"][part])
+@pytest.mark.parametrize("look", ["iptables-nat", "iptables-filter", "ipset", "nft", "ipvs"])
+def test_output_that_is_cut_after_any_line_is_not_taken_for_the_whole(look):
+    leftovers("").require_whole()
+    lines = leftovers("").seen[look].text.splitlines(keepends=True)
+    for part in (*(lines[:end] for end in range(len(lines))), lines[1:]):
+        with pytest.raises(ValueError, match=r"is missing|Expecting value"):
+            leftovers("", {look: Output(0, "".join(part))}).require_whole()

@@ -183,3 +183,54 @@ def test_on_rke2_the_old_pod_is_not_taken_for_the_new_one():
         assert world.run(f"restart --node node2 {VIA}").reasons() == {"node2": "ValueNotShown"}
         assert world.run(f"undo 2 {VIA}").exit == world.run(f"undo 1 {VIA}").exit == 0
         assert world.contents == before
+
+
+@pytest.mark.parametrize("machine", [k3s.Machine, k3s.Rke2Machine])
+def test_a_credential_that_would_land_in_an_annotation_of_the_node_is_refused(machine):
+    with K3s(machine=machine) as world:
+        lines = [f"set-env K3S_PASS={SECRET}", f"set-env HTTPS_PROXY=http://u:{SECRET}@proxy:3128"]
+        runs = [world.run(f"{line} {VIA}") for line in lines]
+        assert [run.exit for run in runs] == [2, 0 if machine is k3s.Machine else 2]
+        assert "would publish it in an annotation of the Node" in runs[0].report.error
+
+
+@pytest.mark.parametrize(("first", "then"), [("A: 1", "A: 2"), ("PASSWORD: hunter2a", "PASSWORD: hunter2b")])
+def test_an_edited_file_is_not_taken_for_the_paused_change(tmp_path, first, then):
+    def apply(variable, flags=""):
+        (tmp_path / "s.yaml").write_text(f"format: 2\nenv: {{{variable}}}\n")
+        return world.run(f"apply -f {tmp_path}/s.yaml {VIA} {flags}")
+
+    with K3s() as world:
+        assert apply(first, "--canary-only").exit == 4
+        assert "one with other settings" in apply(then).report.error
+        assert apply(then, "--force").exit == 0
+        name, _, value = then.partition(": ")
+        assert {node.working.settings.variable(name) for node in world.nodes.values()} == {value}
+
+
+@pytest.mark.parametrize("setting", ["A=1", "PASSWORD=hunter2"])
+def test_the_same_settings_in_other_words_finish_the_paused_change(tmp_path, setting):
+    (tmp_path / "s.yaml").write_text(f"format: 2\nenv: {{{setting.replace('=', ': ')}}}\n")
+    with K3s() as world:
+        assert world.run(f"set-env {setting} --canary-only {VIA}").exit == 4
+        assert (world.run(f"apply -f {tmp_path}/s.yaml {VIA}").exit, len(world.changes)) == (0, 1)
+
+
+def test_on_rke2_a_kube_proxy_that_ends_after_it_has_passed_stops_the_change():
+    with K3s(6, machine=k3s.Rke2Machine) as world:
+        canary = world.nodes["node2"]
+        world.clock.after(15, lambda: canary._end(canary.process))
+        run = world.run(CHANGE)
+        assert (run.exit, run.states()["node2"], len(run.touched) < 6) == (3, "failed", True)
+
+
+def test_status_during_a_change_on_the_nodes_says_to_wait():
+    with K3s() as world:
+        change = world.start(f"{CHANGE} --soak 1m")
+        world.wait(20)
+        (finding,) = [each for each in world.run("status").json["findings"] if each["reason"] == "LockHeld"]
+        assert (finding["hint"].startswith("wait"), world.finish(change).exit) == (True, 0)
+
+
+def test_a_rollback_does_not_restart_a_crash_looping_node_that_is_up_while_another_is_down():
+    assert play(3163).runs

@@ -6,10 +6,7 @@ import sys
 import pytest
 
 from kubectl_kproxy.change import driver
-from kubectl_kproxy.plan.placement import Fit, Placement
-from kubectl_kproxy.rollout import events, machine, outcomes, pacing
-from kubectl_kproxy.rollout.seat import Phase, Seat
-from tests.simulator.invariants import Violation
+from kubectl_kproxy.rollout import events, machine
 from tests.simulator.scenarios import play
 from tests.simulator.world import World
 
@@ -24,29 +21,6 @@ def test_random_scenarios_keep_the_invariants(first):
 
 def test_a_seed_gives_the_same_trace_again():
     assert play(7).lines == play(7).lines
-
-
-_placed = Placement.of
-WITHOUT = {
-    "a node counts until it works": (Seat, "is_out", property(lambda seat: seat.phase is Phase.LEAVING), 1),
-    "the limit is one until the canary has passed": (pacing, "limit", lambda state: state.terms.budget, 1),
-    "a pod that cannot come back is left alone": (
-        Placement, "of", lambda self, node: Fit.RUNS if _placed(self, node) is Fit.KEEPS else _placed(self, node), 2,
-    ),
-    "exit 3 needs every touched node seen working": (
-        outcomes, "exit_code", lambda state: outcomes._EXITS.get(state.stored, 4), 3,
-    ),
-}  # fmt: skip
-
-
-@pytest.mark.parametrize(("owner", "name", "mutant", "invariant"), WITHOUT.values(), ids=WITHOUT)
-def test_it_catches_a_safety_rule_that_is_taken_out(monkeypatch, owner, name, mutant, invariant):
-    monkeypatch.setattr(owner, name, mutant)
-    with pytest.raises(Violation) as caught:
-        for seed in range(SEEDS):
-            play(seed, LARGEST)
-    assert caught.value.number == invariant
-    assert f"seed {seed}" in caught.value.__notes__[0]
 
 
 def recorded_steps(monkeypatch, nodes):

@@ -77,12 +77,37 @@ def test_a_mode_that_was_edited_by_hand_is_cleaned_up_by_the_restart_that_loads_
 
 
 def test_a_node_that_cannot_be_cleaned_is_named(world):
-    world.run("set-mode ipvs")
+    world.run("set-arg proxy-mode=ipvs ipvs-exclude-cidrs=192.0.2.0/24")
     world.nodes["node2"].kernel.has_stranger = world.nodes["node3"].kernel.is_stuck = True
     run = world.run("set-mode iptables --force")
     assert run.reasons("oldRules") == {"node1": "OldRulesRemoved", "node2": "SharedIPVS", "node3": "CleanupFailed"}
     assert "may be left on node2 and node3" in run.report.summary and "Device or resource busy" in run.text
     assert world.nodes["node2"].kernel.has_stranger
+
+
+def test_the_virtual_server_of_a_service_that_was_deleted_during_the_switch_is_removed_too(world):
+    world.run("set-mode ipvs")
+    for node in world.nodes.values():
+        node.kernel.is_draining = True
+    run = world.run("set-mode iptables")
+    assert (run.exit, held(world), set(run.states("oldRules").values())) == (0, only("iptables"), {"cleaned"})
+
+
+@pytest.mark.parametrize("tools", [("cat",), ("nft",), ("nft", "cat")])
+def test_what_an_image_has_no_tool_to_list_is_unknown(world, tools):
+    world.run("set-mode ipvs")
+    world.nodes["node2"].kernel.missing_tools = tools
+    run = world.run("set-mode iptables")
+    assert (run.states("oldRules")["node2"], held(world)) == ("unknown", only("iptables"))
+    assert f"the image lacks {' and '.join(tools)}" in run.text
+    assert "may be left on node2" in run.report.summary
+    assert world.run("cleanup").exit == (5 if "nft" in tools else 0)
+
+
+def test_a_list_of_rules_that_ends_before_a_table_is_not_believed(world):
+    world.run("set-mode ipvs --keep-rules")
+    world.nodes["node1"].kernel.cut_dumps, world.nodes["node1"].kernel.cut_to = 100, ""
+    assert world.run("cleanup").states()["node1"] == "holds"
 
 
 def test_a_start_that_is_slow_because_it_cleans_up_is_no_failure(world):

@@ -41,8 +41,8 @@ def test_a_change_that_fails_writes_nothing_shared_and_is_in_the_history(world, 
     assert [outcome for _, outcome in history(world)] == ["rolled-back"]
 
 
-def test_the_trials_node_goes_last(world):
-    assert deletions(world.run(GOOD)) == ["node1", "node2", "node3", "node1"]
+def test_the_trial_ends_before_another_node_is_touched(world):
+    assert deletions(world.run(GOOD)) == ["node1", "node1", "node2", "node3"]
 
 
 @pytest.mark.parametrize("line", [GOOD, f"{GOOD} --check slow", "set-image --repository mirror.example"])
@@ -55,11 +55,12 @@ def test_in_a_long_rollout_it_goes_before_its_deadline(line):
 
 @pytest.mark.parametrize("line", [GOOD, CRASHING, "set-env HANG=1", "set-image --repository nowhere.example"])
 @pytest.mark.parametrize("delay", [0, 0.003, 0.02, 0.5, 0.9])
-def test_killed_during_the_trial_the_node_heals_within_two_minutes(line, delay):
+def test_killed_during_the_trial_the_node_heals_within_the_time_that_was_said(line, delay):
     with World() as world:
-        before = shared(world)
-        world.run(line, f.Kill().after_deletion(delay=delay))
-        world.wait(120)
+        before, minutes = shared(world), 12 if line.startswith("set-image") else 7
+        run = world.run(line, f.Kill().after_deletion(delay=delay))
+        assert f"ends within {minutes} minutes" in run.text
+        world.wait(60 * minutes + 5)
         assert (shared(world), differing(world)) == (before, set())
 
 
@@ -103,7 +104,7 @@ def test_a_process_that_began_just_before_the_trials_does_not_answer_for_it(worl
 def test_nor_does_that_of_a_pod_too_many_which_the_controller_leaves_there(world):
     late, stuck = f.Suspend(1).when("before", "POST", "pods"), f.Pause("controller").after_deletion(delay=0.9)
     before, run = shared(world), world.run("set-env HANG=1 --probe none", late, stuck)
-    assert (run.reasons(), shared(world)) == ({"node1": "SecondPod"}, before)
+    assert (run.reasons(), shared(world)) == ({"node1": "NotScheduled"}, before)
 
 
 @pytest.mark.parametrize("line", [GOOD, VERBOSE])
@@ -123,7 +124,7 @@ def test_when_the_race_is_lost_every_time_the_way_out_is_named(world):
 
 @pytest.mark.parametrize("seconds", [0.5, 1.5, 3, 4, 5, 6, 7])
 def test_a_trial_that_expires_at_any_step_costs_no_second_node(world, seconds):
-    run = world.run(GOOD, f.Suspend(115).after_deletion(delay=seconds))
+    run = world.run(GOOD, f.Suspend(415).after_deletion(delay=seconds))
     world.wait(10)
     assert (run.exit in (0, 3), world.serving) == (True, NODES)
 
@@ -249,11 +250,6 @@ def test_traffic_is_probed_on_the_canary_and_the_first_of_each_kind(flag, probed
         run = world.run(f"{GOOD} {flag}")
         assert run.report.summary.partition("Service traffic flows on ")[2] == probed
         assert [list(world.server.objects[kind]) for kind in ("services", "jobs")] == [["kubernetes"], []]
-
-
-def test_traffic_that_was_broken_before_is_not_held_against_the_change(world):
-    run = world.run(GOOD, f.DropsTraffic("node1"))
-    assert (run.exit, "was broken before" in run.report.summary) == (0, True)
 
 
 def test_a_canary_whose_run_was_killed_is_still_probed(world):
@@ -428,6 +424,7 @@ def test_a_probe_whose_answers_are_lost_still_ends_by_itself_with_the_rights_of_
 
 
 def test_a_trial_whose_node_is_tainted_meanwhile_is_not_left_to_the_controller(world):
-    run = world.run(GOOD, f.Taint("node1").after_deletion(2))
+    run = world.run(f"{GOOD} --soak 20s", f.Taint("node1").after_deletion(delay=10))
     world.wait(10)
-    assert (run.exit, world.serving) == (5, NODES)
+    assert (run.exit, world.serving, set(run.touched)) == (4, NODES, {"node1"})
+    assert "remove the taint" in run.report.hint

@@ -35,6 +35,7 @@ class RancherSite(Site):
         self.files = {**setup.files, **found.files}
         self._setup = replace(setup, files=self.files)
         self.is_server, self.is_up = setup.is_server, found.word("active") == "up"
+        self.has_own_process = not product.embeds
         # By the time of our restart: when the first kube-proxy after it started.
         self._first: dict[float, float] = {}
 
@@ -53,6 +54,8 @@ class RancherSite(Site):
         before, after = (replace(self._setup, files=files) for files in (old, new))
         config, embeds = self.configuration(new), after.product.embeds
         reading, environment = self._read(config, stop)
+        if isinstance(reading, Reading):
+            self.sync_seconds = reading.sync_seconds
         options = rancher_files.options_touched(before, after, self.node, self.order.asked)
         is_fresh = since is not None and (not isinstance(reading, Reading) or reading.started >= since - _CLOCK_SLACK)
         verdict = judge.judge(Evidence(self.node, None, reading), _Runs(config, options), is_fresh=is_fresh)
@@ -118,6 +121,9 @@ class _Runs:
     options: Sequence[Option]
 
     def in_spec(self, pod: Pod) -> list[Place]:
+        return []
+
+    def overridden(self, pod: Pod) -> list[Place]:
         return []
 
     def in_process(self, node: Node, reading: Reading) -> Iterable[Mismatch]:

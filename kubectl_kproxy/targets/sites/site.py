@@ -34,6 +34,10 @@ class Site(ABC):
     is_server: bool
     # Whether its service has finished starting.
     is_up = True
+    # How long a sync of its kube-proxy takes, as last read.
+    sync_seconds = 0.0
+    # Whether kube-proxy can end while the service runs on.
+    has_own_process = False
 
     def __init__(self, order: Order, host: Host) -> None:
         self.order, self.host, self.node = order, host, host.node
