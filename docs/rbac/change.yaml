@@ -5,8 +5,10 @@ metadata:
   name: kproxy-change
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [watch]}
-  # For set-mode's warning about NodePorts.
+  # For the checks of set-mode and of cluster-cidr.
   - {apiGroups: [""], resources: [services], verbs: [list]}
+  # Optional. With it, a larger request that would evict pods is refused.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -220,7 +220,7 @@ def _objects(session: Session, source: Source) -> list[Json]:
             )
         found, left_out = related.objects(session.api, live)
         if left_out:
-            message = f"left out, because it is shared, built in or secret: {listed(left_out, 10)}"
+            message = f"shared and built-in objects, and Secrets, are left out: {listed(left_out, 10)}"
             session.progress.finding(
                 Finding("warning", message, "another cluster may need its own", reason=Reason.NOT_EXPORTED)
             )

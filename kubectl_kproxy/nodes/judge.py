@@ -60,7 +60,7 @@ class Verdict:
     # For how long a pass has to hold before it counts, and for how long a failure was waited out.
     settles: float = 0
     waited: float = 0
-    # Before a change: TRAFFIC_DEAD if the node's traffic fails already, or NOT_PROBED if it cannot be tested.
+    # Why the node's traffic says nothing about a change: TRAFFIC_DEAD if it fails anyway, or NOT_PROBED.
     traffic: Reason | None = None
 
 

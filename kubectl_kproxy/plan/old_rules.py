@@ -150,7 +150,10 @@ class Leftovers:
         """The programs that the image lacks, and without which some old rules may go unseen."""
         has_no_ipvs = not (self._sets or self._has_device or self.terms.left == "ipvs" or self._is_missing("device"))
         needed = (name for name in LOOKS if self._is_missing(name) and not (name == "ipvs" and has_no_ipvs))
-        return list(dict.fromkeys(LOOKS[name].words[0] for name in needed))
+        tools = [LOOKS[name].words[0] for name in needed]
+        unprinted = (name for name, output in self.seen.items() if netfilter.is_incompatible(output.text))
+        tools += [f"an iptables that can print the table {name.partition('-')[2]}" for name in unprinted]
+        return list(dict.fromkeys(tools))
 
     def require_whole(self) -> None:
         """Raise ValueError if the output of a look is cut."""

@@ -9,7 +9,7 @@ from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Edit, Json, Place, Setting, Settings, Splice
 from kubectl_kproxy.plan import places, settings
 from kubectl_kproxy.record.history import Change, NodeKind, NodeTask, Outcome, Record
-from kubectl_kproxy.syntax.credentials import as_hidden, has_placeholder, is_redacted, redact
+from kubectl_kproxy.syntax.credentials import as_hidden, has_placeholder, is_redacted, redact, redact_typed
 
 FORMAT = 2
 KEY = "record.json"
@@ -191,7 +191,7 @@ _CHANGE = {
     "user": ("user", _TEXT),
     "started": ("started", _NUMBER),
     "outcome": ("outcome", _OUTCOME),
-    "reason": ("reason", _TEXT),
+    "reason": ("reason", _Codec(_of_type(str), redact_typed)),
     "error": ("error", _TEXT),
     "finished": ("finished", _NUMBER),
     "edits": ("edits", _EDITS),

@@ -115,7 +115,8 @@ def _roll(state: Rollout, out: list[Action]) -> None:
         if _has_passed(state, state.stalled_since + seconds, out):
             _stop(state, cause, out)
     elif state.course.is_rehearsal:
-        state.course, state.is_proven, state.trial = TEMPORARY, False, None
+        state.course, state.trial = TEMPORARY, None
+        state.is_proven = state.has_flowed = False
         _head_for(state)
     elif state.course.ends_with_canary:
         state.course = FORWARD

@@ -22,13 +22,19 @@ from kubectl_kproxy.rollout.state import Rollout
 # Each of these gets the change unwatched if its kubelet comes back, so only a few are passed over for a canary.
 _MOST_SILENT_CANARIES = 2
 # How many nodes are tried for a canary whose traffic works. A full node tells at once, and dead traffic takes a while.
-_MOST_TRIED_CANARIES = {Reason.TRAFFIC_DEAD: 3, Reason.NOT_PROBED: 8}
+_MOST_TRIED_CANARIES = {Reason.TRAFFIC_DEAD: 3, Reason.NOT_PROBED: 50}
 _FEW_IN_FLIGHT = 4
 
 
 def limit(state: Rollout) -> int:
     """One more than have passed, so waves double."""
-    return min(state.passed + 1, state.terms.budget)
+    return 1 if _awaits_traffic(state) else min(state.passed + 1, state.terms.budget)
+
+
+def _awaits_traffic(state: Rollout) -> bool:
+    """Return whether no node has shown working traffic yet. Until one has, each is probed, and goes alone."""
+    terms = state.terms
+    return terms.policy.probe != "none" and not (state.has_flowed or terms.was_proven or state.course.is_back)
 
 
 def begin(state: Rollout, goal: Goal, out: list[Action]) -> None:
@@ -72,7 +78,8 @@ def move(state: Rollout, name: str, change: Callable[[Seat, View], Move], out: l
     if seat.reason in PASSING and old.phase is not Phase.SETTLED:
         state.passed, state.is_proven = state.passed + 1, True
         state.trial = seat if state.course.ends_with_canary else state.trial
-    elif seat.traffic_before and not (old.traffic_before or state.is_proven):
+        state.has_flowed = state.has_flowed or (seat.is_probed and not (seat.traffic and seat.traffic.traffic))
+    elif seat.traffic_before and not old.traffic_before and _awaits_traffic(state):
         _put_in_order(state)
     is_news = seat.phase in (Phase.HELD, Phase.SETTLED) and (old.phase, old.verdict) != (seat.phase, seat.verdict)
     is_news = is_news and not state.course.is_rehearsal
@@ -107,7 +114,9 @@ def admit(state: Rollout, out: list[Action]) -> None:
     while not is_through(state) and len(state.schedule.busy) < MOST_IN_FLIGHT and (seat := _next(state)):
         probe, kind = state.terms.policy.probe, _kind(seat)
         is_first = not state.is_proven or (kind not in state.probed_kinds and not seat.was_failing)
-        if not state.course.is_back and (probe == "all" or (probe == "canary" and is_first)):
+        is_named = seat.name in state.terms.only and not state.course.is_trial  # by `restart --node`
+        is_due = is_first or is_named or _awaits_traffic(state)
+        if not state.course.is_back and (probe == "all" or (probe == "canary" and is_due)):
             state.probed_kinds |= {kind}
             state.schedule = state.schedule.put(seat.name, replace(seat, is_probed=True))
         move(state, seat.name, replacement.admitted, out)
@@ -187,6 +196,7 @@ def _view(state: Rollout, name: str) -> View:
     return View(
         state.now, state.course, state.goal, terms.policy, terms.only, terms.min_ready, state.is_proven, terms.is_blind,
         probes_any_canary=terms.policy.probe != "none" and not terms.was_proven,
+        awaits_traffic=_awaits_traffic(state),
         may_delete=may_delete(state),
         may_supply=terms.may_supply and state.course.is_back,
         looks_early=_looks_early(state),
@@ -208,12 +218,12 @@ def _looks_early(state: Rollout) -> bool:
 def _rank(state: Rollout, seat: Seat, *, keeps_looking: bool) -> tuple[bool, ...]:
     """Who makes the best canary. A node that an unfinished change has already reached is the one to risk again."""
     terms, reason = state.terms, seat.before and seat.before.reason
+    # Once enough nodes have been tried, the best of those goes next.
+    by_traffic = bool(seat.traffic_before) == keeps_looking, seat.traffic_before is Reason.NOT_PROBED
     if state.is_proven:
-        return ()
+        return by_traffic if _awaits_traffic(state) else ()
     is_passed_over = not seat.node.ready, seat.name != terms.policy.canary_node, seat.name not in terms.preferred
     is_doubtful = seat.was_failing or (not seat.is_touched and (reason is Reason.UNREADABLE or seat.has_trial))
-    # Once enough nodes have been tried, the canary is the best of those.
-    by_traffic = bool(seat.traffic_before) == keeps_looking, seat.traffic_before is Reason.NOT_PROBED
     return *is_passed_over, is_doubtful, not seat.is_touched, *by_traffic, reason is not Reason.VERIFIED
 
 

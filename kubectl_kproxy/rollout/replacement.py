@@ -60,6 +60,7 @@ class View:
     is_proven: bool
     is_blind: bool
     probes_any_canary: bool
+    awaits_traffic: bool
     # Whether a pod may be deleted at all, and whether the budget has room for this node's.
     may_delete: bool
     has_room: bool
@@ -174,7 +175,7 @@ def _survey(seat: Seat, view: View) -> Move:
 def _surveyed(seat: Seat, view: View, verdict: Verdict) -> Move:
     """A would-be canary whose traffic cannot show anything gives way, so that another node can be tried."""
     if not seat.is_touched:
-        if verdict.traffic and not (seat.traffic_before or view.is_proven):
+        if verdict.traffic and not seat.traffic_before and view.awaits_traffic:
             seat = replace(seat, is_admitted=False, is_canary=False)
         seat = replace(seat, before=verdict)
     seat = _noted(seat, verdict)
@@ -324,7 +325,8 @@ def _go_on(seat: Seat, view: View) -> Move:
         if not view.course.is_back and (rest := max(soak, view.min_ready)):
             seat, alarm = _wait(_to(seat, Phase.RESTING, view, has_rested=True), view, rest, is_quiet=True)
             return seat, alarm + [actions.Soaking(seat.name, soak)] * bool(soak)
-    seat = replace(seat, verdict=seat.traffic or seat.verdict)
+    if seat.traffic and seat.traffic.reason not in PROVEN:
+        seat = replace(seat, verdict=seat.traffic)
     return (_to(seat, Phase.HELD, view), []) if policy.check and not view.course.is_back else _through(seat, view)
 
 

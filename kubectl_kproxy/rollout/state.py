@@ -53,6 +53,8 @@ class Rollout:
     goal: Goal | None = None
     passed: int = 0
     is_proven: bool = False
+    # Whether some node has shown that Services work with the change.
+    has_flowed: bool = False
     probed_kinds: frozenset[object] = frozenset()
     checking: tuple[str, ...] = ()
     # The seat that passed the trial, as it was then.

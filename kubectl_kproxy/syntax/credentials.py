@@ -16,9 +16,11 @@ _PASSWORD = (
     r"|(?<![a-z])(?:auth|sig)|(?:api|access|private|secret|licen[cs]e|account|signing|encryption)[-_]?key"
 )
 _SECRET = rf"{_PASSWORD}|credentials?"
+_HEADER = r"password|passwd|passphrase|authorization|cookie|api[-_]?key"
 # Anywhere in a variable's name. The short words have to stand alone, or PASSTHROUGH and SIGNAL would count.
 _SECRET_VARIABLE = re.compile(
-    rf"token|password|passwd|secret|credential|(?:{_SECRET}|(?<![a-z])(?:key|pw|pin|jwt|dsn))(?![a-z])", re.IGNORECASE
+    rf"token|password|passwd|secret|credential|(?:{_SECRET}|auth|(?<![a-z])(?:key|pw|pin|jwt|dsn))(?![a-z])",
+    re.IGNORECASE,
 )
 # Keys and flags are told by their last word: tokenFile and secretName hold none.
 _SECRET_KEY = re.compile(rf"(?:{_SECRET})\Z", re.IGNORECASE)
@@ -30,14 +32,20 @@ _IN_TEXT = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         rf"((?<!from-)(?:{_SECRET}|(?-i:_KEY)|[?&]key)=)(?!{_NO_VALUE}){_VALUE}",
-        rf"((?<![\w-])--?(?!from-)[\w-]{{0,40}}(?:{_SECRET}) ++)(?!-|(?:and|or|is)\b|{_NO_VALUE}){_VALUE}",
-        rf"""((?:{_PASSWORD})(?:: |["']: ?|(?<=authorization):) *+)(?![{{\[]|{_NO_VALUE})\S[^\r\n]*""",
+        rf"((?<![\w-])--?+(?!from-)[\w-]{{0,40}}(?:{_SECRET}) ++)(?!-|(?:and|or|is)\b|{_NO_VALUE}){_VALUE}",
+        rf"""((?<![\w/.])(?:{_HEADER})(?:: |["']: ?|(?<=authorization):) *+)(?!\{{|{_NO_VALUE})\S[^\r\n]*""",
+        # Errors have "token:" before their cause, which is more than one word.
+        rf"""((?<![\w/.])(?:token|secret)["']?: ++)(?![{{\[]|{_NO_VALUE})\S++(?=\s*$)""",
         rf"(\bbearer ++)(?!token\b|{_NO_VALUE})[\w.~+/=-]{{8,}}",
         r"(?<![\w-])()eyJ[\w-]{8,}+\.[\w.-]++",  # a JSON web token
     )
 ]
 _HINT_OF_ONE = re.compile("token|pass|pwd|secret|auth|sig|cookie|key|credential|bearer|eyJ", re.IGNORECASE)
-# Too loose for a message, but reason enough to hide a variable.
+# These are too loose for a message, which they would cut short, but not for what the operator has typed.
+_IN_TYPED_TEXT = re.compile(
+    rf"""((?:{_SECRET}|(?<![a-z])(?:key|pw))["']?[ \t]*+[:=][ \t]*+|-(?:{_SECRET}) ++)(?!{_NO_VALUE})\S[^\r\n]*""",
+    re.IGNORECASE,
+)
 _IN_VARIABLE = re.compile(
     r"PRIVATE KEY-----|(?:^|\s)(?:-u|--user|--proxy-user)[ =]\S{1,200}:|\A[\w.%~+-]++:(?!//)[^\s@]++@(?!sha256:)"
     r"|(?i:\b(?:bearer|basic) \S)|\b(?:gh[pousr]_|github_pat_|glpat-|xox[abp]-|AKIA)\w{8}"
@@ -85,9 +93,14 @@ def redact_variable(name: str, value: str) -> str:
     """Hide all of a variable whose name or value looks like a credential. One part of it may give away another."""
     is_named = names_a_credential(name)
     is_proxy_login = name.lower().endswith("_proxy") and "@" in value
-    if value and (is_named or is_proxy_login or _IN_VARIABLE.search(value) or is_redacted(redact_value(value))):
+    if value and (is_named or is_proxy_login or _IN_VARIABLE.search(value) or is_redacted(redact_typed(value))):
         return _marked(value, HIDDEN)
     return value
+
+
+def redact_typed(text: str) -> str:
+    """Hide the rest of each line after a word that may name a credential, in text that the operator has typed."""
+    return _marked(text, _by_line(redact_value(text)))
 
 
 def redact_value(value: str) -> str:
@@ -202,6 +215,4 @@ def _secrets(nodes: list[yaml.Node], under: tuple[str, ...] = (), flag: str = ""
 
 
 def _by_line(text: str) -> str:
-    return re.sub(
-        rf"""(?i)((?:{_SECRET})["']?[ \t]*+:[ \t]*+)(?!true\b|false\b)\S[^\r\n]*""", rf"\1{HIDDEN}", redact(text)
-    )
+    return _IN_TYPED_TEXT.sub(rf"\1{HIDDEN}", redact(text))

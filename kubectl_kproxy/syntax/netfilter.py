@@ -44,6 +44,8 @@ def tables(dumps: Sequence[str]) -> Tables:
     """Parse the outputs of `iptables-save -t`. Raises ValueError for one that is cut, as a rotated log is."""
     chains, jumps = set(), []
     for dump in dumps:
+        if is_incompatible(dump):
+            continue
         if not (start := re.search(r"(?m)^\*(\w+)$", dump)):
             raise ValueError("its beginning is missing")
         if not re.search(r"(?m)^COMMIT$", dump):
@@ -54,6 +56,11 @@ def tables(dumps: Sequence[str]) -> Tables:
             if (table, target) in chains:
                 jumps.append(Jump((table, source), (table, target), text))
     return Tables(frozenset(chains), tuple(jumps))
+
+
+def is_incompatible(dump: str) -> bool:
+    """Return whether iptables-nft has declined to print a table, because it has rules that only nft understands."""
+    return bool(re.search(r"(?m)^# Table `\w+' is incompatible", dump))
 
 
 def ipsets(listing: str) -> dict[str, list[str]]:

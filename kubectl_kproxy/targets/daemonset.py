@@ -133,8 +133,9 @@ class DaemonSetTarget:
                 self.tidier.tidy(node, pod, self._expected.installation, stop)
             case actions.Dial(is_first=is_first):
                 is_brief = is_first and not self.tidier.is_switch  # which may take the old rules away for a while
-                config, sync_seconds = self._expected.installation.on(node), self.examiner.sync_seconds[node.name]
-                return self.traffic.probe_after(node, config, sync_seconds, stop, is_brief=is_brief)
+                configs = self.examiner.baseline.installation.on(node), self._expected.installation.on(node)
+                sync_seconds = self.examiner.sync_seconds[node.name]
+                return self.traffic.probe_after(node, configs, sync_seconds, stop, is_brief=is_brief)
         return None
 
     def close(self) -> None:

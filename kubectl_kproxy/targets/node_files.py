@@ -117,7 +117,8 @@ class NodeFilesTarget:
             case actions.Look() | actions.Confirm():
                 return self._reached(lambda: self._look(work, stop))
             case actions.Dial() if config := work.site.configuration(work.before if self._is_back else work.after):
-                return self.traffic.probe_after(request.node, config, work.site.sync_seconds, stop)
+                configs = work.site.configuration(work.before) or config, config
+                return self.traffic.probe_after(request.node, configs, work.site.sync_seconds, stop)
             case actions.Keep():
                 return self._reached(lambda: self._keep(work, stop))
         return None

@@ -21,7 +21,6 @@ class _Before:
     """The probe of a node before the change, and what its wait was based on."""
 
     traffic: Traffic
-    min_sync_period: float
     sync_seconds: float
 
 
@@ -46,7 +45,7 @@ class TrafficWatch:
         traffic = self._probe(node, config, patience, stop).under(config)
         if stop.is_set():
             return
-        self._before[node.name] = _Before(traffic, config.min_sync_period, sync_seconds)
+        self._before[node.name] = _Before(traffic, sync_seconds)
         if traffic.failures:
             message = f"before the change, {node.name} already cannot reach {names_of(traffic.failures)}"
             self.tell(Finding("warning", message, reason=Reason.ALREADY_FAILING))
@@ -60,28 +59,41 @@ class TrafficWatch:
         return Reason.NOT_PROBED if before.traffic.obstacle == "node" else None
 
     def probe_after(
-        self, node: Node, config: Configuration, sync_seconds: float, stop: threading.Event, *, is_brief: bool = False
+        self,
+        node: Node,
+        configs: tuple[Configuration, Configuration],
+        sync_seconds: float,
+        stop: threading.Event,
+        *,
+        is_brief: bool = False,
     ) -> Verdict | None:
-        """Probe the node again, and return a verdict unless its traffic works or could never be tested."""
-        before = self._before.get(node.name)
-        if before and before.traffic.obstacle in ("cluster", "node"):
-            self._after[node.name] = before.traffic
-            return None
-        # The new period must not buy a longer wait: it may be what breaks the traffic.
-        period = before.min_sync_period if before else 0
-        seconds = traffic_seconds(self.node_timeout, period, max(sync_seconds, before.sync_seconds if before else 0))
-        patience = self._patience(config, seconds, to_start=LONG_WAIT * self.node_timeout, is_brief=is_brief)
-        after = self._probe(node, config, patience, stop).under(config)
+        """Probe the node again. `configs` are the settings from before the change, and those that run now.
+
+        Returns None if nothing is in doubt. A verdict's `traffic` is set if the node has shown no working Service.
+        """
+        before, (old, config) = self._before.get(node.name), configs
+        after = before.traffic if before else None
+        if not (after and after.obstacle in ("cluster", "node")):
+            # The new period must not buy a longer wait: it may be what breaks the traffic.
+            slowest = max(sync_seconds, before.sync_seconds if before else 0)
+            seconds = traffic_seconds(self.node_timeout, old.min_sync_period, slowest)
+            patience = self._patience(config, seconds, to_start=LONG_WAIT * self.node_timeout, is_brief=is_brief)
+            after = self._probe(node, config, patience, stop).under(config)
         if stop.is_set():
             return None
         self._after[node.name] = after
-        if after.unread:
-            is_owed = before is not None or after.obstacle == "time"
-            return Verdict(Reason.NOT_PROBED, (after.unread,)) if is_owed else None
         worked = before.traffic if before and not before.traffic.unread else None
+        if after.unread and (worked or after.obstacle == "time"):
+            return Verdict(Reason.NOT_PROBED, (after.unread,), traffic=Reason.NOT_PROBED)
+        if after.obstacle == "node":
+            return Verdict(Reason.VERIFIED, traffic=Reason.NOT_PROBED)
         if why := lost(worked, after, config, node):
             return Verdict(Reason.TRAFFIC_DEAD, (why,))
-        return Verdict(Reason.TRAFFIC_STILL_FAILS, (names_of(after.failures),)) if after.failures else None
+        if after.failures:
+            is_dead = any(dial.target.kind == "clusterIP" for dial in after.failures)
+            trouble = Reason.TRAFFIC_DEAD if is_dead else None
+            return Verdict(Reason.TRAFFIC_STILL_FAILS, (names_of(after.failures),), traffic=trouble)
+        return None
 
     def summary(self) -> list[str]:
         """Return the lines that say where traffic works, and where it was not tested."""

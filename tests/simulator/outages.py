@@ -136,10 +136,11 @@ class Outages:
             return "a closed change left the node failing"
         if latest.reads_no_port and node.is_in_first_sync:
             return NO_FIRST_SYNC
+        if debt.was_unheard and debt.pod in world.server.objects["pods"]:
+            return "a kubelet stalls before it reports the end of a pod"
         if run is None:
             return "the nodes cannot be read" if latest.is_blind and self._has_pod(name) else ""
-        is_old_pod_there = debt.pod in world.server.objects["pods"]
-        if (debt.was_unheard and is_old_pod_there) or (node.working and (debt.was_unheard or node.slowness > 1)):
+        if node.working and (debt.was_unheard or node.slowness > 1):
             return "a kubelet acts late on a deletion"
         if not node.working and (debt.is_repaid or debt.was_unheard or run.is_blind):
             is_shown_well, since = watchdog.shown[name]

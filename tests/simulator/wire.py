@@ -77,7 +77,7 @@ class Wire:
             changes = json.loads(body["data"]["record.json"])["changes"]
             self._run.has_turned |= bool(changes) and changes[-1]["outcome"] == "rolling-back"
         self._travel(verb, resource, name or query.get("fieldSelector", "").partition("metadata.name=")[2], limit)
-        if path == "/api/v1/pods" and self._run.rights.manifests:
+        if path == "/api/v1/pods" and self._run.rights.manifests:  # as with a role from before that rule was added
             raise ApiError(403, 'pods is forbidden: User "operator" cannot list them at the cluster scope')
         if as_user:
             assert is_dry and self._run.rights.allow("impersonate", "serviceaccounts")

@@ -41,6 +41,13 @@ from tests.unit.objects import NODES, kubeadm
         ("create secret generic a --from-file=password=FILE", None),
         ('patch volumes.token={"name": "token"}', None),
         ("it says REDACTED", None),
+        ("--from-secret needs the name of a Secret", None),
+        ("failed to fetch anonymous token: unexpected status: 403 Forbidden", None),
+        ("open /run/serviceaccount/token: no such file or directory", None),
+        ("verify-image-signature: no matching signatures", None),
+        ("kube-proxy failed on compass: it was OOM-killed", None),
+        ("sent Authorization: Bearer abc", "sent Authorization: REDACTED"),
+        ("with token: abc", "with token: REDACTED"),
     ],
 )
 def test_redaction(text, hidden):
@@ -61,6 +68,9 @@ CREDENTIALS = [
     ("HEADER", "Authorization:Token sesame"),
     ("HEADER", "Bearer sesame"),
     ("HEADER", "X-Api-Key: sesame"),
+    ("HEADER", "X-Api-Key:sesame"),
+    *(("OPTIONS", text) for text in ("password:sesame", "password = sesame", "--password -sesame")),
+    ("PROXYAUTH", "u:sesame"),
     *(
         (name, "sesame")
         for name in ("PROXY_PASS", "MYSQL_PWD", "GPG_PASSPHRASE", "NEW_RELIC_LICENSE_KEY", "PROXY_AUTH")
@@ -107,7 +117,16 @@ def test_an_ordinary_variable_is_shown(name, value):
 
 
 @pytest.mark.parametrize(
-    "reason", ["password: open sesame", "new --password sesame", "Authorization: Bearer sesame", "ann:sesame@tcp(db)"]
+    "reason",
+    [
+        "password:sesame",
+        "password = [sesame",
+        "DB_PW=sesame",
+        "password: open sesame",
+        "new --password sesame",
+        "Authorization: Bearer sesame",
+        "ann:sesame@tcp(db)",
+    ],
 )
 def test_a_credential_in_the_reason_is_not_stored(world, reason):
     assert world.run(shlex.join(["restart", "--reason", reason])).exit == 0

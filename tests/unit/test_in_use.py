@@ -60,7 +60,7 @@ def test_the_canary_is_a_node_with_room_for_the_probe(world):
 def test_with_no_room_for_the_probe_anywhere_that_is_said(world):
     run = world.run(GOOD, *everywhere(f.Full))
     assert (run.exit, "node1 verified (canary)" in run.said) == (0, True)
-    assert "traffic was not tested on node1: the probe pod does not run" in run.report.summary
+    assert "traffic was not tested on node1, node2 and node3: the probe pod does not run" in run.report.summary
 
 
 @pytest.mark.parametrize("side", ["requests", "limits"])
@@ -111,10 +111,30 @@ def test_so_a_change_that_kills_traffic_fails_on_another(world):
     assert (run.exit, set(run.touched)) == (3, {"node2"})
 
 
-def test_where_it_fails_everywhere_three_nodes_are_tried_and_the_exit_code_is_5():
+def test_where_it_fails_everywhere_each_node_is_probed_and_the_exit_code_is_5():
     with World(6) as world:
         run = world.run(f"{GOOD} --soak 5s", *map(f.DropsTraffic, world.nodes))
-        assert (run.exit, run.probed, len(run.touched)) == (5, NODES, 6)
+        assert (run.exit, run.probed, len(run.touched)) == (5, set(world.nodes), 6)
+        assert "traffic was not tested again" in world.run(GOOD).text
+
+
+@pytest.mark.parametrize("fault", [f.DropsTraffic, f.Full])
+@pytest.mark.parametrize(("count", "flags"), [(1, "--canary-node node1"), (3, "--canary-node node1"), (4, "")])
+def test_after_a_canary_that_shows_nothing_the_first_node_that_can_stops_the_change(fault, count, flags):
+    with World(8) as world:
+        unfit = list(world.nodes)[:count]
+        run = world.run(f"set-env DEAD=1 --max-unavailable 100% {flags}", *map(fault, unfit))
+        assert (run.exit, len(set(run.touched) - set(unfit))) == (3, 1)
+
+
+def test_a_restart_probes_every_node_that_it_names(world):
+    run = world.run("restart --node node1 --node node2", f.DropsTraffic("node2"))
+    assert (run.exit, run.reasons()["node2"]) == (5, "TrafficStillFails")
+
+
+def test_a_resumed_change_also_waits_by_the_period_that_was_running(world):
+    assert world.run("set-arg iptables-min-sync-period=60s iptables-sync-period=2m --node-timeout 90s").exit == 0
+    assert [world.run(line).exit for line in (f"{GOOD} --canary-only", "resume")] == [4, 0]
 
 
 @pytest.mark.parametrize(("helps", "exit", "words"), [(False, 5, "still fails"), (True, 0, "works again on node2")])

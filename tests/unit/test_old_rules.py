@@ -125,3 +125,10 @@ def test_output_that_is_cut_after_any_line_is_not_taken_for_the_whole(look):
     for part in (*(lines[:end] for end in range(len(lines))), lines[1:]):
         with pytest.raises(ValueError, match=r"is missing|Expecting value"):
             leftovers("", {look: Output(0, "".join(part))}).require_whole()
+
+
+def test_a_table_that_iptables_cannot_print_is_unknown_and_the_others_are_cleaned():
+    found = leftovers("ipvs", {"iptables-mangle": Output(0, "# Table `mangle' is incompatible, use 'nft' tool.\n")})
+    found.require_whole()
+    assert found.missing_tools == ["an iptables that can print the table mangle"]
+    assert "KUBE-SVC" in deleted(found)
