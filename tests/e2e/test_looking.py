@@ -4,12 +4,14 @@ import signal
 
 import pytest
 
-from tests.harness import images, layouts
+from tests.harness import images, layouts, workloads
 from tests.harness.cluster import CORE
 from tests.harness.plugin import deliver, edit_config, finish, written
 from tests.harness.sandbox import wait_for
 
 pytestmark = pytest.mark.unprobed
+
+NO_WORKLOADS = f"{CORE}/pods?labelSelector=!{workloads.LABEL}"
 
 
 def rows(result):
@@ -63,11 +65,9 @@ def test_failing_syncs_fail_a_rollout_and_show_in_status(bare, kproxy):
     objects = layouts.kubeadm(bare)
     # With BREAK set, IPv4 restores fail, and the pod stays Ready.
     wrapper = '#!/bin/sh\n[ -z "$BREAK" ] || exit 1\nexec /usr/sbin/iptables-restore "$@"\n'
-    script = (
-        'mkdir /w; printf %s "$WRAPPER" > /w/iptables-restore; busybox chmod +x /w/*; PATH=/w:$PATH exec kube-proxy '
-    )
+    script = 'B=/usr/lib/busybox; $B mkdir /w; printf %s "$WRAPPER" > /w/iptables-restore; $B chmod +x /w/*; '
     own = layouts.container(objects[0])
-    own["command"] = ["sh", "-c", "busybox " + script + " ".join(own["command"][1:])]
+    own["command"] = ["sh", "-c", f"{script}PATH=/w:$PATH exec kube-proxy " + " ".join(own["command"][1:])]
     own["env"].append({"name": "WRAPPER", "value": wrapper})
     layouts.install(bare, objects)
     assert "it cannot apply its rules" in kproxy("set-env BREAK=1 --no-rollback", exits=4).err
@@ -90,7 +90,7 @@ def test_static_pods(bare, kproxy):
     finally:
         for node in bare.nodes.values():
             (node.home / "manifests/kube-proxy.yaml").unlink()
-        wait_for(lambda: not bare.api("GET", f"{CORE}/pods")["items"], "the static pods to go")
+        wait_for(lambda: not bare.api("GET", NO_WORKLOADS)["items"], "the static pods to go")
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ def test_a_plain_process_as_k3s_has_it(processes, kproxy, gateway):
     gateway.after = lambda request: request.is_write and request.method == "POST" and deliver(process, signal.SIGTERM)
     process = kproxy.start(f"status --probe-image {images.PAUSE}", env=gateway.env)
     finish(process, 2)
-    assert [item["metadata"]["name"] for item in cluster.api("GET", f"{CORE}/pods")["items"]] == ["neighbour"]
+    assert [item["metadata"]["name"] for item in cluster.api("GET", NO_WORKLOADS)["items"]] == ["neighbour"]
 
 
 def test_logs_by_node_and_through_a_crash(cluster, kproxy):

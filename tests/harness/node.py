@@ -159,4 +159,7 @@ class Node(Sandbox):
             "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
             "featureGates": {"KubeletInUserNamespace": True},
         }
+        if self.cluster.minor >= 33:
+            # Without a cgroup for each pod, the kubelet can panic as it tries to resize one that has requests.
+            kubelet["featureGates"]["InPlacePodVerticalScaling"] = False
         (self.home / "kubelet.json").write_text(json.dumps(kubelet))
