@@ -232,6 +232,7 @@ class ChangeRun(Run):
         report.until = moment(change.until) if state.stored == "trial" else None
         report.template_generation = target.writer.live.template_generation
         report.seconds = round(self.session.runtime.now() - self._began, 1)
+        target.tidier.forget_ended_trials(seat.pod for seat in seats.values() if seat.pod)
         report.old_rules = cleanup.rows(target.tidier.results)
         self.tell(cleanup.warnings(target.tidier.results))
         report.summary = "\n".join(

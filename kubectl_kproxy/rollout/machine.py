@@ -265,7 +265,9 @@ def _see_pods(state: Rollout, name: str, pods: tuple[Pod, ...], out: list[Action
         return
     if {(pod.uid, pod.is_scheduled) for pod in pods} - {(pod.uid, pod.is_scheduled) for pod in seat.pods}:
         state.last_progress = state.now
-    has_acted = seat.has_acted or (bool(seat.taken) and all(pod.uid != seat.taken for pod in pods))
+    # A pod that was never scheduled goes without its kubelet.
+    was_scheduled = any(pod.uid == seat.taken and pod.is_scheduled for pod in seat.pods)
+    has_acted = seat.has_acted or (was_scheduled and all(pod.uid != seat.taken for pod in pods))
     fresh = replace(seat, has_acted=has_acted).with_pods(pods)
     # Until something shared is written, a process that starts is as it would be without us.
     _see(state, fresh if state.is_shared or seat.is_touched else replace(fresh, original=fresh.process), out)

@@ -245,22 +245,24 @@ class NodeFilesTarget:
             return Verdict(Reason.NO_WAY_IN, (error.message,))
 
     def _poll(self, stop: threading.Event) -> None:
-        """Through a soak or a --check, timers have to be held off. And a service that crashes stays Ready."""
+        """Hold off the timers, which would restart a node out of turn. Look for crashes, which leave a node Ready."""
         reported: set[Work] = set()
         asking: set[Work] = set()
 
         def poll(work: Work) -> None:
             with suppress(KproxyError):
                 found = self._state(work, stop)
-                if (self._trouble(work, found) or self._has_own_trouble(work, found, stop)) and not self._is_back:
+                is_watched = not (self._is_back or work in reported)
+                if is_watched and (self._trouble(work, found) or self._has_own_trouble(work, found, stop)):
                     reported.add(work)
                     self._show(work)
             asking.discard(work)
 
-        while not (stop.is_set() or self._is_back):
+        while not stop.is_set():
             held = [work for work in self._touched if work.is_up and work.outcome in HOLDING]
-            for work in dict.fromkeys([*held[:1], *held[-_LATEST:], *(w for w in held if w.outcome == "armed")]):
-                if work not in reported | asking:
+            watched = [] if self._is_back else [work for work in (*held[:1], *held[-_LATEST:]) if work not in reported]
+            for work in dict.fromkeys([*watched, *(work for work in held if work.outcome == "armed")]):
+                if work not in asking:
                     asking.add(work)
                     self.api.runtime.spawn(lambda work=work: poll(work))  # type: ignore[misc]
             self.api.runtime.sleep(min(_POLL_SECONDS, self.seconds / 4))

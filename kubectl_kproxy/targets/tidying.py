@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kubectl_kproxy.cluster import errand
@@ -38,6 +38,8 @@ class Tidier:
     # Of each node that has been given a new kube-proxy.
     results: dict[str, Cleaned] = field(default_factory=dict)
     _removed: dict[tuple[str, str], Cleaned] = field(default_factory=dict)
+    # The change that the pod was made from, for whose mode each node was cleaned.
+    _tokens: dict[str, str | None] = field(default_factory=dict)
     _ran_ipvs: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -103,6 +105,13 @@ class Tidier:
             self._removed[key] = result
         if not stop.is_set():
             self.results[node.name] = result
+            self._tokens[node.name] = pod.token
+
+    def forget_ended_trials(self, pods: Iterable[Pod]) -> None:
+        """Withdraw the result for each node that has gone back to other settings since it was cleaned."""
+        for pod in pods:
+            if self._tokens.get(pod.node, pod.token) != pod.token and self.results[pod.node].is_clean:
+                self.results[pod.node] = Cleaned(Reason.OLD_RULES_STAY, "its trial has ended since they were removed")
 
     def _errands(self, aim: Installation, node: str, stop: threading.Event, owner: Pod | None = None) -> Errands:
         seconds = max(errand.SECONDS, self.policy.node_timeout)

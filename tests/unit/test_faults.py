@@ -118,8 +118,9 @@ def test_a_node_that_is_lost_later_uses_up_the_budget_until_it_is_written_off():
 
 
 @both_ways
-def test_a_kubelet_that_never_acted_is_skipped(world, rights):
-    run = world.run(f"{GOOD} --canary-node node1", f.KubeletStalls("node1"), rights=rights)
+@pytest.mark.parametrize("probe", ["canary", "none"])
+def test_a_kubelet_that_never_acted_is_skipped(world, rights, probe):
+    run = world.run(f"{GOOD} --canary-node node1 --probe {probe}", f.KubeletStalls("node1"), rights=rights)
     assert (run.exit, run.states()) == (0, {"node1": "skipped", "node2": "verified", "node3": "verified"})
     assert "node2 verified (canary)" in run.said
 

@@ -233,4 +233,13 @@ def test_status_during_a_change_on_the_nodes_says_to_wait():
 
 
 def test_a_rollback_does_not_restart_a_crash_looping_node_that_is_up_while_another_is_down():
-    assert play(3163).runs
+    (run, *_) = play(3163).runs
+    assert (run.line.startswith("set-env LATER"), run.exit, run.touched["node1"] < 5) == (True, 4, True)
+
+
+def test_in_a_long_rollback_no_node_restores_itself_out_of_turn():
+    with K3s(8) as world:
+        run = world.run(
+            f"set-arg metrics-bind-address=0.0.0.0:19249 {VIA} --node-timeout 10s", f.PortTaken("node1", 19249)
+        )
+        assert (run.exit, any("expired" in line for line in world.lines)) == (3, False)

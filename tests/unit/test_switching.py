@@ -110,6 +110,11 @@ def test_a_list_of_rules_that_ends_before_a_table_is_not_believed(world):
     assert world.run("cleanup").states()["node1"] == "holds"
 
 
+def test_a_node_whose_trial_ended_while_the_change_could_not_be_written_is_not_called_clean(world):
+    run = world.run("set-mode ipvs --node-timeout 3s", f.Refuse("patch", "configmaps").after_deletion(delay=1))
+    assert (run.exit, run.states("oldRules")) == (4, {"node1": "holds"})
+
+
 def test_a_start_that_is_slow_because_it_cleans_up_is_no_failure(world):
     for node in world.nodes.values():
         node.cleans_for = 100
