@@ -37,7 +37,7 @@ class Watchdog:
         self._refusing, self._last_write = {}, {}
         self._blind_until = self._record_lost = self._other_wrote = -1e9
         # By node: since when the API shows it as it does now.
-        self.shown, self.tainted, self._tainted_until, self._ready = {}, {}, {}, {}
+        self.shown, self.tainted, self.tainted_until, self._ready = {}, {}, {}, {}
         world.server.listeners["nodes"].append(self._on_node)
 
     def require(self, condition, number, message, excuses=None):
@@ -291,7 +291,7 @@ class Watchdog:
             excuses = {
                 "the node turned Ready after the last step": is_late,
                 "a taint keeps the node from getting a pod": is_tainted(item)
-                or self._tainted_until.get(name, -1e9) > run.began,
+                or self.tainted_until.get(name, -1e9) > run.began,
             }
             self.require(is_running, 3, f"exit 0, and {name} was never seen running the change", excuses)
         if change["outcome"] == "undone":
@@ -383,7 +383,7 @@ class Watchdog:
         item, now = event["object"], self._world.clock.now
         name = item["metadata"]["name"]
         if name in self.tainted:
-            self._tainted_until[name] = now
+            self.tainted_until[name] = now
         for times, holds in ((self.tainted, is_tainted(item)), (self._ready, self._world.is_ready(name))):
             times.setdefault(name, now) if holds else times.pop(name, None)
         self._show(name)

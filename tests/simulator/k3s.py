@@ -259,6 +259,7 @@ class Machine(Node):
         self.files = {path: text for path, text in (self.files | files).items() if text is not None}
 
     def _restart(self, saved):
+        self.world.watchdog.on_restart(self)
         saved.old, saved.restarted = self.starts, self.clock.now
         self._halt()
         self._launch()
@@ -347,6 +348,7 @@ class K3s(World):
 
     def _install(self, nodes, kinds, spec):
         self.watchdog, self.clock.now = NodeWatchdog(self), -600
+        self.clock.tick = self.watchdog.tick
         service = {"metadata": {"name": "kubernetes"}, "spec": {"clusterIP": "10.96.0.1", "ports": [{"port": 443}]}}
         self.server.create("services", service, "k3s")
         for _ in range(nodes):

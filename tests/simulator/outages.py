@@ -101,7 +101,7 @@ class Outages:
         states = [each["state"] for each in pod.get("status", {}).get("containerStatuses", [])]
         is_shown_crashed = any("terminated" in each or "CrashLoopBackOff" in str(each) for each in states)
         has_just_recovered = is_its_own and is_shown_crashed and working.works_since > self._world.clock.now - MOMENT
-        if (is_its_own and not has_just_recovered) or node.name in self.debts:
+        if (is_its_own and not has_just_recovered) or (node.name in self.debts and "nodeName" in pod["spec"]):
             self.debts[node.name] = Debt(name, self._world.clock.now, was_unheard=node.is_quiet, excuse=excuse)
 
     def _require_within(self, limit, excuses, message):
@@ -130,7 +130,7 @@ class Outages:
             return "--force writes off a NotReady node"
         if is_earlier and not latest.found_unfinished and {"--force", "--canary-node"} & set(latest.words):
             return "the operator chose another node after a closed change"
-        if is_earlier and name in watchdog.tainted:
+        if is_earlier and (name in watchdog.tainted or watchdog.tainted_until.get(name, -1e9) >= latest.began):
             return "a taint keeps the node from getting a pod"
         if debt is None:
             return "a closed change left the node failing"
