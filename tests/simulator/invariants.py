@@ -325,6 +325,7 @@ class Watchdog:
                 "the older of two pods kept working": world.configured in kept,
                 "someone else replaced the config file": self._is_overwritten and (new or kept),
                 "the node has left the cluster": name not in world.server.objects["nodes"],
+                NO_FIRST_SYNC: run.reads_no_port and world.nodes[name].is_in_first_sync,
             }
             message = f"exit 3, and {name} was not seen working on the old settings"
             self.require(world.configured in new, 3, message, excuses)
