@@ -14,6 +14,7 @@ from tests.harness.node import API_ADDRESS
 from tests.harness.sandbox import wait_for
 
 CLUSTER_IP, NODE_PORT = "10.96.7.7", 30077
+_LONGEST_TRAFFIC = 600
 _SERVICES = "/api/v1/namespaces/default/services"
 _SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 
@@ -69,17 +70,22 @@ def answering(cluster):
     return {name for name, node in cluster.nodes.items() if node.fetch(CLUSTER_IP, 80) == "hello"}
 
 
-@contextmanager
 def steady_connections(cluster):
     """New connections to the ClusterIP from every node. Yields how many were made and lost, by node."""
+    return connecting([(name, node, CLUSTER_IP, 80) for name, node in cluster.nodes.items()], "hello", pause=0.03)
+
+
+@contextmanager
+def connecting(ways, page, pause):
+    """Keep fetching `page` by each way: a name, a network, an address and a port. Yields the counts made and lost."""
     made, lost, stop = Counter(), Counter(), threading.Event()
 
-    def connect(name, node):
-        deadline = time.monotonic() + 300
-        while not stop.wait(0.03) and time.monotonic() < deadline:
-            (made if node.fetch(CLUSTER_IP, 80) == "hello" else lost)[name] += 1
+    def connect(name, network, address, port):
+        deadline = time.monotonic() + _LONGEST_TRAFFIC
+        while not stop.wait(pause) and time.monotonic() < deadline:
+            (made if network.fetch(address, port) == page else lost)[name] += 1
 
-    threads = [threading.Thread(target=connect, args=pair) for pair in cluster.nodes.items()]
+    threads = [threading.Thread(target=connect, args=way) for way in ways]
     for thread in threads:
         thread.start()
     try:

@@ -10,14 +10,12 @@ The last node runs no backend, so whatever it is asked for crosses the network.
 """
 
 import json
-import threading
-import time
-from collections import Counter
 from contextlib import contextmanager
 
 from tests.harness import images
 from tests.harness.node import API_ADDRESS
 from tests.harness.sandbox import Network, wait_for
+from tests.harness.traffic import connecting
 
 LABEL = "workload"
 WEB, WEB_NODE_PORT, INGRESS_NODE_PORT, DNS = "10.96.10.1", 30080, 30081, "10.96.0.10"
@@ -25,7 +23,6 @@ PAGE = "shop\n"
 _SERVE = ["sh", "-c", "mkdir /www; echo shop > /www/index.html; exec httpd -f -p 8080 -h /www"]
 _HTTP = {"name": "http", "port": 80, "targetPort": 8080}
 _DNS_PORTS = [{"name": "dns", "port": 53, "protocol": "UDP"}, {"name": "dns-tcp", "port": 53}]
-_LONGEST_TRAFFIC = 600
 
 
 def start(cluster):
@@ -127,7 +124,6 @@ def client_network(cluster, node):
 @contextmanager
 def steady_traffic(cluster):
     """Make new connections from every client pod and from outside. Yields how many were made and lost, by way."""
-    made, lost, stop = Counter(), Counter(), threading.Event()
     ways = clients(cluster)
     for name, network, address, port in ways:
         wait_for(lambda n=network, a=address, p=port: n.fetch(a, p) == PAGE, name)
@@ -135,20 +131,8 @@ def steady_traffic(cluster):
     for node in cluster.nodes.values():
         node.sh("conntrack -F")
 
-    def connect(name, network, address, port):
-        deadline = time.monotonic() + _LONGEST_TRAFFIC
-        while not stop.wait(0.1) and time.monotonic() < deadline:
-            (made if network.fetch(address, port) == PAGE else lost)[name] += 1
-
-    threads = [threading.Thread(target=connect, args=way) for way in ways]
-    for thread in threads:
-        thread.start()
-    try:
-        yield made, lost
-    finally:
-        stop.set()
-        for thread in threads:
-            thread.join()
+    with connecting(ways, PAGE, pause=0.1) as counts:
+        yield counts
 
 
 def _pods(cluster):
