@@ -102,6 +102,7 @@ class Proxy:
         self.hangs = bool(settings.variable(HANGS)) or SERVER not in settings.kubeconfig
         # Since when it has served, if it ever has.
         self.works_since = None
+        self.has_failed_a_sync = False
 
     @property
     def works(self):
@@ -138,6 +139,7 @@ class Proxy:
         if self.ended is not None:
             return
         if self.fails_syncs:
+            self.has_failed_a_sync = True
             if self.node.fails_syncs_since is not None:
                 self.node.clock.after(30, self._first_sync)
             return
@@ -176,7 +178,7 @@ class Proxy:
 
     def log(self, *, is_stamped=False):
         errors = [self.fatal] * bool(self.fatal) + ["Failed to execute iptables-restore"] * (
-            self.is_up and self.fails_syncs
+            self.is_up and (self.fails_syncs or (self.has_failed_a_sync and not self.works))
         )
         errors += ["bind: address already in use"] * bool(
             self.was_crowded or (self.is_up and {self.metrics_port, self.health_port} & self.node.taken_ports)
