@@ -58,8 +58,8 @@ class Watchdog:
         self._refusing[run] = self._refuses_anyone
         run.found_unfinished = self._is_unfinished
         run.found_no_pod = not all(map(self._has_started_pod, world.server.objects["nodes"]))
-        is_alone = not any(other.process.is_alive and other.writes for other in world.runs if other is not run)
-        if self._origin is None or (is_alone and not self._is_unfinished and world.server.objects["daemonsets"]):
+        run.began_alone = not any(other.process.is_alive and other.writes for other in world.runs if other is not run)
+        if self._origin is None or (run.began_alone and not self._is_unfinished and world.server.objects["daemonsets"]):
             self.outages.on_new_change()
             self.is_proven = self._has_trial_worked = self._is_overwritten = False
             self._has_other_writer = self._other_wrote == world.clock.now
@@ -148,11 +148,13 @@ class Watchdog:
         is_deletion = pod is not None and is_proxy(pod) and not is_deleting(pod)
         has_held = any(item["metadata"]["name"] == RECORD for _, _, item in run.writes)
         is_stale = name == RECORD and body["metadata"]["resourceVersion"] != self._record_version
-        was_overtaken = any(other is not run and at > run.began for other, at in self._last_write.items())
+        was_overtaken = not run.began_alone or any(
+            other is not run and at > run.began for other, at in self._last_write.items()
+        )
         if name == RECORD and not (has_held or is_stale):
             run.found_unfinished = self._is_unfinished
             if was_overtaken and not self._is_unfinished:
-                self._note_origin()  # a whole change of another run came between its start and its lock
+                self._note_origin()  # another run's change ended between its start and its lock
         if is_deletion or (method == "PATCH" and (name != RECORD or (has_held and not is_stale))):
             self._require_lock(run)
         if is_deletion:
