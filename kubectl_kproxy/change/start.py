@@ -145,6 +145,8 @@ def _has_reached(change: Change, seat: Seat, token: str | None, is_shared: bool,
     if is_shared or change.nodes:
         # The API keeps whole seconds. A pod from the change's own second may have loaded its file.
         return pod.touched >= change.since
-    is_back_from_trial = pod.created >= change.since and (pod.state != "running" or now - pod.created < _STUCK_SECONDS)
+    # A pod that runs may still fail. An unfinished rollback has yet to see it work, however long ago it started.
+    is_unseen = pod.state != "running" or now - pod.created < _STUCK_SECONDS or change.outcome == "rolling-back"
+    is_back_from_trial = pod.created >= change.since and is_unseen
     is_of_earlier_template = pod.created >= change.since and pod.token != token  # which has been put back since
     return pod.token == change.token or is_back_from_trial or is_of_earlier_template

@@ -229,6 +229,16 @@ def test_a_node_that_a_closed_change_left_failing_and_that_cannot_be_read_stops_
     assert (run.exit, "change 1 failed on node3, which cannot be read" in run.report.error) == (2, True)
 
 
+@pytest.mark.parametrize("line", ["resume", "set-env A=1"])
+def test_a_canary_that_a_rollback_left_failing_is_not_forgotten_minutes_later(world, line):
+    first = world.run(f"{GOOD} --canary-node node2", f.SyncsFail("node2").after_deletion())
+    assert (first.exit, world.changes[-1]["outcome"]) == (4, "rolling-back")
+    world.wait(600)
+    run = world.run(line)
+    assert (run.exit, "node2 failing" in run.text) == (4, True)
+    assert set(run.touched) <= {"node2"}
+
+
 # Changes that take their time.
 
 
