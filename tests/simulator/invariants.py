@@ -35,7 +35,7 @@ class Watchdog:
         self.temporary_tokens, self.expects_a_bug = set(), False
         # By run: the admission rules that stood when it began, and when it last wrote what the nodes share.
         self._refusing, self._last_write = {}, {}
-        self._blind_until = self._record_lost = self._other_wrote = -1e9
+        self._blind_until = self.record_lost = self._other_wrote = -1e9
         # By node: since when the API shows it as it does now.
         self.shown, self.tainted, self.tainted_until, self._ready = {}, {}, {}, {}
         world.server.listeners["nodes"].append(self._on_node)
@@ -89,7 +89,7 @@ class Watchdog:
             self._marks.add(mark)
 
     def on_record_lost(self):
-        self._record_lost = self._world.clock.now
+        self.record_lost = self._world.clock.now
 
     def on_working(self, node, process):
         self.is_proven = True
@@ -186,7 +186,7 @@ class Watchdog:
         self.require("internal error" not in run.text or self.expects_a_bug, 5, "it stopped on an error of its own")
         outcome = getattr(report, "outcome", None)
         if code == 2 or outcome == "dry-run":
-            left = [w for w in run.writes if w[2]["metadata"]["name"] != RECORD or self._record_lost < run.began]
+            left = [w for w in run.writes if w[2]["metadata"]["name"] != RECORD or self.record_lost < run.began]
             self.require(not left, 3, "exit 2, or a dry run, and something was written")
         if code in (4, 5) and outcome:
             self.require("kubectl kproxy" in report.hint + report.summary, 3, "no next command is named")
@@ -198,7 +198,7 @@ class Watchdog:
         stored = next((each for each in self._world.changes if each["id"] == report.change), {})
         excuses = {
             "another run wrote meanwhile": not is_alone,
-            "the record was deleted": self._record_lost >= run.began,
+            "the record was deleted": self.record_lost >= run.began,
             "the answer to a write was lost": code == 4 and (run.has_lost_replies or not run.writes),
         }
         message = f"it reports {outcome}, and the record says {stored.get('outcome')}"
@@ -221,7 +221,7 @@ class Watchdog:
         holder = json.loads(record["metadata"].get("annotations", {}).get("kubectl-kproxy/lock", "{}"))
         excuses = {
             "the process was suspended": world.clock.now < run.process.stopped_until + MOMENT,
-            "the record was deleted": world.clock.now < self._record_lost + 15,
+            "the record was deleted": world.clock.now < self.record_lost + 15,
         }
         self.require(holder.get("pid") == run.process.pid, 6, "a write without the lock", excuses)
 
@@ -315,7 +315,7 @@ class Watchdog:
         world = self._world
         excuses = {
             "someone else changed the objects": self._has_other_writer,
-            "the record was deleted": self._record_lost >= 0,
+            "the record was deleted": self.record_lost >= 0,
         }
         self.require(world.contents == self._origin[0], 7, "exit 3, and the objects are not as they were", excuses)
         for name, moment in run.touched.items():
@@ -344,7 +344,7 @@ class Watchdog:
                     "the node does not respond": node.is_quiet,
                     "someone else replaced the config file": self._is_overwritten,
                     "an earlier temporary change runs there": is_trial(each.pod) and each.started < run.began,
-                    "the record was deleted": self._record_lost > 0,
+                    "the record was deleted": self.record_lost > 0,
                 }
                 is_old = each.settings in (world.configured, self._running.get(name))
                 self.require(is_old, 3, f"it was taken back, and {name} still runs the change", excuses)

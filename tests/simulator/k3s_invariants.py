@@ -126,7 +126,7 @@ class NodeWatchdog(Watchdog):
     def _is_as_it_was(self, run, name):
         excuses = {
             "someone else changed the files": self._has_other_writer,
-            "the record was deleted": self._record_lost > 0,
+            "the record was deleted": self.record_lost > 0,
             "--force overrides the objection": "--force" in run.words,
         }
         is_same = self._world.nodes[name].files == self._origin.get(name, self._world.nodes[name].files)

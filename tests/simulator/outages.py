@@ -132,6 +132,9 @@ class Outages:
             return "the operator chose another node after a closed change"
         if is_earlier and (name in watchdog.tainted or watchdog.tainted_until.get(name, -1e9) >= latest.began):
             return "a taint keeps the node from getting a pod"
+        first_deletion = min(latest.touched.values(), default=world.clock.now) if latest else 0
+        if name in self._down and self._down[name].since <= watchdog.record_lost < first_deletion:
+            return "the record of an earlier change was deleted"
         if debt is None:
             return "a closed change left the node failing"
         if latest.reads_no_port and node.is_in_first_sync:
@@ -144,7 +147,8 @@ class Outages:
             return "a kubelet acts late on a deletion"
         if not node.working and (debt.is_repaid or debt.was_unheard or run.is_blind):
             is_shown_well, since = watchdog.shown[name]
-            if is_shown_well or not watchdog.is_known(since):
+            has_died_unseen = node.is_dead and debt.is_repaid and world.is_ready(name)
+            if is_shown_well or has_died_unseen or not watchdog.is_known(since):
                 return "the API does not show the failure yet"
         return ""
 
