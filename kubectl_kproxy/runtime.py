@@ -175,7 +175,10 @@ class Runtime:
         return result
 
     def each(self, work: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None) -> list[R]:
-        """With bounded concurrency. On an error or Ctrl-C, `stop` is set and the work under way may clean up."""
+        """Do the work for each item, with bounded concurrency.
+
+        On an error or Ctrl-C, `stop` is set and the work under way may clean up. Without `stop`, Ctrl-C waits for none.
+        """
         todo, is_over, done = list(enumerate(items))[::-1], threading.Event(), self.mailbox()
         results: list[Any] = [None] * len(todo)
         errors: dict[int, Exception] = {}
@@ -204,8 +207,9 @@ class Runtime:
             is_over.set()
             if stop:
                 stop.set()
-            for _ in range(working):
-                done.get()
+            if stop or errors:
+                for _ in range(working):
+                    done.get()
         if errors:
             raise errors[min(errors)]
         return results

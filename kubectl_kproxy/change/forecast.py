@@ -19,6 +19,8 @@ from kubectl_kproxy.rollout.seat import Seat
 from kubectl_kproxy.syntax.duration import roughly
 
 _LONG_ROLLOUT, _LONG_SOAK = 600, 30
+# A scheduler that runs has bound a pod by then, or has said why it cannot.
+_SCHEDULING_SECONDS = 10
 SHARED_FILE = Finding(
     "warning",
     "the new config file reaches untouched pods within about a minute, and any container that restarts then loads it",
@@ -36,6 +38,18 @@ def without_pods(found: Preflight) -> list[str]:
         return not (pod.is_scheduled or pod.message) or (pod.deleting and pod.state == "terminated")
 
     return [seat.name for seat in found.seats.values() if seat.node.ready and is_owed(seat)]
+
+
+def of_idle_scheduler(start: StartingPoint) -> Iterator[Finding]:
+    """Object if the scheduler ignores the pod of a NotReady node. A Ready node with such a pod is the canary."""
+    now = start.session.api.server_time
+    for seat in start.members:
+        pod = seat.pod
+        if not pod or seat.node.ready or pod.is_scheduled or pod.message or now - pod.created < _SCHEDULING_SECONDS:
+            continue
+        message = f"no scheduler has looked at pod {pod.name}, so a pod that is deleted may not come back"
+        yield Finding("objection", message, "check that kube-scheduler runs", Reason.NOT_SCHEDULED)
+        return
 
 
 def at_stake(found: Preflight, change: Change) -> list[str]:

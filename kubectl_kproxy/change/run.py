@@ -152,6 +152,7 @@ class ChangeRun(Run):
         findings += forecast.of_lost_nodes(found, start.record, is_back=bool(job.way_back))
         if not job.way_back:
             findings += [*forecast.of_nodes(start, found, policy, change, job.after), *forecast.of_proof(found, policy)]
+            findings += forecast.of_idle_scheduler(start)
             findings += forecast.of_pace(start, found, policy, change, course)
             findings += [each.finding() for each in _mutations(job, found)]
             findings += self._check_room(job, found)

@@ -239,6 +239,20 @@ def test_a_canary_that_a_rollback_left_failing_is_not_forgotten_minutes_later(wo
     assert set(run.touched) <= {"node2"}
 
 
+def test_a_scheduler_that_has_cost_a_node_which_then_died_costs_no_second_one(world):
+    first = world.run(
+        GOOD, f.Pause("scheduler"), f.Dies("node1").after_deletion(delay=5), rights=Rights("look", "change")
+    )
+    assert (first.exit, world.changes[-1]["outcome"]) == (4, "rolled-back")
+    run = world.run(GOOD)
+    assert (run.exit, "no scheduler has looked at pod" in run.report.error) == (2, True)
+
+
+def test_ctrl_c_does_not_wait_for_a_check_that_hangs(world):
+    run = world.run(GOOD, f.Weather("hangs").at(0.05), f.Signal("SIGINT").at(1))
+    assert (run.exit, world.clock.now - run.began < 3) == (2, True)
+
+
 # Changes that take their time.
 
 
