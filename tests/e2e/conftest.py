@@ -11,8 +11,10 @@ from tests.harness import layouts, programs, simulated, workloads
 from tests.harness.gateway import Gateway
 from tests.harness.plugin import Plugin
 
+# As on a real node. A trial pod has to be made before the old pod is gone.
+STOP_SECONDS = 0.4
 KINDS = {
-    "_simulated": lambda: simulated.running("--kube-api-qps=200", "--kube-api-burst=200"),
+    "_simulated": lambda: simulated.running("--kube-api-qps=200", "--kube-api-burst=200", stop_seconds=STOP_SECONDS),
     "_real": real_nodes.running,
 }
 _running, _shutdown = {}, ExitStack()

@@ -16,9 +16,11 @@ CONTROLLERS = "--controllers=daemonset,serviceaccount,garbagecollector"
 
 
 @contextmanager
-def running(*controller_flags):
+def running(*controller_flags, stop_seconds=0):
+    """`stop_seconds` is how long a deleted pod takes to end."""
+    kubelet = Path(__file__).with_name("standin_kubelet.py")
     with real.running(nodes=0, controller_flags=[CONTROLLERS, *controller_flags]) as cluster:
-        cluster.start("kubelet", sys.executable, Path(__file__).with_name("standin_kubelet.py"), cluster.pki)
+        cluster.start("kubelet", sys.executable, kubelet, cluster.pki, str(stop_seconds))
         wait_for(lambda: tell(cluster, "dead"), "the stand-in kubelet")
         yield cluster
 

@@ -48,8 +48,8 @@ def stamp():
 
 
 class Kubelet:
-    def __init__(self, session):
-        self.session = session
+    def __init__(self, session, stop_seconds):
+        self.session, self.stop_seconds = session, stop_seconds
         self.processes, self.handled, self.dead, self.embedded, self.tasks = {}, set(), set(), set(), set()
         self.files = {}
 
@@ -80,6 +80,7 @@ class Kubelet:
 
     async def finish(self, pod, path):
         self.processes.pop(pod["metadata"]["name"], None)
+        await asyncio.sleep(self.stop_seconds)
         await self.send("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}})
 
     async def start(self, pod, path):
@@ -199,7 +200,7 @@ kubeproxy_sync_proxy_rules_last_timestamp_seconds{{ip_family="IPv4"}} {started}
         return web.Response(text="ok")
 
 
-async def main(pki):
+async def main(pki, stop_seconds):
     client = ssl.create_default_context(cafile=f"{pki}/ca.crt")
     client.verify_flags &= ~ssl.VERIFY_X509_STRICT
     client.load_cert_chain(f"{pki}/admin.crt", f"{pki}/admin.key")
@@ -207,7 +208,7 @@ async def main(pki):
     server.load_cert_chain(f"{pki}/apiserver.crt", f"{pki}/apiserver.key")
     connector = aiohttp.TCPConnector(ssl=client, limit=16)
     async with aiohttp.ClientSession(SERVER, connector=connector, timeout=aiohttp.ClientTimeout()) as session:
-        kubelet, app = Kubelet(session), web.Application()
+        kubelet, app = Kubelet(session, stop_seconds), web.Application()
         app.router.add_get("/portForward/{namespace}/{pod}", kubelet.port_forward)
         app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", kubelet.log)
         app.router.add_get("/control/{what}", kubelet.control)
@@ -220,4 +221,4 @@ async def main(pki):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1]))
+    asyncio.run(main(sys.argv[1], float(sys.argv[2])))
