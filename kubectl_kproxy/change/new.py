@@ -64,7 +64,7 @@ def make(run: ChangeRun, meant: Intent) -> ChangeReport:
             return unfinished.carry_on(run, old)
         if old:
             raise Refused(f"there is nothing to edit, and change {old.id} ({old.command}) is unfinished", old.ways_out)
-        found = in_place.report(run, plan, asked, _lasting(meant), meant.forgets, meant.synced, meant.nodes)
+        found = in_place.report(run, plan, asked, _permanent(meant), meant.forgets, meant.synced, meant.nodes)
         if isinstance(found, ChangeReport):
             return found
         meant = replace(meant, nodes=found)
@@ -141,11 +141,11 @@ def _review(run: ChangeRun, meant: Intent, plan: Plan, checked: Checked) -> Iter
 
 
 def _repeats(old: Change, meant: Intent) -> bool:
-    lasting = set(durability.without_credentials(_lasting(meant)))
+    permanent = set(durability.without_credentials(_permanent(meant)))
     # Only an image or a stray name is in no setting of the record.
     is_same = (
-        lasting <= set(durability.without_credentials(old.settings))
-        if lasting
+        permanent <= set(durability.without_credentials(old.settings))
+        if permanent
         else as_recorded(meant.command) == old.command
     )
     return old.outcome != "rolling-back" and is_same
@@ -165,7 +165,7 @@ def _opened(run: ChangeRun, meant: Intent, plan: Plan) -> tuple[Record, Change]:
         previous_token=live.token,
         strategy=live.strategy,
         since=api.server_time,
-        settings=() if meant.seconds else _lasting(meant, live),
+        settings=() if meant.seconds else _permanent(meant, live),
         forgets=meant.forgets,
         synced=meant.synced,
         nodes=meant.nodes,
@@ -174,7 +174,7 @@ def _opened(run: ChangeRun, meant: Intent, plan: Plan) -> tuple[Record, Change]:
     return record, meant.amend(change)
 
 
-def _lasting(meant: Intent, live: Installation | None = None) -> Settings:
+def _permanent(meant: Intent, live: Installation | None = None) -> Settings:
     """What stays wanted. An image's tag does not, or `apply` would undo the next upgrade."""
     asked = tuple(setting for setting in meant.asked if setting not in meant.resets)
     kept = tuple(setting for setting in asked if setting.kind not in ("stray", "image"))

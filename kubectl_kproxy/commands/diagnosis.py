@@ -42,12 +42,12 @@ def hindrances(session: Session, observation: Observation) -> tuple[list[Finding
     """What a new pod would suffer from, or should wait for, and an advisor who knows of it."""
     advisor, findings = Advisor(observation.census.active), []
     for installation in (each for each in observation.daemonsets if each.desired):
-        rights = session.runtime.start(partial(rights_of_proxy.missing, session.api, installation))
+        missing_permissions = session.runtime.start(partial(rights_of_proxy.missing, session.api, installation))
         open_change = list(_unfinished(session, installation))
         found = [*_fatal(installation), *_harmful(session, installation, observation)]
         if open_change:  # the value may be that change's own
             found = [replace(each, hint=open_change[0].hint) for each in found]
-        found = [*open_change, *rights(), *found]
+        found = [*open_change, *missing_permissions(), *found]
         advisor.weigh(installation, found)
         findings += _labelled(found, installation, advisor)
     return findings, advisor

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kubectl_kproxy.commands import diagnosis, dialling
+from kubectl_kproxy.commands import diagnosis, probing
 from kubectl_kproxy.commands.health import Assessment
 from kubectl_kproxy.commands.observation import Instance, Observation, Selection, locate, read
 from kubectl_kproxy.errors import Exit
@@ -13,20 +13,20 @@ from kubectl_kproxy.session import Session
 
 
 def run(session: Session, selection: Selection, services: Sequence[str], seconds: float | None) -> Probe:
-    targets = dialling.targets(session, services)
+    targets = probing.targets(session, services)
     observation = locate(session, selection)
-    if not (subjects := dialling.subjects(observation)):
+    if not (subjects := probing.subjects(observation)):
         raise session.runs_otherwise(())
     # How long a sync takes there decides how long the probe waits.
     read(session, observation, [each for each in observation.ready if each.own_pod], None, wants_pulse=False)
-    traffic = dialling.dial(session, observation, selection.probe_image, targets, seconds)
+    traffic = probing.dial(session, observation, selection.probe_image, targets, seconds)
     failing = [each for each in subjects if traffic[each.node.name].has_failures]
     problems = _causes(session, observation, failing, traffic, selection.probe_image) if failing else []
     return Probe(
-        exit_code=Exit.CHECK_FAILED if failing else Exit.UNPROVEN if dialling.is_partial(traffic) else Exit.OK,
-        findings=[*problems, *dialling.gaps(traffic, selection.probe_image)],
-        summary=dialling.summary(traffic),
-        nodes=[dialling.row(each, traffic[each.node.name]) for each in subjects],
+        exit_code=Exit.CHECK_FAILED if failing else Exit.UNPROVEN if probing.is_partial(traffic) else Exit.OK,
+        findings=[*problems, *probing.gaps(traffic, selection.probe_image)],
+        summary=probing.summary(traffic),
+        nodes=[probing.row(each, traffic[each.node.name]) for each in subjects],
     )
 
 

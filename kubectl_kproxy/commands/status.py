@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from kubectl_kproxy.commands import diagnosis, dialling, node_page
+from kubectl_kproxy.commands import diagnosis, node_page, probing
 from kubectl_kproxy.commands.health import Assessment
 from kubectl_kproxy.commands.observation import Instance, Observation, Selection, observe
 from kubectl_kproxy.distributions import table
@@ -27,8 +27,8 @@ def run(
     observation, image = observe(session, selection, wants_pulse=True), selection.probe_image
     signs, connection = observation.signs, session.api.wire
     distribution, authority = table.distribution(signs), table.authority(signs)
-    subjects = dialling.subjects(observation) if with_traffic else observation.instances
-    traffic = dialling.dial(session, observation, image) if with_traffic else {}
+    subjects = probing.subjects(observation) if with_traffic else observation.instances
+    traffic = probing.dial(session, observation, image) if with_traffic else {}
     hindrances, advisor = diagnosis.hindrances(session, observation)
     assessment = Assessment(session, observation, subjects, advisor, image).make(window)
     workloads = _workloads(observation)
@@ -37,7 +37,7 @@ def run(
     for each in observation.instances:
         if each.pod and each.pod.trial and each.installation:
             findings += trials.stranded([each.pod], [each.node], each.installation)
-    findings += [*_absent(session, observation, workloads), *dialling.gaps(traffic, image)]
+    findings += [*_absent(session, observation, workloads), *probing.gaps(traffic, image)]
     rows = [_row(each, assessment.verdicts[each.node.name], traffic) for each in observation.instances]
     if selection.nodes and len(rows) <= _MOST_PAGES and not is_wide:
         pages = session.runtime.each(partial(node_page.page, session), observation.instances)
@@ -45,11 +45,11 @@ def run(
     problems = sum(finding.level == "problem" for finding in findings)
     is_unseen = any(row.state in ("unread", "starting") for row in rows) or (rows and not observation.ready)
     is_changing = any(finding.reason is Reason.LOCK_HELD for finding in findings)
-    is_unproven = is_unseen or is_changing or (with_traffic and dialling.is_partial(traffic))
+    is_unproven = is_unseen or is_changing or (with_traffic and probing.is_partial(traffic))
     return Status(
         exit_code=Exit.CHECK_FAILED if problems else Exit.UNPROVEN if is_unproven else Exit.OK,
         findings=sorted(findings, key=lambda finding: ("problem", "warning", "note").index(finding.level)),
-        summary="; ".join([_summary(rows, problems), *[dialling.summary(traffic)] * with_traffic]),
+        summary="; ".join([_summary(rows, problems), *[probing.summary(traffic)] * with_traffic]),
         context=connection.context,
         server=connection.server,
         distribution=distribution.name,
@@ -57,7 +57,7 @@ def run(
         overwrites=authority.overwrites or None,
         workloads=workloads,
         nodes=rows,
-        traffic=[dialling.row(each, traffic[each.node.name]) for each in subjects] if with_traffic else None,
+        traffic=[probing.row(each, traffic[each.node.name]) for each in subjects] if with_traffic else None,
         now=session.api.server_time,
         is_wide=is_wide,
     )

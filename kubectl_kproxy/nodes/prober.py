@@ -42,7 +42,7 @@ class Patience:
 
 
 class Prober:
-    """`image` stands in for kube-proxy's own, and also dials from a pod. `services` are dialled besides our own.
+    """`image` stands in for kube-proxy's own, and also connects from a pod. `services` are tested besides ours.
 
     `configs` are all the settings that some node may run meanwhile.
     """
@@ -129,7 +129,7 @@ class _Trip:
         self._metadata = probe_pod.metadata(self._api, lifetime)
         self._made: list[tuple[str, str]] = []
         self._backends: list[Target] = []
-        # By the name of the pod that dials them.
+        # By the name of the pod that connects to them.
         self._targets: dict[str, list[Target]] = {}
 
     def run(self, patience: Patience, stop: threading.Event, *, may_sync_seldom: bool) -> Traffic:
@@ -210,21 +210,21 @@ class _Trip:
         started: set[str] = set()
         while True:
             pods = self._pods()
-            dials = {name: _dials(self._targets[name], pod) for name, pod in pods.items()}
-            for name in dials.keys() - started:
-                if any(dial.state != "untested" for dial in dials[name]):
+            attempts = {name: _dials(self._targets[name], pod) for name, pod in pods.items()}
+            for name in attempts.keys() - started:
+                if any(attempt.state != "untested" for attempt in attempts[name]):
                     started.add(name)
                     deadlines[name] = max(began + seconds, runtime.now() + min(seconds, _LEAST_DIALLING))
             is_pending = any(
                 runtime.now() < deadlines[name] and not _trouble(pods[name])
-                for name, own in dials.items()
-                for dial in own
-                if dial.state != "ok"
+                for name, own in attempts.items()
+                for attempt in own
+                if attempt.state != "ok"
             )
-            old = (dial for own in dials.values() for dial in own if dial.target.kind == "old")
+            old = (attempt for own in attempts.values() for attempt in own if attempt.target.kind == "old")
             # While another target answers, the rules stand, and the rest may only be slow.
             is_dead = any(each.state == "failed" for each in old) and not any(
-                each.state == "ok" and each.target.kind != "backend" for own in dials.values() for each in own
+                each.state == "ok" and each.target.kind != "backend" for own in attempts.values() for each in own
             )
             if not is_dead:
                 old_was_well = runtime.now()
@@ -233,10 +233,10 @@ class _Trip:
             if not is_pending or runtime.now() > old_was_well + patience.for_old:
                 break
             runtime.sleep(min(0.05 + (runtime.now() - began) ** 2 / 100, 0.5))
-        found = [dial for name, own in dials.items() for dial in self._explained(pods[name], own)]
-        if not any(dial.state != "untested" and dial.target.origin == "node" for dial in found):
+        found = [attempt for name, own in attempts.items() for attempt in self._explained(pods[name], own)]
+        if not any(attempt.state != "untested" and attempt.target.origin == "node" for attempt in found):
             return Traffic(unread=found[0].error, obstacle=_obstacle(next(iter(pods.values()))))
-        return Traffic(tuple(dial for dial in found if dial.target.kind != "backend"))
+        return Traffic(tuple(attempt for attempt in found if attempt.target.kind != "backend"))
 
     def _explained(self, pod: Json | None, dials: list[Dial]) -> list[Dial]:
         """With the kubelet's own words, which are only in the pod's Events."""
