@@ -92,7 +92,7 @@ class StartingPoint:
         """With its credentials, which a ControllerRevision holds, or during a trial only our pod."""
         made = revisions.revealed(self.session.api, self.installation, change)
         for pod in [pod for pod in self.pods.items.values() if pod.trial and pod.token == change.token][:1]:
-            own = Installation({"spec": {"template": {"spec": {"containers": [pod.container]}}}}, {})
+            own = Installation.of_container(pod.container)
             hidden = [e for e in made if e.place.kind in ("env", "flag") and is_redacted(e.after)]
             made = tuple(replace(e, after=edits.read(own, e.place)) if e in hidden else e for e in made)
         return replace(change, edits=made)

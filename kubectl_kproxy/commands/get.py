@@ -53,7 +53,7 @@ def running_value(option: Option, instance: Instance) -> Any:
     version = instance.configuration.version
     option = Configuration(version, {MODE.name: [reading.mode]}).effective(option)
     if pod and option.has_flag(version) and not option.has_field(version):
-        own = Installation({"spec": {"containers": [pod.container]}}, {})
+        own = Installation.of_container(pod.container)
         with suppress(Refused):
             return Configuration(version, own.line.values()).expanded(own.environment(instance.node)).value(option)
     return running.value(option, reading)

@@ -46,7 +46,7 @@ class Difference:
 
 def differences(installation: Installation, container: Json, places: Sequence[Place]) -> list[Difference]:
     """Compare a pod's container with the template's, at those of the places that are in it."""
-    pod = Installation({"spec": {"template": {"spec": {"containers": [container]}}}}, {})
+    pod = Installation.of_container(container)
     found = []
     for place in dict.fromkeys(places):
         if place.kind != "field" and place.owner == container.get("name"):

@@ -66,6 +66,11 @@ class Installation:
     def template(self) -> Json:
         return dict(dig(self.workload, "spec", "template", default=self.workload))
 
+    @classmethod
+    def of_container(cls, container: Json) -> "Installation":
+        """Return one that holds only this container, so that a pod can be read like a template."""
+        return cls({"spec": {"template": {"spec": {"containers": [container]}}}}, {})
+
     def with_template(self, template: Json) -> "Installation":
         return replace(self, workload=self.workload | {"spec": self.workload["spec"] | {"template": template}})
 
