@@ -47,8 +47,9 @@ def report(
     what = summary.what(run.report.settings)
     share = f"{verified} of {counted(len(verdicts), 'node')}"
     result = run.unchanged(f"nothing to do: {share} already {summary.run(len(verdicts))} {what}", verdicts)
-    for latest in (change for change in run.start.record.changes[-1:] if change.outcome == "unproven"):
-        message = f"change {latest.id} was not verified on every node, and traffic was not tested again now"
+    changes = run.start.record.changes
+    if changes and changes[-1].outcome == "unproven":
+        message = f"change {changes[-1].id} was not verified on every node, and traffic was not tested again now"
         run.tell([Finding("warning", message, "test it: kubectl kproxy probe", Reason.TRAFFIC_UNTESTED)])
     if not (run.policy.dry_run or only or any(row.state == "failed" for row in result.nodes)):
         _remember(run, lasting, forgets, synced)

@@ -15,7 +15,7 @@ from kubectl_kproxy.model import Finding, Settings
 from kubectl_kproxy.nodes.via import Via
 from kubectl_kproxy.plan import durability, no_proxy_list
 from kubectl_kproxy.reasons import Reason
-from kubectl_kproxy.record.history import IN_EFFECT, NodeTask
+from kubectl_kproxy.record.history import IN_EFFECT, Change, NodeTask
 from kubectl_kproxy.record.store import Store
 from kubectl_kproxy.reports.changes import ChangeReport
 from kubectl_kproxy.rollout.policy import Policy
@@ -67,8 +67,7 @@ def _apply_beside_daemonset(session: Session, policy: Policy, via: Via) -> Chang
         remove = no_proxy_list.removed(no_proxy_list.added(remove, task.remove), task.add)
     if add or remove:
         tasks.append(NodeTask("static-pods", tuple(add), tuple(remove)))
-    if not any(change.on_nodes for change in record.changes):
-        _refuse_unused(session)
+    _refuse_unused(session, record.changes)
     so_far: First = partial(daemonset_apply.apply, session, path=None, prune=False)
     for task in filter(None, tasks):
         command, again = f"apply ({task.kind})", replace(task, follows=None)
@@ -88,7 +87,7 @@ def resume(session: Session, policy: Policy, via: Via) -> ChangeReport | None:
     record = Store(session.api, session.record_owner).record
     old = record.unfinished
     if not (old and old.on_nodes) and not _product(session):
-        return None if any(change.on_nodes for change in record.changes) else _refuse_unused(session)
+        return _refuse_unused(session, record.changes)
     with NodeRun(session, policy, via) as run:
         return run.carry_on(old) if (old := run.record.unfinished) else run.unchanged("nothing to resume")
 
@@ -98,7 +97,7 @@ def undo(session: Session, policy: Policy, via: Via, number: int | None) -> Chan
     latest = record.changes[-1] if record.changes else None
     meant = record.find(number) if number else latest and (record.find(latest.undoes) or latest)
     if not (meant and meant.on_nodes) and not _product(session):
-        return None if any(change.on_nodes for change in record.changes) else _refuse_unused(session)
+        return _refuse_unused(session, record.changes)
     with NodeRun(session, policy, via) as run:
         old = run.record.unfinished
         if old and old.undoes and number in (None, old.undoes):
@@ -171,8 +170,13 @@ def _then(session: Session, first: ChangeReport, again: str, second: Callable[[S
     )
 
 
-def _refuse_unused(session: Session) -> ChangeReport | None:
-    """Refuse a --via that nothing would use, since it was probably meant for another cluster."""
+def _refuse_unused(session: Session, history: Sequence[Change] = ()) -> ChangeReport | None:
+    """Refuse a --via that nothing would use, since it was probably meant for another cluster.
+
+    A command that works from `history` may have a use for it if a change there was made on the nodes.
+    """
+    if any(change.on_nodes for change in history):
+        return None
     if not session.census.active:
         return None  # the usual refusal then names the way that works there
     name = "{namespace}/{name}".format_map(session.census.active[0]["metadata"])
