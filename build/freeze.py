@@ -17,9 +17,11 @@ _PYTHON = ("python=3.12", "pip", *(["binutils"] if sys.platform == "linux" else 
 
 
 def build() -> Path:
+    """Freeze the binary if its sources have changed, and return its path."""
     recipes = [toolchain.ROOT / name for name in ("pyproject.toml", "build/kproxy.spec", "build/freeze.py")]
     sources = [*recipes, *sorted((toolchain.ROOT / "kubectl_kproxy").rglob("*.py"))]
-    digest, stamp = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest(), DIST / ".sources"
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    stamp = DIST / ".sources"
     with toolchain.exclusively("freeze"):
         if not (BINARY.exists() and stamp.exists() and stamp.read_text() == digest):
             _run_pyinstaller()
@@ -28,6 +30,7 @@ def build() -> Path:
 
 
 def python() -> Path:
+    """Return the prefix of the Python that is frozen into the binary."""
     return toolchain.conda(*_PYTHON)
 
 
@@ -49,6 +52,7 @@ def _run_pyinstaller() -> None:
 
 
 def dependencies(prefix: Path) -> Path:
+    """Return a virtual environment of that Python, with PyInstaller and our dependencies."""
     project = tomllib.loads((toolchain.ROOT / "pyproject.toml").read_text())["project"]
     requirements = [*project["dependencies"], *project["optional-dependencies"]["freeze"]]
 

@@ -10,6 +10,7 @@ import toolchain
 
 
 def main(folder: Path) -> None:
+    """Create the environment in this folder."""
     has_pip = importlib.util.find_spec("ensurepip") is not None
     venv.create(folder, with_pip=has_pip, symlinks=True)
     if not has_pip:

@@ -13,7 +13,8 @@ _LICENCE = re.compile(r"(LICEN[CS]E|COPYING|NOTICE).*(?<!\.py)(?<!\.pyc)", re.IG
 Texts = dict[str, list[Path]]
 
 
-def of_python_packages(top_names: set[str]) -> Texts:
+def find_package_licences(top_names: set[str]) -> Texts:
+    """Return the licence files of the distributions that provide these packages."""
     owners = metadata.packages_distributions()
     # PyInstaller's launcher is in the binary too.
     names = {"pyinstaller", *(owner for top in top_names for owner in owners.get(top, ()))}
@@ -25,8 +26,10 @@ def of_python_packages(top_names: set[str]) -> Texts:
     }
 
 
-def of_libraries(file_names: set[str]) -> Texts:
-    found, unclaimed = {}, set(file_names)
+def find_library_licences(file_names: set[str]) -> Texts:
+    """Return the licence files of the conda packages that provide these libraries."""
+    found = {}
+    unclaimed = set(file_names)
     for record in Path(sys.base_prefix, "conda-meta").glob("*.json"):
         package = json.loads(record.read_text())
         if own := file_names & {Path(file).name for file in package["files"]}:
@@ -39,10 +42,13 @@ def of_libraries(file_names: set[str]) -> Texts:
 
 
 def main(binary: str) -> None:
+    """Print the licences, or exit if one is missing."""
     archive = CArchiveReader(binary)
     modules = {name.partition(".")[0] for name in archive.open_embedded_archive("PYZ.pyz").toc}
     native = [Path(name) for name, entry in archive.toc.items() if entry[-1] == "b"]
-    texts = of_python_packages(modules) | of_libraries({path.name for path in native if path.parts[0] not in modules})
+    texts = find_package_licences(modules) | find_library_licences(
+        {path.name for path in native if path.parts[0] not in modules}
+    )
     if missing := sorted(name for name, paths in texts.items() if not paths):
         sys.exit(f"found no licence for {', '.join(missing)}")
     print("kubectl-kproxy bundles the following software.")

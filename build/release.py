@@ -18,7 +18,8 @@ import toolchain
 from kubectl_kproxy import __version__
 from kubectl_kproxy.syntax import go_yaml
 
-MOST_BYTES, NEWEST_GLIBC = 20_000_000, (2, 28)
+MOST_BYTES = 20_000_000
+NEWEST_GLIBC = (2, 28)
 PREFIX = f"kubectl-kproxy_v{__version__}"
 _UNPACK = """
 import pathlib, sys
@@ -31,7 +32,7 @@ for number, (name, entry) in enumerate(archive.toc.items()):
 
 
 def glibc_needed(binary: Path) -> tuple[int, ...]:
-    """The newest symbol version that the launcher, or any library packed into it, asks for."""
+    """Return the newest glibc symbol version that the launcher or any bundled library needs."""
     prefix = freeze.python()
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run([freeze.dependencies(prefix) / "bin/python", "-c", _UNPACK, binary, scratch], check=True)
@@ -41,12 +42,14 @@ def glibc_needed(binary: Path) -> tuple[int, ...]:
 
 
 def write_notices(binary: Path, target: Path) -> None:
+    """Write the licences of the bundled software."""
     python = freeze.dependencies(freeze.python()) / "bin/python"
     with target.open("wb") as output:
         subprocess.run([python, "-X", "utf8", toolchain.ROOT / "build/notices.py", binary], stdout=output, check=True)
 
 
 def pack(binary: Path, folder: Path) -> None:
+    """Check the binary's size and glibc version, and write its archive."""
     if binary.stat().st_size > MOST_BYTES:
         sys.exit(f"{binary} is over {MOST_BYTES} bytes")
     if sys.platform == "linux" and (needed := glibc_needed(binary)) > NEWEST_GLIBC:
@@ -54,7 +57,8 @@ def pack(binary: Path, folder: Path) -> None:
 
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
         clean = tarfile.TarInfo(member.name)
-        clean.size, clean.mode = member.size, 0o755 if member.mode & 0o100 else 0o644
+        clean.size = member.size
+        clean.mode = 0o755 if member.mode & 0o100 else 0o644
         return clean
 
     write_notices(binary, notices := folder / "THIRD_PARTY_NOTICES")
@@ -68,6 +72,7 @@ def pack(binary: Path, folder: Path) -> None:
 
 
 def describe(folder: Path, manifest: Path, base_url: str, homepage: str | None) -> None:
+    """Write the checksums and the krew manifest."""
     sums = {
         path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(folder.glob(f"{PREFIX}_*.tar.gz"))
     }
@@ -92,6 +97,7 @@ def describe(folder: Path, manifest: Path, base_url: str, homepage: str | None) 
 
 
 def main() -> None:
+    """Pack and describe, as the command line asks."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=freeze.DIST)
     parser.add_argument("--manifest", type=Path, default=toolchain.ROOT / "krew/kproxy.yaml")

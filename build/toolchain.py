@@ -18,7 +18,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kube
 
 @contextmanager
 def exclusively(name: str) -> Iterator[None]:
-    """Test workers share the cache."""
+    """Hold a lock of this name. Test workers share the cache."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -26,7 +26,7 @@ def exclusively(name: str) -> Iterator[None]:
 
 
 def cached(label: str, recipe: object, make: Callable[[Path], None]) -> Path:
-    """A folder that `make` has filled, once for each recipe."""
+    """Return a folder that `make` has filled, once for each recipe."""
     folder = CACHE / f"{label}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
     with exclusively(folder.name):
         if not (folder / ".complete").exists():
@@ -39,7 +39,7 @@ def cached(label: str, recipe: object, make: Callable[[Path], None]) -> Path:
 
 
 def conda(*specs: str) -> Path:
-    """A prefix that holds these conda-forge packages."""
+    """Return a prefix that holds these conda-forge packages."""
 
     def make(prefix: Path) -> None:
         # In a process of its own: rattler's threads can crash an interpreter that exits or forks later.
@@ -50,7 +50,7 @@ def conda(*specs: str) -> Path:
 
 
 def debian(*packages: str) -> Path:
-    """A root folder with these packages, and those of their dependencies that the machine lacks.
+    """Return a root folder with these packages, and those of their dependencies that the machine lacks.
 
     They are unpacked, because installing containerd or etcd would start a system service.
     """

@@ -18,11 +18,18 @@ class Exit(IntEnum):
     REFUSED = 2
     ROLLED_BACK = 3
     UNFINISHED = 4
-    UNPROVEN = 5
+    NOT_VERIFIED = 5
+
+    @classmethod
+    def for_check(cls, *, has_failed: bool, is_unknown: bool) -> Exit:
+        """Return the code of a command that checks something. A failure outranks what could not be seen."""
+        if has_failed:
+            return cls.CHECK_FAILED
+        return cls.NOT_VERIFIED if is_unknown else cls.OK
 
 
 class KproxyError(Exception):
-    """A cause in one lower-case line, and what to do about it."""
+    """An error that ends a command: the cause in one lower-case line, and a hint on what to do."""
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message)
@@ -52,12 +59,12 @@ class ApiError(KproxyError):
 
 
 class LockLost(KproxyError):
-    """Another run may be writing now, so this one may not even take its change back."""
+    """The lock has expired or was taken. Another run may be writing, so this run may not even roll back."""
 
 
 class Overridden(KproxyError):
     """Someone else changed what we were changing."""
 
 
-class NoWayIn(KproxyError):
+class NoShell(KproxyError):
     """A node's shell could not be reached, or was lost before it had answered."""

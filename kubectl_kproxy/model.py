@@ -1,20 +1,20 @@
-"""The nouns that every layer shares. Kubernetes objects that we edit stay plain dicts."""
+"""The data types that every layer shares. Kubernetes objects that we edit stay plain dicts."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from fractions import Fraction
 from typing import Any, Literal, Protocol
-
-from kubectl_kproxy.reasons import Reason
 
 Json = dict[str, Any]
 Path = tuple[str | int, ...]
 # The texts of a node's files, by path. None is a file that is not there.
 Files = Mapping[str, str | None]
 
-OLDEST_MINOR, NEWEST_MINOR = 21, 34
+OLDEST_MINOR = 21
+NEWEST_MINOR = 34
 # What is known of the versions after NEWEST_MINOR was read from their source, and not run.
 NEWEST_READ = 37
 KUBELET_PORT = 10250
@@ -30,7 +30,7 @@ class StrategicPatch(Json):
 
 
 def dig(value: Any, *path: str | int, default: Any = None) -> Any:
-    """The value at a path of keys and indexes, or the default where a step is missing or null."""
+    """Return the value at a path of keys and indexes, or the default where a step is missing or null."""
     for step in path:
         if isinstance(value, dict):
             value = value.get(step)
@@ -42,11 +42,12 @@ def dig(value: Any, *path: str | int, default: Any = None) -> Any:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 node" or "3 nodes"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(names: Sequence[str], most: int = 5, word: str = "and") -> str:
-    """Names for a sentence, which stays one line however large the cluster is."""
+    """Join names for a sentence. Names beyond `most` are only counted, so that it stays one line."""
     if len(names) > most:
         return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
     return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
@@ -62,15 +63,18 @@ class Version:
 
     @classmethod
     def parse(cls, text: str) -> "Version":
+        """Parse a version such as v1.34.3. Any other text gives a version that is not `readable`."""
         match = re.match(r"v?1\.(\d+)\b", text)
-        return cls(text, int(match[1]), True) if match else cls(text or "(unknown version)")
+        return cls(text, int(match[1]), readable=True) if match else cls(text or "(unknown version)")
 
     @property
     def known(self) -> bool:
+        """Whether the option table was checked against a real binary of this version."""
         return self.readable and self.minor <= NEWEST_MINOR
 
     @property
     def is_beyond_table(self) -> bool:
+        """Whether the version is newer than any that the option table describes."""
         return self.minor > NEWEST_READ
 
     def __str__(self) -> str:
@@ -100,6 +104,7 @@ class Setting:
 
     @property
     def is_json(self) -> bool:
+        """Whether the value is JSON text."""
         return self.kind in ("entry", "container", "pod")
 
 
@@ -150,6 +155,7 @@ class Edit:
 
 
 def edited_configmaps(edits: Sequence[Edit]) -> list[str]:
+    """Return the names of the ConfigMaps that these edits change."""
     return sorted({edit.place.owner for edit in edits if edit.place.kind == "field"})
 
 
@@ -160,11 +166,14 @@ class Finding:
     level: Literal["note", "warning", "objection", "problem"]
     message: str
     hint: str = ""
-    reason: Reason | None = None
+    # A FindingReason, or the reason of the verdict or the stop that the finding is about.
+    reason: StrEnum | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """The parts of a Node object that the plugin uses."""
+
     name: str
     ready: bool = True
     addresses: tuple[str, ...] = ()  # internal ones first; the first decides the primary IP family
@@ -189,7 +198,18 @@ class Node:
 
     @property
     def is_control_plane(self) -> bool:
+        """Whether the node has a control plane or etcd role."""
         return any(f"node-role.kubernetes.io/{role}" in self.labels for role in ("control-plane", "master", "etcd"))
+
+
+class PodFault(StrEnum):
+    """What a pod's status shows to be wrong. Each value is also the reason of the verdict on such a pod."""
+
+    IMAGE_PULL_FAILS = "ImagePullFails"
+    CANNOT_START = "CannotStart"
+    CRASHED = "Crashed"
+    OOM_KILLED = "OOMKilled"
+    TRIAL_EXPIRED = "TrialExpired"
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,11 +228,11 @@ class Pod:
     container_id: str = ""
     state: Literal["unseen", "waiting", "running", "terminated"] = "unseen"
     # What its status shows to be wrong, and the kubelet's or the scheduler's words for that.
-    fault: Reason | None = None
+    fault: PodFault | None = None
     message: str = ""
     restarts: int = 0
     # Why the container before this one ended.
-    last_fault: Reason | None = None
+    last_fault: PodFault | None = None
     is_scheduled: bool = True
     # A static pod's mirror can be made anew while its process runs on.
     is_static: bool = False
@@ -229,6 +249,7 @@ class Pod:
 
     @property
     def process(self) -> tuple[str, str]:
+        """The identity of the kube-proxy process: it changes with each new pod and each restart."""
         return self.uid, self.container_id
 
     @property
@@ -250,7 +271,7 @@ class Reading:
     mode: str = ""
     config: Json | None = None  # without the hostname, so that nodes that agree share one object
     hostname: str = ""
-    server: str = ""  # the host and port that it dials
+    server: str = ""  # the host and port that it connects to
     version: str = ""
     localhost_nodeport_packets: float = 0
     invalid_packets: float = 0
@@ -265,22 +286,35 @@ class Reading:
 
     @property
     def likeness(self) -> object:
-        """Equal for processes that run the same settings."""
+        """A key that is equal for processes that run the same settings."""
         return id(self.config), self.mode, self.server
 
 
 @dataclass(frozen=True, slots=True)
 class NoReading:
-    """`closed` and `foreign` are facts about the node's port; `unreachable` is about the way there."""
+    """Why a process could not be read.
+
+    `closed` and `foreign` are facts about the node's port. `unreachable` is about the connection to the node.
+    """
 
     kind: Literal["closed", "foreign", "unreachable"]
     detail: str
     # The port is open, and yet as good as closed: it takes connections, and nothing is said.
     is_mute: bool = False
 
+    @classmethod
+    def closed_port(cls, port: int) -> "NoReading":
+        """Return the result for a port on which nothing listens."""
+        return cls("closed", f"nothing answers on port {port}")
+
+    @classmethod
+    def foreign_port(cls, port: int) -> "NoReading":
+        """Return the result for a port on which another program answers."""
+        return cls("foreign", f"what answers on port {port} is not kube-proxy")
+
 
 @dataclass(frozen=True, slots=True)
-class Pulse:
+class Healthz:
     """What kube-proxy's health port says, by the node's clock."""
 
     now: float
@@ -291,14 +325,19 @@ class Pulse:
 class Progress(Protocol):
     """Where a command reports while it works."""
 
-    def say(self, message: str) -> None: ...
+    def say(self, message: str) -> None:
+        """Print a line of progress."""
 
-    def finding(self, finding: Finding) -> None: ...
+    def finding(self, finding: Finding) -> None:
+        """Print a note or a warning."""
 
-    def diff(self, text: str) -> None: ...
+    def diff(self, text: str) -> None:
+        """Print the diff of a change."""
 
-    def nodes(self, done: int, total: int) -> None: ...
+    def nodes(self, done: int, total: int) -> None:
+        """Show how many nodes are done."""
 
 
 def shortened(text: str, most: int = 80) -> str:
+    """Cut a text to `most` characters, with an ellipsis."""
     return text if len(text) <= most else f"{text[: most - 3]}..."

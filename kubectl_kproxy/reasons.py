@@ -1,4 +1,4 @@
-"""Why something is so, for programs. These words are in the JSON, so none is ever renamed.
+"""The reasons of findings. They are in the JSON, so no value is ever changed.
 
 Code branches on a reason, and never on the sentence that is printed for it.
 """
@@ -6,98 +6,10 @@ Code branches on a reason, and never on the sentence that is printed for it.
 from enum import StrEnum
 
 
-class Reason(StrEnum):
-    # A node works, as far as it can be seen.
-    VERIFIED = "Verified"
-    VALUE_NOT_SHOWN = "ValueNotShown"
-    SEEN_IN_LOG = "SeenInLog"
-    SYNCS_FAILED_EARLIER = "SyncsFailedEarlier"
-    REQUESTS_FAILED_EARLIER = "RequestsFailedEarlier"
-    UNREADABLE = "Unreadable"
-    CHANGED_BY_ADMISSION = "ChangedByAdmission"
-    TRAFFIC_STILL_FAILS = "TrafficStillFails"
+class FindingReason(StrEnum):
+    """What a note, a warning, an objection or a problem is about."""
 
-    # The node itself.
-    NOT_READY = "NotReady"
-    NOT_WANTED = "NotWanted"
-    WOULD_NOT_COME_BACK = "WouldNotComeBack"
-    KUBELET_SILENT = "KubeletSilent"
-    NODE_LOST = "NodeLost"
-    TWO_PROXIES = "TwoProxies"
-
-    # Its pod.
-    IN_FLIGHT = "InFlight"
-    STUCK_TERMINATING = "StuckTerminating"
-    SECOND_POD = "SecondPod"
-    NO_POD = "NoPod"
-    NOT_SCHEDULED = "NotScheduled"
-    NOT_STARTED = "NotStarted"
-    IMAGE_PULL_FAILS = "ImagePullFails"
-    CANNOT_START = "CannotStart"
-    CRASHED = "Crashed"
-    OOM_KILLED = "OOMKilled"
-    RESTARTED = "Restarted"
-    TRIAL_EXPIRED = "TrialExpired"
-    WRONG_SPEC = "WrongSpec"
-    WRONG_TEMPLATE = "WrongTemplate"
-
-    # Its process.
-    PORT_CLOSED = "PortClosed"
-    FROZEN = "Frozen"
-    WRONG_HOSTNAME = "WrongHostname"
-    RULES_LAG = "RulesLag"
-    HEALTH_PORT_SILENT = "HealthPortSilent"
-    PORT_TAKEN = "PortTaken"
-    WAY_LOST = "WayLost"
-    NO_SIGN_OF_LIFE = "NoSignOfLife"
-    TROUBLE_IN_LOG = "TroubleInLog"
-    WRONG_VALUE = "WrongValue"
-    NO_API_SERVER = "NoAPIServer"
-    NEVER_SYNCED = "NeverSynced"
-    FIRST_SYNC = "FirstSync"
-    SYNC_FAILS = "SyncFails"
-    TRAFFIC_DEAD = "TrafficDead"
-
-    # Its own files, and the services that read them.
-    SERVICE_STARTING = "ServiceStarting"
-    NO_WAY_IN = "NoWayIn"
-    NOT_HELD = "NotHeld"
-    WENT_NOT_READY = "WentNotReady"
-    WRONG_VARIABLE = "WrongVariable"
-    COMPONENT_DOWN = "ComponentDown"
-    NO_SANDBOX = "NoSandbox"
-    WRONG_SANDBOX = "WrongSandbox"
-    SERVER_DOWN = "ServerDown"
-    SHARED_PROCESS = "SharedProcess"
-    LIST_RESTATED = "ListRestated"
-    UNTRIED = "Untried"
-
-    # What other proxy modes left on it.
-    NO_OLD_RULES = "NoOldRules"
-    OLD_RULES_REMOVED = "OldRulesRemoved"
-    OLD_RULES_STAY = "OldRulesStay"
-    OLD_RULES_UNKNOWN = "OldRulesUnknown"
-    OLD_RULES_IN_USE = "OldRulesInUse"
-    SHARED_IPVS = "SharedIPVS"
-    CLEANUP_FAILED = "CleanupFailed"
-    MODE_UNKNOWN = "ModeUnknown"
-
-    # What else stops a rollout.
-    CHECK_FAILED = "CheckFailed"
-    CHECK_HANGS = "CheckHangs"
-    CONTROLLER_SILENT = "ControllerSilent"
-    NO_NODE_READY = "NoNodeReady"
-    OTHER_WRITER = "OtherWriter"
-    WRITE_REFUSED = "WriteRefused"
-    API_SERVER_AWAY = "APIServerAway"
-    WATCH_FAILS = "WatchFails"
-    LOCK_LOST = "LockLost"
-    SIGNAL = "Signal"
-    TIMEOUT = "Timeout"
-    CANARY_ONLY = "CanaryOnly"
-    INTERNAL_ERROR = "InternalError"
-
-    # Findings about a rollout.
+    # About a rollout.
     LOCK_HELD = "LockHeld"
     TAKES_OVER = "TakesOver"
     NOT_LOADED_YET = "NotLoadedYet"
@@ -111,13 +23,13 @@ class Reason(StrEnum):
     LONG_ROLLOUT = "LongRollout"
     SHARED_FILE = "SharedFile"
     STRATEGY_HELD = "StrategyHeld"
-    TRAFFIC_UNTESTED = "TrafficUntested"
     NO_TRIAL = "NoTrial"
     TRIAL = "Trial"
+    WOULD_NOT_COME_BACK = "WouldNotComeBack"
     TRIAL_TOO_SHORT = "TrialTooShort"
     POD_SUPPLIED = "PodSupplied"
 
-    # Findings about a plan.
+    # About a plan.
     WOULD_NOT_START = "WouldNotStart"
     HARMFUL_VALUE = "HarmfulValue"
     PER_NODE_VALUE = "PerNodeValue"
@@ -169,8 +81,13 @@ class Reason(StrEnum):
     SERVER_WARNING = "ServerWarning"
     HAND_EDIT = "HandEdit"
     MONITOR_SELECTOR = "MonitorSelector"
+    UNREADABLE = "Unreadable"
+    CHANGED_BY_ADMISSION = "ChangedByAdmission"
+    PORT_TAKEN = "PortTaken"
+    SHARED_IPVS = "SharedIPVS"
+    NODE_PORTS_EXCLUDED = "NodePortsExcluded"
 
-    # Findings about an installation.
+    # About an installation.
     NO_DAEMONSET = "NoDaemonSet"
     NODES_UNCOVERED = "NodesUncovered"
     NODES_DIFFER = "NodesDiffer"
@@ -181,17 +98,13 @@ class Reason(StrEnum):
     NOT_LOADED = "NotLoaded"
     SETTINGS_LOST = "SettingsLost"
     UNFINISHED = "Unfinished"
-    RIGHTS_MISSING = "RightsMissing"
+    PERMISSIONS_MISSING = "RightsMissing"
     RECORD_UNREADABLE = "RecordUnreadable"
     KUBERC_UNREADABLE = "KubercUnreadable"
-
-    # Findings about the probe.
-    RULES_MISSING = "RulesMissing"
-    RULES_STALE = "RulesStale"
-    FAMILY_DEAD = "FamilyDead"
-    NODE_PORTS_EXCLUDED = "NodePortsExcluded"
-    NODE_PORTS_DEAD = "NodePortsDead"
-    FORWARDING_BLOCKED = "ForwardingBlocked"
-    BACKEND_SILENT = "BackendSilent"
-    NOT_PROBED = "NotProbed"
+    HEALTH_PORT_NOT_RESPONDING = "HealthPortSilent"
     PATH_NOT_COVERED = "PathNotCovered"
+
+    # About a change on the nodes.
+    SHARED_PROCESS = "SharedProcess"
+    LIST_RESTATED = "ListRestated"
+    UNTRIED = "Untried"

@@ -24,49 +24,80 @@ CONCURRENCY = 16
 MOST_OUTPUT = 8 * 2**20
 TOO_MUCH_OUTPUT = f"printed more than the limit of {MOST_OUTPUT // 2**20} MiB"
 # How much of the output of --check is kept.
-_CHUNK, _LAST_CHUNKS = 4096, 64
+_CHUNK = 4096
+_LAST_CHUNKS = 64
 # The frozen binary's launcher passes a signal on, so one Ctrl-C arrives twice.
 _ECHO_SECONDS = 0.5
 
 
 class Mailbox(Protocol[T]):
-    def put(self, item: T, /) -> None: ...
+    """A queue between threads."""
+
+    def put(self, item: T, /) -> None:
+        """Add an item, without blocking."""
 
     def get(self, *, timeout: float | None = None) -> T:
-        """Raises queue.Empty when the time is up."""
+        """Wait for the next item. Raise queue.Empty when the time is up."""
 
 
 class Runtime:
+    """The real clock, threads, signals and subprocesses."""
+
     def now(self) -> float:
+        """Return the monotonic time, in seconds."""
         return time.monotonic()
 
     def wall(self) -> float:
-        """Unlike `now`, it goes on while a laptop sleeps. It can also be set back."""
+        """Return the time of day. Unlike `now`, it advances while a laptop sleeps, and it can be set back."""
         return time.time()
 
     def sleep(self, seconds: float) -> None:
+        """Block this thread for some seconds."""
         time.sleep(max(0, seconds))
 
+    def poll(
+        self, seconds: float, pause: float | Callable[[float], float], stop: threading.Event | None = None
+    ) -> Iterator[float]:
+        """Yield at once and after each pause, until a try has begun at the deadline or `stop` is set.
+
+        Yields the seconds since the start. A `pause` that is a function gets those too.
+        """
+        began = self.now()
+        elapsed = 0.0
+        while True:
+            yield elapsed
+            if elapsed >= seconds or (stop and stop.is_set()):
+                return
+            elapsed = self.now() - began
+            wanted = pause(elapsed) if callable(pause) else pause
+            is_last = elapsed + wanted >= seconds
+            self.sleep(seconds - elapsed if is_last else wanted)
+            if stop and stop.is_set():
+                return
+            elapsed = max(self.now() - began, seconds if is_last else 0)
+
     def spawn(self, work: Callable[[], object]) -> None:
-        """The process does not wait for it."""
+        """Run `work` in a thread that the process does not wait for."""
         threading.Thread(target=work, daemon=True).start()
 
     def mailbox(self) -> Mailbox[Any]:
-        """Also a signal handler may put into it."""
+        """Return a new queue, which is safe to use from a signal handler."""
         return queue.SimpleQueue()
 
     def unique(self) -> str:
+        """Return a short random name."""
         return secrets.token_hex(4)
 
     def on_signals(self, handler: Callable[[str], None]) -> None:
-        """From now until the process ends, Ctrl-C, SIGTERM and SIGHUP only call this, with the signal's name."""
+        """Make Ctrl-C, SIGTERM and SIGHUP call `handler` with the signal's name, until the process ends."""
         last = float("-inf")
 
         def arrived(number: int, _: object) -> None:
             nonlocal last
             now = self.now()
-            # Noted first, and in one step: the echo can interrupt any call in here, and the handler may raise.
-            before, last = last, now
+            # Noted first, with no call in between: the echo can interrupt any call in here, and the handler may raise.
+            before = last
+            last = now
             if now - before > _ECHO_SECONDS:
                 handler(signal.Signals(number).name)
 
@@ -75,13 +106,14 @@ class Runtime:
                 signal.signal(number, arrived)
 
     def shell(self, command: str, variables: Mapping[str, str], stop: threading.Event) -> tuple[int, str]:
-        """Return the exit code and the end of the output. Setting `stop` kills the command."""
+        """Run a shell command, and return its exit code and the end of its output. Setting `stop` kills it."""
         streams: Json = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         # In a session of its own, so that Ctrl-C is ours to weigh, and is not taken for the command's failure.
         process = subprocess.Popen(
             ["/bin/sh", "-c", command], env={**os.environ, **variables}, start_new_session=True, **streams
         )
-        chunks, is_read = deque[bytes](maxlen=_LAST_CHUNKS), threading.Event()
+        chunks = deque[bytes](maxlen=_LAST_CHUNKS)
+        is_read = threading.Event()
 
         def read() -> None:
             assert process.stdout
@@ -98,8 +130,10 @@ class Runtime:
         return process.returncode, b"".join(chunks.copy()).decode(errors="replace")
 
     def feed(self, words: Sequence[str], text: str, seconds: float, stop: threading.Event) -> tuple[str, str]:
-        """Run a program with this on its stdin, which is no file. Gives its stdout, and its stderr or how it ended."""
-        pipe, box, deadline = subprocess.PIPE, self.mailbox(), self.now() + seconds
+        """Run a program with `text` piped to its stdin. Return its stdout, and its stderr or how it ended."""
+        pipe = subprocess.PIPE
+        box = self.mailbox()
+        deadline = self.now() + seconds
         process = subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
 
         def kill() -> None:
@@ -135,7 +169,10 @@ class Runtime:
         return "", "it was interrupted" if stop.is_set() else f"no answer within {seconds:.0f}s"
 
     def process(self) -> Json:
-        """Which process this is. `machine` is what makes its id mean the same process, and empty if unknown."""
+        """Return the identity of this process.
+
+        `machine` names the boot and the PID namespace in which the process ID is valid. It is empty if unknown.
+        """
         try:
             machine = (
                 f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
@@ -145,6 +182,7 @@ class Runtime:
         return {"host": socket.gethostname(), "pid": os.getpid(), "machine": machine}
 
     def has_ended(self, pid: int) -> bool:
+        """Return whether a process on this machine is known to have ended."""
         try:
             os.kill(pid, 0)
             return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
@@ -152,10 +190,11 @@ class Runtime:
             return isinstance(error, ProcessLookupError)
 
     def slots(self, count: int) -> "Slots":
+        """Return a semaphore with this many slots."""
         return Slots(self.mailbox(), count)
 
     def start(self, work: Callable[[], R]) -> Callable[[], R]:
-        """Begin in the background. What is returned waits for the result, or raises what the work raised."""
+        """Start `work` in the background. Return a function that waits for its result, or raises its error."""
         box = self.mailbox()
 
         def run() -> None:
@@ -179,40 +218,51 @@ class Runtime:
 
         On an error or Ctrl-C, `stop` is set and the work under way may clean up. Without `stop`, Ctrl-C waits for none.
         """
-        todo, is_over, done = list(enumerate(items))[::-1], threading.Event(), self.mailbox()
-        results: list[Any] = [None] * len(todo)
-        errors: dict[int, Exception] = {}
-
-        def drain() -> None:
-            while not is_over.is_set():
-                try:
-                    at, item = todo.pop()
-                except IndexError:
-                    break
-                try:
-                    results[at] = work(item)
-                except Exception as error:
-                    errors[at] = error
-                    is_over.set()
-            done.put(None)
-
-        working = min(CONCURRENCY, len(todo))
+        batch = _Batch(work, items, self.mailbox())
+        working = min(CONCURRENCY, len(batch.results))
         for _ in range(working):
-            self.spawn(drain)
+            self.spawn(batch.drain)
         try:
-            while working and not errors:
-                done.get()
+            while working and not batch.errors:
+                batch.finished.get()
                 working -= 1
         finally:
-            is_over.set()
+            batch.is_over.set()
             if stop:
                 stop.set()
-            if stop or errors:
+            if stop or batch.errors:
                 for _ in range(working):
-                    done.get()
-        if errors:
-            raise errors[min(errors)]
-        return results
+                    batch.finished.get()
+        if batch.errors:
+            raise batch.errors[min(batch.errors)]
+        return batch.results
+
+
+class _Batch:
+    """The items of one `Runtime.each`, which its threads share."""
+
+    def __init__(self, work: Callable[[T], Any], items: Iterable[T], finished: Mailbox[None]) -> None:
+        self._work: Callable[[Any], Any] = work
+        self._todo: deque[tuple[int, Any]] = deque(enumerate(items))
+        self.results: list[Any] = [None] * len(self._todo)
+        self.errors: dict[int, Exception] = {}
+        self.is_over = threading.Event()
+        # Gets one item for each thread that has ended.
+        self.finished = finished
+
+    def drain(self) -> None:
+        """Work on items until none is left, or the batch is over."""
+        while not self.is_over.is_set():
+            try:
+                at, item = self._todo.popleft()
+            except IndexError:
+                break
+            try:
+                self.results[at] = self._work(item)
+            except Exception as error:
+                self.errors[at] = error
+                self.is_over.set()
+        self.finished.put(None)
 
 
 class Slots:
@@ -225,6 +275,7 @@ class Slots:
 
     @contextmanager
     def taken(self) -> Iterator[None]:
+        """Wait for a free slot, and hold it for the duration of the block."""
         self._box.get()
         try:
             yield

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from kubectl_kproxy.cluster import discovery, kubeconfig
-from kubectl_kproxy.cluster.api import Api
+from kubectl_kproxy.checks.no_daemonset import refuse_without_daemonset
+from kubectl_kproxy.cluster import discovery
 from kubectl_kproxy.cluster.discovery import Census, Scope
 from kubectl_kproxy.distributions import table
 from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.kube import kubeconfig
+from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Json, Progress, Reading, Settings, Version, counted, listed
-from kubectl_kproxy.nodes.reader import Reader
-from kubectl_kproxy.plan import durability
+from kubectl_kproxy.observe.inspector import Inspector
+from kubectl_kproxy.observe.reader import Reader
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.record.history import Record
-from kubectl_kproxy.record.store import Store
+from kubectl_kproxy.record.store import RecordLocation, Store
 from kubectl_kproxy.runtime import Runtime
 
 _MOST_ASKED = 3
@@ -22,7 +24,7 @@ _MOST_ASKED = 3
 
 @dataclass
 class Session:
-    """Nothing is dialled until it is needed, so that bad input is refused first."""
+    """One command's view of a cluster. It connects on first use, so that bad input is refused first."""
 
     flags: kubeconfig.Flags
     scope: Scope
@@ -30,22 +32,33 @@ class Session:
     before_write: Callable[[], None] = lambda: None
     runtime: Runtime = field(default_factory=Runtime)
 
+    def __post_init__(self) -> None:
+        self.began = self.runtime.now()
+
     @cached_property
     def api(self) -> Api:
-        from kubectl_kproxy.cluster.http import Http  # slow to load
+        """The client of the API server."""
+        from kubectl_kproxy.kube.http import Http  # slow to load
 
         return Api(Http(self.flags, self.progress), self.runtime, self.before_write)
 
     @cached_property
     def reader(self) -> Reader:
+        """Reads the pages that a kube-proxy process serves."""
         return Reader(self.api)
 
     @cached_property
+    def inspector(self) -> Inspector:
+        """Finds and reads the kube-proxy of each node."""
+        return Inspector(self.api, self.reader, self.scope)
+
+    @cached_property
     def census(self) -> Census:
+        """The cluster's nodes and kube-proxy DaemonSets, read once."""
         return discovery.census(self.api, self.scope)
 
     def anew(self) -> "Session":
-        """For a second change in one command: the same connection, and nothing remembered of the cluster."""
+        """Return a session for a second change in one command: the same connection, with no cached objects."""
         fresh = replace(self)
         fresh.api = Api(self.api.wire, self.runtime, self.before_write)
         fresh.api.has_written = self.api.has_written
@@ -57,7 +70,10 @@ class Session:
         return "api" in vars(self) and self.api.has_written.is_set()
 
     def daemonset(self, asked: Settings = (), *, may_be_idle: bool = False) -> Json:
-        """The one that runs kube-proxy. Where there is none, `asked` is put into the way that works there."""
+        """Return the DaemonSet that runs kube-proxy.
+
+        If there is none, refuse, with a hint that shows how to set `asked` on this distribution.
+        """
         candidates = self.census.active or (self.census.proxies if may_be_idle else [])
         if len(candidates) > 1:
             names = [f"{item['metadata']['namespace']}/{item['metadata']['name']}" for item in candidates]
@@ -68,13 +84,15 @@ class Session:
         return candidates[0]
 
     def installation(self) -> Installation:
+        """Read the DaemonSet with its ConfigMaps and its version."""
         return self.with_version(discovery.load(self.api, self.daemonset(may_be_idle=True)))
 
     def with_version(self, live: Installation) -> Installation:
-        """Where the image is named by its digest, or by a tag such as `stable`, a process that runs it knows."""
+        """Ask a running process for the version, if the image has only a digest or a tag such as `stable`."""
         if live.version.readable:
             return live
-        image, pods = live.container["image"], discovery.pods(self.api, live).items.values()
+        image = live.container["image"]
+        pods = discovery.pods(self.api, live).items.values()
         for pod in [pod for pod in pods if pod.state == "running" and pod.container["image"] == image][:_MOST_ASKED]:
             reading = self.reader.find(pod, live.best_guess)
             if isinstance(reading, Reading) and (version := Version.parse(reading.version)).readable:
@@ -82,18 +100,20 @@ class Session:
         return live
 
     @property
-    def record_owner(self) -> Installation:
-        """A cluster with no DaemonSet has its record under the usual one's name."""
-        metadata = {"name": "kube-proxy", "namespace": self.scope.namespace or discovery.SYSTEM}
-        return Installation(self.daemonset() if self.census.active else {"metadata": metadata}, {})
+    def record_location(self) -> RecordLocation:
+        """Where the record is. A cluster with no DaemonSet has it under the usual one's name."""
+        if self.census.active:
+            return RecordLocation.beside(self.daemonset())
+        return RecordLocation(self.scope.namespace or discovery.SYSTEM)
 
     def record(self) -> Record:
-        """It outlives its DaemonSet, and is then the way back."""
-        if not self.census.proxies and (left := Store(self.api, self.record_owner).record) != Record():
+        """Read the record. It outlives its DaemonSet, so that the settings can still be restored."""
+        if not self.census.proxies and (left := Store(self.api, self.record_location).record) != Record():
             return left
-        return Store(self.api, Installation(self.daemonset(may_be_idle=True), {})).record
+        return Store(self.api, RecordLocation.beside(self.daemonset(may_be_idle=True))).record
 
     def runs_otherwise(self, asked: Settings) -> Refused:
+        """Return the refusal for a cluster where no DaemonSet runs kube-proxy."""
         idle = [Installation(item, {}) for item in self.census.proxies]
         static = discovery.static_pods(self.api, self.scope.namespace)
         signs = self.census.signs(*idle)
@@ -105,4 +125,4 @@ class Session:
             facts.append(f"kube-proxy runs {embedded}")
         nodes = [node for node in self.census.nodes.items.values() if node.os == "linux"]
         runs = ", and ".join(facts) or "no daemonset runs kube-proxy"
-        return durability.no_daemonset(signs, runs, asked, nodes, is_static=bool(static))
+        return refuse_without_daemonset(signs, runs, asked, nodes, is_static=bool(static))

@@ -7,5 +7,10 @@ import pytest
 def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"in CI a skip is a failure: {report.longrepr[2]}"
+        report.outcome = "failed"
+        report.longrepr = f"in CI a skip is a failure: {report.longrepr[2]}"
     return report
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rewrite", action="store_true", help="write what the rollout does now into its transcripts")

@@ -24,7 +24,8 @@ def main():
         objects = layouts.kubeadm(cluster)
         layouts.container(objects[0])["resources"] = {"requests": {"cpu": "100m"}}
         layouts.install(cluster, objects)
-        kproxy, codes = Plugin(cluster, freeze.build().parent), {}
+        kproxy = Plugin(cluster, freeze.build().parent)
+        codes = {}
         with (
             workloads.without_free_cpu(cluster, *cluster.nodes),
             workloads.at_max_pods(cluster, "node1", "node2"),

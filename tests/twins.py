@@ -19,28 +19,36 @@ class Twin(NamedTuple):
     replaced: frozenset = frozenset({"node1"})
 
 
-ALL, NONE, FIRST = frozenset({"node1", "node2", "node3"}), frozenset(), frozenset({"node1"})
+ALL = frozenset({"node1", "node2", "node3"})
+NONE = frozenset()
+FIRST = frozenset({"node1"})
 _SOON = "--node-timeout 8s"
 _HEALTH = "set-arg healthz-bind-address=0.0.0.0:19256"
 TWINS = {
-    "a good change": Twin(None, "set-arg profiling", True, 0, dict.fromkeys(ALL, "Verified"), replaced=ALL),
-    "a crashing one": Twin(None, "set-arg feature-gates=Nope=true", False, 3, {"node1": "Crashed"}),
-    "the scheduler is paused": Twin(
-        "scheduler", f"set-arg profiling {_SOON}", False, 4, {"node1": "NotScheduled"}, FIRST
+    "a good change": Twin(
+        None, "set-arg profiling", released=True, exit=0, reasons=dict.fromkeys(ALL, "Verified"), replaced=ALL
     ),
-    "admission refuses, and we can ask": Twin("admission", "set-arg profiling", False, 2, {}, replaced=NONE),
+    "a crashing one": Twin(
+        None, "set-arg feature-gates=Nope=true", released=False, exit=3, reasons={"node1": "Crashed"}
+    ),
+    "the scheduler is paused": Twin(
+        "scheduler", f"set-arg profiling {_SOON}", released=False, exit=4, reasons={"node1": "NotScheduled"}, lost=FIRST
+    ),
+    "admission refuses, and we can ask": Twin(
+        "admission", "set-arg profiling", released=False, exit=2, reasons={}, replaced=NONE
+    ),
     "admission refuses, and we cannot": Twin(
-        "admission", f"set-arg profiling {_SOON}", True, 4, {"node1": "NoPod"}, FIRST
+        "admission", f"set-arg profiling {_SOON}", released=True, exit=4, reasons={"node1": "NoPod"}, lost=FIRST
     ),
     "a taint": Twin(
         "taint",
         "set-arg profiling",
-        False,
-        5,
-        {"node1": "Verified", "node2": "WouldNotComeBack", "node3": "Verified"},
+        released=False,
+        exit=5,
+        reasons={"node1": "Verified", "node2": "WouldNotComeBack", "node3": "Verified"},
         replaced=ALL - {"node2"},
     ),
-    "the health port is taken": Twin("health port", _HEALTH, False, 3, {"node1": "PortTaken"}),
+    "the health port is taken": Twin("health port", _HEALTH, released=False, exit=3, reasons={"node1": "PortTaken"}),
 }
 
 

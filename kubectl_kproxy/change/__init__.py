@@ -1,1 +1,1 @@
-"""The one path of a change: plan, check, lock, drive, report."""
+"""The one lifecycle of a change: open, resume, take over, undo, lock, drive, report."""

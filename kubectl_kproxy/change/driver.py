@@ -12,17 +12,16 @@ from functools import partial
 
 from kubectl_kproxy.change.ledger import Ledger
 from kubectl_kproxy.change.narration import narrate
-from kubectl_kproxy.cluster.api import may_pass
+from kubectl_kproxy.change.target import Executor
 from kubectl_kproxy.errors import KproxyError, LockLost, Overridden
+from kubectl_kproxy.kube.api import is_transient
 from kubectl_kproxy.model import Progress
-from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.rollout import actions, events
-from kubectl_kproxy.rollout.course import Cause
+from kubectl_kproxy.rollout.causes import Cause, StopReason
 from kubectl_kproxy.rollout.events import Event
 from kubectl_kproxy.rollout.machine import as_stored, step
 from kubectl_kproxy.rollout.state import Rollout
 from kubectl_kproxy.runtime import Runtime
-from kubectl_kproxy.targets.target import Target
 
 _MOST_READERS = 64
 _CLEAN_UP_SECONDS = 4
@@ -31,20 +30,30 @@ _MOMENT = 0.1
 
 
 class Driver:
-    def __init__(self, runtime: Runtime, target: Target, ledger: Ledger, progress: Progress) -> None:
-        self._runtime, self._target, self._ledger, self._progress = runtime, target, ledger, progress
-        self._inbox, self._reads, self._done = runtime.mailbox(), runtime.mailbox(), runtime.mailbox()
+    """Runs a rollout: performs the machine's actions in threads, and feeds their results back as events."""
+
+    def __init__(self, runtime: Runtime, executor: Executor, ledger: Ledger, progress: Progress) -> None:
+        self._runtime = runtime
+        self._executor = executor
+        self._ledger = ledger
+        self._progress = progress
+        self._inbox = runtime.mailbox()
+        self._reads = runtime.mailbox()
+        self._done = runtime.mailbox()
         self._alarms: list[tuple[float, int, str | None]] = []
         self._numbers = itertools.count()
         # What calls off the work on each node, and on --check (None).
         self._stops: dict[str | None, threading.Event] = {}
-        self._readers = self._working = 0
+        self._readers = 0
+        self._working = 0
 
     def run(self, state: Rollout) -> Rollout:
-        post, is_over = self._inbox.put, threading.Event()
-        self._runtime.on_signals(lambda name: post(events.Halted(Cause(Reason.SIGNAL, evidence=name))))
+        """Step the machine until the rollout is over, and return its last state."""
+        post = self._inbox.put
+        is_over = threading.Event()
+        self._runtime.on_signals(lambda name: post(events.Halted(Cause(StopReason.SIGNAL, evidence=name))))
         self._ledger.on_lost = lambda error: post(events.Halted(cause_of(error)))
-        self._target.follow(post, is_over)
+        self._executor.follow(post, is_over)
         event: Event = events.Started()
         try:
             while not state.is_over:
@@ -60,7 +69,7 @@ class Driver:
         return as_stored(state, self._ledger.change.outcome)
 
     def _next(self) -> Event:
-        """What has happened comes before the time that has passed."""
+        """Wait for the next event. One that has arrived comes before an alarm that is due."""
         while True:
             timeout = max(0, self._alarms[0][0] - self._runtime.now()) if self._alarms else None
             with suppress(queue.Empty):
@@ -69,23 +78,23 @@ class Driver:
             # A wait may end early. What is left of it is slept only if that keeps no signal waiting.
             if (left := self._alarms[0][0] - self._runtime.now()) < _MOMENT:
                 self._runtime.sleep(left)
-                return events.Rang(heapq.heappop(self._alarms)[2])
+                return events.AlarmRang(heapq.heappop(self._alarms)[2])
 
     def _perform(self, action: actions.Action, state: Rollout) -> None:
         match action:
             case actions.Alarm(name, at):
                 heapq.heappush(self._alarms, (at, next(self._numbers), name))
-            case actions.News():
+            case actions.Announcement():
                 narrate(action, self._progress)
             case actions.Step():
                 self._call_off()
                 self._spawn(partial(self._take, action, state))
-            case actions.Check(names):
-                self._spawn(partial(self._check, state.terms.policy.check or "", names, self._stop_for(None)))
+            case actions.RunCheck(names):
+                self._spawn(partial(self._check, state.config.policy.check or "", names, self._stop_for(None)))
             case actions.Replace() | actions.Withdraw():
                 # At once: in a queue, the reason why it is safe could go stale.
                 self._spawn(partial(self._answer, action, self._stop_for(action.node.name)))
-            case actions.Request():
+            case actions.NodeAction():
                 self._working += 1
                 self._reads.put(partial(self._answer, action, self._stop_for(action.node.name)))
                 if self._readers < min(_MOST_READERS, len(state.schedule.busy)) + 1:
@@ -94,30 +103,29 @@ class Driver:
 
     def _take(self, action: actions.Step, state: Rollout) -> Event:
         try:
-            if isinstance(action, actions.Lock | actions.Store):
+            if isinstance(action, actions.Lock | actions.SaveOutcome):
                 self._ledger.write(action, state)
-                return events.Finished()
-            return self._target.take(action)
+                return events.StepEnded()
+            return self._executor.take(action)
         except Exception as error:
-            return events.Finished(cause=cause_of(error))
+            return events.StepEnded(cause=cause_of(error))
 
-    def _answer(self, request: actions.Request, stop: threading.Event) -> Event:
-        is_write = isinstance(request, actions.WRITES)
-        answered = partial(events.Answered, request.node.name, request.ticket, was_write=is_write)
-        is_due = isinstance(request, actions.Replace | actions.Withdraw) or not stop.is_set()
+    def _answer(self, action: actions.NodeAction, stop: threading.Event) -> Event:
+        is_due = isinstance(action, actions.Replace | actions.Withdraw) or not stop.is_set()
         try:
-            return answered(self._target.answer(request, stop) if is_due else None)
+            return events.Answered(action, self._executor.answer(action, stop) if is_due else None)
         except Exception as error:
-            return answered(cause=cause_of(error))
+            return events.Answered(action, cause=cause_of(error))
 
     def _check(self, command: str, names: tuple[str, ...], stop: threading.Event) -> Event:
         try:
             code, output = self._runtime.shell(command, {"KPROXY_NODES": " ".join(names)}, stop)
         except OSError as error:
-            code, output = 127, str(error)
+            code = 127
+            output = str(error)
         for line in output.splitlines()[-_CHECK_LINES:]:
             self._progress.say(f"check: {line}")
-        return events.Checked(code)
+        return events.CheckEnded(code)
 
     def _spawn(self, work: Callable[[], Event]) -> None:
         self._working += 1
@@ -148,14 +156,14 @@ class Driver:
         for _ in range(self._readers):
             self._reads.put(None)
         self._wait_for_work()
-        self._spawn(partial(self._last, self._target.close))
+        self._spawn(partial(self._last, self._executor.close))
         self._spawn(partial(self._last, self._ledger.announce))
         self._wait_for_work()
 
     def _last(self, work: Callable[[], None]) -> Event:
         with suppress(KproxyError):
             work()
-        return events.Finished()
+        return events.StepEnded()
 
     def _wait_for_work(self) -> None:
         deadline = self._runtime.now() + _CLEAN_UP_SECONDS
@@ -167,9 +175,10 @@ class Driver:
 
 
 def cause_of(error: Exception) -> Cause:
+    """Turn an error into the reason why a rollout stops."""
     if not isinstance(error, KproxyError):
         logging.getLogger(__name__).debug("stopped", exc_info=error)
-        return Cause(Reason.INTERNAL_ERROR, evidence=f"internal error: {error!r}", hint="--debug shows where")
-    reasons = {LockLost: Reason.LOCK_LOST, Overridden: Reason.OTHER_WRITER}
-    reason = Reason.API_SERVER_AWAY if may_pass(error) else reasons.get(type(error), Reason.WRITE_REFUSED)
+        return Cause(StopReason.INTERNAL_ERROR, evidence=f"internal error: {error!r}", hint="--debug shows where")
+    reasons = {LockLost: StopReason.LOCK_LOST, Overridden: StopReason.OTHER_WRITER}
+    reason = StopReason.API_SERVER_AWAY if is_transient(error) else reasons.get(type(error), StopReason.WRITE_REFUSED)
     return Cause(reason, evidence=error.message, hint=error.hint)

@@ -2,163 +2,158 @@
 
 from collections.abc import Iterable, Sequence
 
-from kubectl_kproxy.change import narration
+from kubectl_kproxy.change.run import STATUS_HINT, are_verified
+from kubectl_kproxy.change.target import Remarks, Reporter
 from kubectl_kproxy.errors import Exit
 from kubectl_kproxy.model import counted, listed
-from kubectl_kproxy.nodes import sentences, trials
-from kubectl_kproxy.nodes.judge import WORKING, Verdict
-from kubectl_kproxy.plan.check_options import without_node_ports
-from kubectl_kproxy.plan.installation import Installation
-from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.observe.reasons import NodeReason
+from kubectl_kproxy.observe.verdicts import Verdict, as_rows, describe_shortfalls
 from kubectl_kproxy.record.history import UNFINISHED, Change
-from kubectl_kproxy.reports.base import VerdictRow
 from kubectl_kproxy.reports.changes import ChangeReport
-from kubectl_kproxy.rollout import outcomes
-from kubectl_kproxy.rollout.course import Cause
-from kubectl_kproxy.rollout.seat import Phase, Seat
+from kubectl_kproxy.rollout import phases
+from kubectl_kproxy.rollout.causes import StopReason
+from kubectl_kproxy.rollout.progress import NodeProgress
 from kubectl_kproxy.rollout.state import Rollout
 from kubectl_kproxy.syntax.duration import roughly
-from kubectl_kproxy.targets.daemonset import DaemonSetTarget
 
-LOOK = "see what the nodes run, and what would mend them: kubectl kproxy status"
+# The outcomes of a change that has reached the end of its way forward, and of its way back.
+WENT_FORWARD = ("done", "unproven", "failed", "trial")
+_WENT_BACK = ("rolled-back", "undone", "overridden")
 _LONGEST_SETTINGS = 120
 _HINTS = {
-    Reason.CHECK_HANGS: "a longer --timeout gives it longer",
-    Reason.CONTROLLER_SILENT: "check that kube-controller-manager runs",
-    Reason.KUBELET_SILENT: "look at the node",
-    Reason.OTHER_WRITER: "change it where that writer takes it from; `kubectl kproxy status` names known owners",
+    StopReason.CHECK_HANGS: "a longer --timeout gives it longer",
+    StopReason.CONTROLLER_NOT_RESPONDING: "check that kube-controller-manager runs",
+    StopReason.KUBELET_NOT_RESPONDING: "look at the node",
+    StopReason.OTHER_WRITER: "change it where that writer takes it from; `kubectl kproxy status` names known owners",
 }
 
 
-def what(settings: list[str]) -> str:
+def conclude(report: ChangeReport, state: Rollout, change: Change, reporter: Reporter) -> None:
+    """Fill in the report's rows, summary, error and hint from the last state of the rollout."""
+    remarks = reporter.conclude(state, change)
+    report.nodes = as_rows({**_verdicts_going_forward(state), **remarks.unchanged})
+    if state.stage.is_rollback:
+        report.restored = as_rows(_verdicts(state.schedule.nodes.values(), is_rollback=True))
+    if report.exit_code is Exit.OK and not are_verified(remarks.unchanged):
+        report.exit_code = Exit.NOT_VERIFIED
+    report.summary = "\n".join([*_describe(report, state, change, remarks), *remarks.last_lines])
+    report.error = reporter.explain(state.causes)
+    report.hint = remarks.hint or _advise(report, state, change, remarks)
+
+
+def run_settings(nodes: int, settings: Sequence[str]) -> str:
+    """Return the words "run SETTINGS", for a subject of this many nodes."""
     text = " ".join(settings)
-    return text if 0 < len(text) <= _LONGEST_SETTINGS else "the settings"
+    return f"{_run(nodes)} {text if 0 < len(text) <= _LONGEST_SETTINGS else 'the settings'}"
 
 
-def run(nodes: int) -> str:
+def _run(nodes: int) -> str:
     return "runs" if nodes == 1 else "run"
 
 
-def rows(seats: Iterable[Seat], *, is_back: bool) -> list[VerdictRow]:
-    """Each node that has a verdict, or that was left halfway."""
+def _verdicts_going_forward(state: Rollout) -> dict[str, Verdict]:
+    nodes = state.before_rollback if state.stage.is_rollback else state.schedule.nodes
+    # Until its second turn, the verdict on the trial's node is that of the trial.
+    if state.trial_canary and (own := nodes.get(state.trial_canary.name)) and isinstance(own.phase, phases.Queued):
+        nodes = nodes.set(own.name, state.trial_canary)
+    return _verdicts(nodes.values(), is_rollback=False)
+
+
+def _verdicts(nodes: Iterable[NodeProgress], *, is_rollback: bool) -> dict[str, Verdict]:
+    """Return the verdict on each node that has one, or that was left halfway."""
     verdicts = {}
-    for seat in seats:
-        if seat.verdict and seat.phase in (Phase.SETTLED, Phase.HELD, Phase.RESTING):
-            verdicts[seat.name] = seat.verdict
-        elif seat.phase is not Phase.OUTSIDE and (is_back or (seat.is_busy and seat.is_touched)):
-            verdicts[seat.name] = Verdict(Reason.IN_FLIGHT)
-    return sentences.rows(verdicts)
+    for node in nodes:
+        if isinstance(node.phase, phases.Soaking | phases.AwaitingCheck | phases.Done | phases.SetAside):
+            verdicts[node.name] = node.phase.verdict
+        elif not isinstance(node.phase, phases.Outside) and (is_rollback or (node.is_busy and node.is_touched)):
+            verdicts[node.name] = Verdict(NodeReason.IN_FLIGHT)
+    return verdicts
 
 
-def error(target: DaemonSetTarget, causes: Sequence[Cause]) -> str:
-    lines = narration.causes(causes)
-    if target.conflicts:
-        lines.append(f"{listed(list(map(str, target.conflicts)))} could not be put back, and stays as it is now")
-    if texts := list(dict.fromkeys(each.text for found in target.loaded.values() for each in found)):
-        lines.append(
-            f"edits from before this change are now live on {listed(sorted(target.loaded))}: {listed(texts, 10)}"
-        )
-    return "\n".join(lines)
+def _describe(report: ChangeReport, state: Rollout, change: Change, remarks: Remarks) -> list[str]:
+    outcome = state.stored
+    if outcome == "unverified" or (state.config.policy.no_wait and outcome == "undone"):
+        if change.strategy == "OnDelete":
+            return ["written, and nothing was verified: no pod is replaced until it is deleted"]
+        return ["written, and nothing was verified: the controller rolls it out"]
+    verified = sum(1 for row in report.nodes if row.state == "verified")
+    total = len(state.covered) + len(remarks.unchanged)
+    share = f"{verified} of {counted(total, 'node')}"
+    if outcome in WENT_FORWARD:
+        headline = f"{share} {_describe_result(report, change, remarks, total)} ({_describe_details(report)})"
+    elif outcome in _WENT_BACK:
+        headline = _describe_rollback(report, state, change, remarks)
+    else:
+        progress = "its rollback is unfinished" if state.stage.is_rollback else f"{share} verified"
+        headline = "; ".join(filter(None, [f"change {change.id} is unfinished: {progress}", remarks.meanwhile]))
+    return [headline, *describe_shortfalls(report.restored if state.stage.is_rollback else report.nodes)]
 
 
-def hint(state: Rollout, target: DaemonSetTarget, change: Change) -> str:
-    live, code = target.writer.live, outcomes.exit_code(state)
-    ways_back = dict.fromkeys(each.way_back for found in target.loaded.values() for each in found if each.way_back)
-    if ways_back:
-        return f"if they are not wanted: {'; '.join(ways_back)}"
-    found = [
-        sentences.advice(cause.verdict, cause.nodes[0], live.namespace, live.name)
-        if cause.verdict
-        else _HINTS.get(cause.reason, cause.hint)
-        for cause in state.causes
-    ]
-    short = [] if any(found) else [seat for seat in outcomes.covered(state) if seat.reason not in (*WORKING, None)]
-    found += [sentences.advice(seat.verdict, seat.name, live.namespace, live.name) for seat in short if seat.verdict]
-    lines = list(filter(None, found))[:1]
-    if any(cause.reason is Reason.LOCK_LOST for cause in state.causes):
-        return "another run has taken over; see: kubectl kproxy history"
-    if state.stored == "rolling-back":
-        lines.append("once that is mended, finish the rollback: kubectl kproxy resume")
-    elif state.stored in (*UNFINISHED, None):
-        lines.append(change.ways_out)
-    elif code in (Exit.UNFINISHED, Exit.UNPROVEN):
-        lines.append(LOOK)
-    if state.stored in UNFINISHED and any(seat.reason is Reason.NODE_LOST for seat in outcomes.covered(state)):
-        lines.append("if the node is down for another reason, --force goes on without it")
-    return "\n".join(lines)
+def _describe_result(report: ChangeReport, change: Change, remarks: Remarks, total: int) -> str:
+    if change.outcome in ("done", "unproven") and report.exit_code is not Exit.OK:
+        return "verified; the change is made, but not proven on the rest"
+    if change.undoes:
+        result = f"{_run(total)} as before change {change.undoes}"
+    elif remarks.result:
+        result = remarks.result
+    else:
+        result = run_settings(total, report.settings) if report.settings else "verified"
+    return f"{result} {remarks.meanwhile}" if change.outcome == "trial" else result
 
 
-def of(state: Rollout, target: DaemonSetTarget, change: Change, report: ChangeReport) -> str:
-    outcome, policy = state.stored, state.terms.policy
-    verified = sum(row.state == "verified" for row in report.nodes)
-    total = len(outcomes.covered(state))
-    if outcome == "unverified" or (policy.no_wait and outcome == "undone"):
-        who = (
-            "no pod is replaced until it is deleted" if change.strategy == "OnDelete" else "the controller rolls it out"
-        )
-        return f"written, and nothing was verified: {who}"
-    if outcome in ("done", "unproven", "failed", "trial"):
-        result = f"{run(total)} {what(report.settings)}" if report.settings else "verified"
-        result = f"{run(total)} as before change {change.undoes}" if change.undoes else result
-        if outcome == "unproven":
-            result = "verified; the change is made, but not proven on the rest"
-        elif outcome == "trial":
-            pods = [seat.pod for seat in outcomes.covered(state) if seat.pod and seat.pod.trial]
-            result = f"{result} until {trials.ends(pods)}, when the cluster ends the trial"
-        before, after = report.template_generation_before, report.template_generation
-        generation = f"template generation {before} -> {after}, " if before != after else ""
-        details = f"change {change.id}, {generation}{roughly(report.seconds)}"
-        head = f"{verified} of {counted(total, 'node')} {result} ({details})"
-        return "\n".join([head, *sentences.exceptions(report.nodes), *target.traffic.summary()])
-    if outcome in ("rolled-back", "undone", "overridden"):
-        return "\n".join([taken_back(state, change, report), *sentences.exceptions(report.restored)])
-    stage = "its rollback is unfinished" if state.course.is_back else f"{verified} of {total} nodes verified"
-    return "\n".join([
-        f"change {change.id} is unfinished: {stage}{_meanwhile(state, target, change)}",
-        *sentences.exceptions(report.restored if state.course.is_back else report.nodes),
-    ])  # fmt: skip
+def _describe_details(report: ChangeReport) -> str:
+    details = [f"change {report.change}"]
+    if report.template_generation_before != report.template_generation:
+        details.append(f"template generation {report.template_generation_before} -> {report.template_generation}")
+    return ", ".join([*details, roughly(report.seconds)])
 
 
-def of_node_ports(state: Rollout, change: Change, after: Installation) -> list[str]:
-    """A verified node can have lost them as asked. That is the last thing said."""
-    is_asked = any(setting.name == "nodeport-addresses" for setting in change.settings)
-    if not is_asked or state.stored not in ("done", "unproven", "trial"):
-        return []
-    missed = sorted(
-        node.name for node in without_node_ports(after.best_guess, [s.node for s in outcomes.covered(state)])
-    )
-    return [f"no NodePort is served on {listed(missed)} now, as nodeport-addresses asks"] * bool(missed)
-
-
-def of_old_rules(nodes: Sequence[VerdictRow]) -> list[str]:
-    clean = [row.name for row in nodes if row.state in ("clean", "cleaned")]
-    rest = [row.name for row in nodes if row.state not in ("clean", "cleaned")]
-    lines = [f"no rule of another mode is left on {listed(clean)}"] * bool(clean)
-    return lines + [f"rules of another mode may be left on {listed(rest)}"] * bool(rest)
-
-
-def _meanwhile(state: Rollout, target: DaemonSetTarget, change: Change) -> str:
-    pods = [seat.pod for seat in state.schedule.seats.values() if seat.pod and seat.pod.token == change.token]
-    ends = [
-        f"; the trial on {listed([pod.node for pod in own])} ends at {trials.ends(own)}"
-        for own in trials.running(pods).values()
-    ]
-    if (state.is_shared and not change.nodes) or target.writer.live.strategy != change.strategy:
-        return f"; the update strategy stays {target.writer.live.strategy}{''.join(ends[:1])}"
-    return f"; nothing shared is written{''.join(ends[:1])}"
-
-
-def taken_back(state: Rollout, change: Change, report: ChangeReport) -> str:
-    seats, covered = state.schedule.seats, {row.name for row in report.restored}
-    restored = sorted(name for name in covered if seats[name].reason in WORKING)
-    untouched = sorted(name for name, seat in seats.items() if seat.pods and name not in covered)
+def _describe_rollback(report: ChangeReport, state: Rollout, change: Change, remarks: Remarks) -> str:
+    if remarks.nothing_restored and not report.restored:
+        return remarks.nothing_restored
+    nodes = state.schedule.nodes
+    covered = {row.name for row in report.restored}
     parts = []
-    if restored:
-        settings = "what is configured now" if state.stored == "overridden" else "the earlier settings again"
-        settings = "the DaemonSet's settings" if change.until else settings
-        parts.append(f"{listed(restored)} {run(len(restored))} {settings}")
-    if untouched:
+    if restored := sorted(name for name in covered if (verdict := nodes[name].verdict) and verdict.works):
+        parts.append(f"{listed(restored)} {_run(len(restored))} {_describe_restored_settings(change)}")
+    if untouched := sorted(name for name, node in nodes.items() if node.instances and name not in covered):
         parts.append(f"{listed(untouched)} {'was' if len(untouched) == 1 else 'were'} never touched")
-    parts += ["nothing shared was written"] * (not state.is_shared)
-    verb = {"undone": f"change {change.id} is undone", "overridden": "partly rolled back"}
-    return f"{verb.get(str(state.stored), 'rolled back')}: {'; '.join(parts) or 'both objects are as they were'}"
+    if not state.is_written:
+        parts.append("nothing shared was written")
+    leads = {"undone": f"change {change.id} is undone", "overridden": "partly rolled back"}
+    return f"{leads.get(change.outcome, 'rolled back')}: {'; '.join(parts) or 'both objects are as they were'}"
+
+
+def _describe_restored_settings(change: Change) -> str:
+    if change.until:
+        return "the DaemonSet's settings"
+    return "what is configured now" if change.outcome == "overridden" else "the earlier settings again"
+
+
+def _advise(report: ChangeReport, state: Rollout, change: Change, remarks: Remarks) -> str:
+    if any(cause.reason is StopReason.LOCK_LOST for cause in state.causes):
+        return "another run has taken over; see: kubectl kproxy history"
+    lines = [_advise_on_cause(state, remarks)]
+    if state.stored == "rolling-back":
+        lines.append(f"once that is fixed, finish the rollback: kubectl kproxy resume {remarks.flags}".rstrip())
+    elif state.stored in (*UNFINISHED, None):
+        lines.append(change.ways_out(remarks.flags))
+    elif report.exit_code in (Exit.UNFINISHED, Exit.NOT_VERIFIED):
+        lines.append(STATUS_HINT)
+    if state.stored in UNFINISHED and any(node.reason is NodeReason.NODE_LOST for node in state.covered):
+        lines.append("if the node is down for another reason, --force goes on without it")
+    return "\n".join(filter(None, lines))
+
+
+def _advise_on_cause(state: Rollout, remarks: Remarks) -> str:
+    """Return the first advice that a cause has, or else the first for a node that falls short."""
+    advice = []
+    for cause in state.causes:
+        if cause.verdict:
+            advice.append(cause.verdict.advice(cause.nodes[0], remarks.namespace, remarks.daemonset))
+        else:
+            advice.append(_HINTS.get(cause.reason, cause.hint))
+    for node in state.covered:
+        if node.verdict and not node.verdict.works:
+            advice.append(node.verdict.advice(node.name, remarks.namespace, remarks.daemonset))
+    return next(filter(None, advice), "")

@@ -7,11 +7,14 @@ from kubectl_kproxy.cli.index import SUMMARIES
 from kubectl_kproxy.cli.verb import Verb
 from kubectl_kproxy.cli.verbs import VERBS
 
-_FILES, _NO_FILES, _NO_FILES_NO_SPACE = 0, 4, 6
+_FILES = 0
+_NO_FILES = 4
+_NO_FILES_NO_SPACE = 6
 Candidates = dict[str, str]
 
 
 def answer(words: Sequence[str]) -> str:
+    """Return the completions of the last word."""
     *done, partial = words or [""]
     candidates, directive = _candidates(done, partial)
     matches = {value: text for value, text in candidates.items() if value.startswith(partial)}
@@ -31,11 +34,7 @@ def _candidates(done: list[str], partial: str) -> tuple[Candidates, int]:
         return _values(like, done[-1], "")
     before, equals, _ = partial.partition("=")
     if before in flags and equals:
-        return (
-            ({f"{before}={v}": "" for v in ("client", "server")}, _NO_FILES)
-            if before == "--dry-run"
-            else _values(like, before, f"{before}=")
-        )
+        return _values(like, before, f"{before}=")
     if partial.startswith("-"):
         return {spelling: flag.help or "" for spelling, flag in flags.items()}, _NO_FILES
     if verb is None:
@@ -50,6 +49,8 @@ def _candidates(done: list[str], partial: str) -> tuple[Candidates, int]:
 
 
 def _values(verb: Verb, spelling: str, prefix: str) -> tuple[Candidates, int]:
+    if prefix == "--dry-run=":
+        return {prefix + choice: "" for choice in ("client", "server")}, _NO_FILES
     flag = verb.flags.get(spelling)
     if flag and flag.metavar in ("FILE", "DIR"):
         return {}, _FILES
@@ -62,7 +63,9 @@ def _options(verb: Verb, partial: str) -> Candidates:
     name, equals, _ = partial.partition("=")
     if equals:
         option = names.find(name)
-        choices = () if option is None else ("true", "false") if option.type is types.BOOLEAN else option.choices
+        if option is None:
+            return {}
+        choices = ("true", "false") if option.type is types.BOOLEAN else option.choices
         return {f"{name}={choice}": "" for choice in choices}
     suffix = "=" if verb.name in ("set-arg", "verify") else ""
     usable = [option for option in table.OPTIONS if not (option.forbidden and suffix)]

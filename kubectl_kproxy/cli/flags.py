@@ -17,7 +17,7 @@ SettingsFile = Annotated[Text, Option("-f", "--filename", metavar="FILE", help="
 
 
 @dataclass
-class Rollout:
+class RolloutFlags:
     """Rollout"""
 
     dry_run: Annotated[bool, Option("--dry-run", help="show the diff and run every check; write nothing")] = False
@@ -69,7 +69,7 @@ NEED_WAITING = ("canary_node", "canary_only", "soak", "check", "max_unavailable"
 
 
 @dataclass
-class Temporary:
+class TemporaryFlags:
     """For a while"""
 
     nodes: Annotated[Texts, Option("--node", metavar="NODE", help="try it on this node only; can be repeated")] = None
@@ -85,7 +85,7 @@ class Temporary:
 
 
 @dataclass
-class OnNodes:
+class ViaFlags:
     """On the nodes themselves"""
 
     via: Annotated[
@@ -99,7 +99,7 @@ class OnNodes:
 
 
 @dataclass
-class Places:
+class NodeFlags:
     """Nodes"""
 
     nodes: Annotated[Texts, Option("--node", metavar="NODE", help="only this node; can be repeated")] = None
@@ -107,7 +107,7 @@ class Places:
 
 
 @dataclass
-class Nodes(Places):
+class ReadingFlags(NodeFlags):
     """Nodes"""
 
     probe_image: Annotated[
@@ -116,7 +116,7 @@ class Nodes(Places):
 
 
 @dataclass
-class Output:
+class OutputFlags:
     """Output"""
 
     output: Annotated[
@@ -129,7 +129,7 @@ class Output:
 
 
 @dataclass
-class Workload:
+class ScopeFlags:
     """Cluster"""
 
     namespace: Annotated[
@@ -139,7 +139,7 @@ class Workload:
 
 
 @dataclass
-class Connection:
+class ConnectionFlags:
     """As in kubectl"""
 
     kubeconfig: Annotated[Text, Option(metavar="FILE", help="the kubeconfig to use")] = None
@@ -179,8 +179,8 @@ class Connection:
 # Left out of the commands that hints print.
 NEVER_REPEATED = ("token", "password", "insecure", "request_timeout", "disable_compression", "cache_dir")
 
-ONLINE = (Output, Workload, Connection)
-CHANGING = (Rollout, *ONLINE)
-REACHING = (Rollout, OnNodes, *ONLINE)
-TRYING = (Temporary, *CHANGING)
-READING = (Nodes, *ONLINE)
+ONLINE = (OutputFlags, ScopeFlags, ConnectionFlags)
+CHANGING = (RolloutFlags, *ONLINE)
+REACHING = (RolloutFlags, ViaFlags, *ONLINE)
+TRYING = (TemporaryFlags, *CHANGING)
+READING = (ReadingFlags, *ONLINE)

@@ -1,4 +1,4 @@
-"""Undoing the side effects of PyInstaller's launcher, which runs us as its child."""
+"""Undoes the side effects of PyInstaller's launcher, which runs us as its child."""
 
 import os
 import shutil
@@ -11,6 +11,7 @@ _LAUNCHER = os.getppid()
 
 
 def settle() -> None:
+    """Restore the user's environment, and start watching the launcher."""
     if not getattr(sys, "frozen", False):
         return
     # Login plugins and --check commands get the environment that the user had.
@@ -27,7 +28,7 @@ def settle() -> None:
 
 
 def die_if_orphaned() -> None:
-    """SIGKILL reaches only the launcher. Whoever sent it expects nothing more to be written."""
+    """Exit at once if the launcher was killed. SIGKILL reaches only it, and must stop all writes."""
     if getattr(sys, "frozen", False) and os.getppid() != _LAUNCHER:
         _die()
 

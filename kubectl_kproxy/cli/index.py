@@ -20,7 +20,7 @@ CHANGING = {
     "no-proxy remove": "Remove entries from NO_PROXY and no_proxy.",
     "no-proxy sync": "Add the cluster's own names and addresses to NO_PROXY.",
 }
-LOOKING = {
+INSPECTING = {
     "status": "Show how kube-proxy is installed, and what is wrong where.",
     "probe": "Test whether Services work on each node, with real connections.",
     "logs": "Print kube-proxy's log, by node.",
@@ -34,7 +34,7 @@ LOOKING = {
     "version": "Print the plugin's version.",
     "completion": "Print the script with which kubectl completes these words.",
 }
-SUMMARIES = CHANGING | LOOKING
+SUMMARIES = CHANGING | INSPECTING
 
 _WIDTH = 80
 _OVERVIEW = """\
@@ -67,9 +67,10 @@ Usage:
 
 
 def overview(prefix: str = "") -> str:
+    """Return the first page of help, or that of the commands with this prefix."""
     sections = [
         section(title, [row for row in rows.items() if row[0].startswith(prefix)])
-        for title, rows in (("Change", CHANGING), ("Look", LOOKING))
+        for title, rows in (("Change", CHANGING), ("Look", INSPECTING))
     ]
     if prefix:
         return "\n".join([f"Examples:\n  kubectl kproxy {prefix} sync\n", *sections])
@@ -77,10 +78,12 @@ def overview(prefix: str = "") -> str:
 
 
 def section(title: str, rows: list[tuple[str, str]]) -> str:
+    """Format a titled list of names with their descriptions."""
     width = max(len(left) for left, _ in rows) + 4
 
     def row(left: str, right: str) -> str:
-        first, rest = f"  {left}".ljust(width), " " * width
+        first = f"  {left}".ljust(width)
+        rest = " " * width
         return textwrap.fill(right, _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
 
     return f"{title}:\n" + "".join(f"{row(*each)}\n" for each in rows)

@@ -19,10 +19,13 @@ def table(
     colours: Mapping[str, str] | None = None,
     spare: str | None = None,
 ) -> str:
-    """No word is broken, so that it can be copied. `colours` says, for the text of a cell, as what it is painted.
-    The `spare` column is left out where the terminal is too narrow."""
+    """Format a table that fits the terminal. No word is broken, so that it can be copied.
+
+    `colours` gives the kind of paint for a cell's text. The `spare` column is left out if there is no room.
+    """
     cells = [list(header), *([safe(" ".join(str(cell).splitlines())) for cell in row] for row in rows)]
-    room, gaps = width(sys.stdout), _GAP * (len(header) - 1)
+    room = width(sys.stdout)
+    gaps = _GAP * (len(header) - 1)
     if spare and sum(wrapping.columns(cells, sys.maxsize)) + gaps > room:
         kept = [[cell for name, cell in zip(header, row, strict=True) if name != spare] for row in cells]
         return f"{table(kept[0], kept[1:], colours)}\n\n{spare} is left out for want of room; a pipe shows it"
@@ -31,12 +34,14 @@ def table(
     edge = max(room, sum(widths) + gaps)
 
     def placed(line: Sequence[str]) -> str:
-        """After a word that sticks out, the row goes on below it."""
-        text, used = "", -_GAP
+        """Join the cells of one line. After a word that sticks out, the row continues below it."""
+        text = ""
+        used = -_GAP
         for cell, own in filter(lambda pair: pair[0], zip(line, starts, strict=True)):
             start = max(0, min(own, edge - len(cell)))
             text += " " * (start - max(used, 0)) if start >= used + _GAP else "\n" + " " * start
-            text, used = text + paint(cell, (colours or {}).get(cell, ""), sys.stdout), start + len(cell)
+            text = text + paint(cell, (colours or {}).get(cell, ""), sys.stdout)
+            used = start + len(cell)
         return text
 
     def folded(cell: str, most: int) -> list[str]:
@@ -47,13 +52,13 @@ def table(
 
 
 def pairs(rows: Mapping[str, object]) -> str:
-    """A list takes a line for each item."""
+    """Format aligned `Key: value` lines. Empty values are left out, and a list takes a line for each item."""
     indent = max((len(key) + 3 for key, value in rows.items() if value), default=0)
     lines = [
         wrapping.sentence(
             safe(" ".join(str(item).splitlines())),
             width(sys.stdout),
-            (f"{key}:" * (at == 0)).ljust(indent),
+            (f"{key}:" if at == 0 else "").ljust(indent),
             " " * indent,
         )
         for key, value in rows.items()
@@ -64,4 +69,5 @@ def pairs(rows: Mapping[str, object]) -> str:
 
 
 def findings(found: Sequence[Finding]) -> str:
+    """Format findings, each with its hint."""
     return "\n".join(labelled(each.level, each.message, each.hint, sys.stdout) for each in found)

@@ -14,11 +14,12 @@ from kubectl_kproxy.errors import Exit
 if TYPE_CHECKING:
     from kubectl_kproxy.cli.call import Call
     from kubectl_kproxy.cluster.discovery import Scope
-    from kubectl_kproxy.cluster.kubeconfig import Flags
+    from kubectl_kproxy.kube.kubeconfig import Flags
     from kubectl_kproxy.session import Session
 
 
 def main() -> NoReturn:
+    """Run the command line, and exit with its code."""
     frozen.settle()
     gc.set_threshold(50_000)  # loading modules and listing nodes make many objects, and no cycles to collect
     for name in ("stdout", "stderr"):
@@ -37,10 +38,12 @@ def main() -> NoReturn:
 
 
 def complete() -> NoReturn:
+    """Answer a completion request from kubectl, and exit."""
     sys.exit(run(["__complete", *sys.argv[1:]]))
 
 
 def run(words: Sequence[str]) -> int:
+    """Print help or completions, or run a command. Return the exit code."""
     if words[:1] == ["__complete"]:
         from kubectl_kproxy.cli import completion
 
@@ -59,7 +62,7 @@ def run(words: Sequence[str]) -> int:
     name, rest = parser.split(words)
     wants_help = any(word in ("-h", "--help") for word in rest)
     if not name or (wants_help and any(full == name or full.startswith(f"{name} ") for full in VERBS)):
-        emit(sys.stdout, usage.of(VERBS[name]) if name in VERBS else index.overview(name))
+        emit(sys.stdout, usage.render(VERBS[name]) if name in VERBS else index.overview(name))
         return Exit.OK if wants_help else Exit.REFUSED
     return _execute(words)
 
@@ -73,12 +76,15 @@ def _execute(words: Sequence[str]) -> int:
     from kubectl_kproxy.reports.changes import ChangeReport
     from kubectl_kproxy.reports.cleanup import Cleanup
 
-    console, output, log = Console(), parser.wanted_output(words), logging.getLogger("kubectl_kproxy")
+    console = Console()
+    output = parser.wanted_output(words)
+    log = logging.getLogger("kubectl_kproxy")
 
     def prepare(call: "Call") -> None:
         nonlocal output
         output = call.params["output"] if call.params.get("output") in ("json", "yaml") else None
-        console.is_structured, console.target = bool(output), call.target
+        console.is_structured = bool(output)
+        console.target = call.target
         if call.wants_debug:
             handler = logging.Handler()
             handler.emit = lambda record: console.say(handler.format(record))  # type: ignore[method-assign]

@@ -9,7 +9,7 @@ from kubectl_kproxy.cli.console import fitted, paint, safe
 from kubectl_kproxy.errors import Exit
 from kubectl_kproxy.model import counted
 from kubectl_kproxy.reports.logs import LogLine, Logs
-from kubectl_kproxy.reports.probe import DialRow, Probe, TrafficRow
+from kubectl_kproxy.reports.probe import AttemptRow, Probe, TrafficRow
 from kubectl_kproxy.reports.status import Page, Status, StatusRow
 from kubectl_kproxy.syntax.duration import age
 
@@ -21,18 +21,22 @@ _COLOURS = {
 
 
 def logs(report: Logs) -> str:
+    """Format the result of `logs`."""
     return log_lines(report.lines, is_shared=len(report.nodes) > 1)
 
 
 def log_lines(lines: Sequence[LogLine], *, is_shared: bool) -> str:
-    return "".join(safe(f"[{line.node}] " * is_shared + line.text) + "\n" for line in lines)
+    """Format log lines. With `is_shared`, each begins with its node's name."""
+    return "".join(safe(f"[{line.node}] {line.text}" if is_shared else line.text) + "\n" for line in lines)
 
 
 def probe(report: Probe) -> str:
+    """Format the result of `probe`."""
     return _paragraphs(_verdict(report), _traffic(report.nodes), layout.findings(report.findings))
 
 
 def status(report: Status) -> str:
+    """Format the result of `status`."""
     owner = f", with kube-proxy owned by {report.owner}" if report.owner else ""
     workloads = report.workloads
     head = layout.pairs({
@@ -46,7 +50,7 @@ def status(report: Status) -> str:
         "Settings": list(dict.fromkeys(each.settings_in for each in workloads)),
     })  # fmt: skip
     pages = [_page(node, node.page, report.now) for node in report.nodes if node.page]
-    nodes = pages or [_nodes(report)] * bool(report.nodes)
+    nodes = [_nodes(report)] if report.nodes and not pages else pages
     is_untested = report.traffic is None and report.exit_code != Exit.CHECK_FAILED and report.nodes
     last = "Service traffic was not tested; add --probe to test it" if is_untested else ""
     return _paragraphs(
@@ -59,7 +63,7 @@ def _paragraphs(*parts: str) -> str:
 
 
 def _verdict(report: Status | Probe) -> str:
-    kind = {Exit.OK: "ok", Exit.UNPROVEN: "warning"}.get(report.exit_code, "problem")
+    kind = {Exit.OK: "ok", Exit.NOT_VERIFIED: "warning"}.get(report.exit_code, "problem")
     return paint(fitted(report.summary, sys.stdout), kind, sys.stdout)
 
 
@@ -71,16 +75,19 @@ def _nodes(report: Status) -> str:
     groups: dict[tuple[str, ...], list[StatusRow]] = defaultdict(list)
     is_each = report.is_wide or len(report.nodes) <= layout.MOST_ROWS
     for node in report.nodes:
-        groups[node.name * is_each, node.state, node.version or "?", node.mode or "?"].append(node)
+        groups[node.name if is_each else "", node.state, node.version or "?", node.mode or "?"].append(node)
     rows = []
     for (_, *cells), members in groups.items():
-        one, starts = members[0], sorted(node.started for node in members if node.started) or [0]
+        one = members[0]
+        starts = sorted(node.started for node in members if node.started) or [0]
         ages = " to ".join(dict.fromkeys(_ago(start, report.now) for start in (starts[-1], starts[0])))
         name = one.name if len(members) == 1 else counted(len(members), "node")
-        lag = "?" if one.lag is None else age(one.lag)
-        wide = [_ago(one.synced, report.now), lag, one.health_port or "?", one.pod or "-", one.image or "-"]
-        rows.append([name, *cells, sum(node.restarts or 0 for node in members), ages, *wide * report.is_wide])
-    more = ("LAST-SYNC", "LAG", "HEALTH-PORT", "POD", "IMAGE") * report.is_wide
+        row = [name, *cells, sum(node.restarts or 0 for node in members), ages]
+        if report.is_wide:
+            lag = "?" if one.lag is None else age(one.lag)
+            row += [_ago(one.synced, report.now), lag, one.health_port or "?", one.pod or "-", one.image or "-"]
+        rows.append(row)
+    more = ("LAST-SYNC", "LAG", "HEALTH-PORT", "POD", "IMAGE") if report.is_wide else ()
     return layout.table(("NODE", "STATE", "VERSION", "MODE", "RESTARTS", "AGE", *more), rows, _COLOURS)
 
 
@@ -106,16 +113,17 @@ def _page(node: StatusRow, page: Page, now: float) -> str:
 
 
 def _traffic(nodes: Sequence[TrafficRow]) -> str:
-    def column(dial: DialRow) -> str:
-        return (dial.service or dial.kind.upper()) + "/v6" * (dial.family == "IPv6")
+    def column(attempt: AttemptRow) -> str:
+        name = attempt.service or attempt.kind.upper()
+        return f"{name}/v6" if attempt.family == "IPv6" else name
 
-    columns = list(dict.fromkeys(column(dial) for node in nodes for dial in node.targets))
+    columns = list(dict.fromkeys(column(attempt) for node in nodes for attempt in node.targets))
     groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for node in nodes:
-        for origin in dict.fromkeys(dial.origin for dial in node.targets) or ["-"]:
-            states = {column(dial): dial.state for dial in node.targets if dial.origin == origin}
+        for origin in dict.fromkeys(attempt.origin for attempt in node.targets) or ["-"]:
+            states = {column(attempt): attempt.state for attempt in node.targets if attempt.origin == origin}
             cells = [states.get(name, "-") for name in columns]
-            groups[node.name * (len(nodes) <= layout.MOST_ROWS), origin, *cells].append(node.name)
+            groups[node.name if len(nodes) <= layout.MOST_ROWS else "", origin, *cells].append(node.name)
     rows = [
         (names[0] if len(names) == 1 else counted(len(names), "node"), *cells) for (_, *cells), names in groups.items()
     ]

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperArgument, TyperOption
 
 from kubectl_kproxy.cli.call import Call, Connect
-from kubectl_kproxy.cli.index import LOOKING
+from kubectl_kproxy.cli.index import INSPECTING
 from kubectl_kproxy.cli.values import BadValue
 from kubectl_kproxy.cli.verb import Verb
 from kubectl_kproxy.cli.verbs import VERBS
@@ -51,8 +51,10 @@ def _run(call: Call) -> Report:
 
 
 def parse(words: Sequence[str], connect: Connect | None = None) -> Call:
+    """Parse a command line, or refuse it."""
     name, rest = split(words)
-    verb, see_help = _find(name), f"see: kubectl kproxy {name} --help"
+    verb = _find(name)
+    see_help = f"see: kubectl kproxy {name} --help"
     if verb.takes_options and {"-v", "--v"} & set(takewhile(lambda word: word != name, words)):
         raise Refused(f"with {name}, -v is kube-proxy's option, and goes after it", "to see each request, use --debug")
     try:
@@ -68,7 +70,7 @@ def parse(words: Sequence[str], connect: Connect | None = None) -> Call:
 
 
 def split(words: Sequence[str]) -> tuple[str, list[str]]:
-    """The verb's name, which flags may stand before, and the other words."""
+    """Return the verb's name, which flags may precede, and the other words."""
     name, rest = _split(words, None)
     if name not in VERBS:
         # A flag such as -f can take a value in one verb and none in another.
@@ -79,7 +81,8 @@ def split(words: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def _split(words: Sequence[str], verb: Verb | None) -> tuple[str, list[str]]:
-    name, rest = "", list[str]()
+    name = ""
+    rest = list[str]()
     for at, word in enumerate(words):
         is_incomplete = not name or any(full.startswith(f"{name} ") for full in VERBS)
         if is_incomplete and not word.startswith("-") and not (at and takes_value(verb, words[at - 1])):
@@ -90,7 +93,7 @@ def _split(words: Sequence[str], verb: Verb | None) -> tuple[str, list[str]]:
 
 
 def takes_value(verb: Verb | None, word: str) -> bool:
-    """In this verb. If it has no such flag, or is not known yet, in any."""
+    """Return whether a flag takes a value in this verb, or, if the verb lacks it or is unknown, in any."""
     if verb and word in verb.flags:
         return not verb.flags[word].is_flag
     return word.startswith("-") and word in _flags_with_values()
@@ -102,7 +105,7 @@ def _flags_with_values() -> set[str]:
 
 
 def wanted_output(words: Sequence[str]) -> str | None:
-    """So that even a mistake in the other flags is reported in the format that a script expects."""
+    """Find -o without parsing, so that even a mistake in other flags is reported in the format asked for."""
     match = re.search(r"(?:^|\0)(?:-o|--output)[=\0]?(json|yaml)(?:\0|$)", "\0".join(words))
     return match[1] if match else None
 
@@ -115,12 +118,12 @@ def _find(name: str) -> Verb:
 
 
 def _near(name: str) -> list[str]:
-    """A suggestion gets run unread, so it must be a slip of the fingers away."""
+    """Return the commands to suggest. A suggestion is often run unread, so only a near typo counts."""
     first, _, second = name.partition(" ")
     family = {full.partition(" ")[2]: full for full in VERBS if full.startswith(f"{first} ")}
     typed, known = (second, family) if family else (name, {full: full for full in VERBS})
     # "get-arg" is one letter from "set-arg", and means the opposite.
-    fair = [word for word, full in known.items() if word[0] == typed[:1].lower() or full in LOOKING]
+    fair = [word for word, full in known.items() if word[0] == typed[:1].lower() or full in INSPECTING]
     return [known[word] for word in get_close_matches(typed.lower(), fair, n=1, cutoff=0.75)] or [*family.values()]
 
 
@@ -135,7 +138,7 @@ def _refusal(verb: Verb, error: typer.TyperException, see_help: str) -> Refused:
 
 
 def _as_kubectl_reads(verb: Verb, words: Sequence[str]) -> list[str]:
-    """kubectl's flag library also takes --boolean=true and -o=json."""
+    """Rewrite --boolean=true and -o=json, which kubectl's flag library accepts, for typer."""
     result: list[str] = []
     for at, word in enumerate(words):
         name, equals, value = word.partition("=")

@@ -1,16 +1,19 @@
 """The help of one command, which leads with examples."""
 
+import inspect
 import textwrap
 
 from typer.core import TyperArgument, TyperOption
 
-from kubectl_kproxy.cli.flags import Connection
+from kubectl_kproxy.cli.flags import ConnectionFlags
 from kubectl_kproxy.cli.index import SUMMARIES, section
 from kubectl_kproxy.cli.verb import Verb
 
 
-def of(verb: Verb) -> str:
-    examples = textwrap.indent(textwrap.dedent(str(verb.function.__doc__)).strip(), "  ")
+def render(verb: Verb) -> str:
+    """Return a command's help."""
+    _, body = str(inspect.getdoc(verb.function)).split("Examples:\n")
+    examples = textwrap.indent(body, "  ")
     arguments = "".join(f" {_argument(verb, argument)}" for argument in verb.arguments)
     sections = [_flags(title, flags) for title, flags in verb.sections.items()]
     usage = f"Usage:\n  kubectl kproxy {verb.name}{arguments} [flags]\n"
@@ -23,7 +26,7 @@ def _argument(verb: Verb, argument: TyperArgument) -> str:
 
 
 def _flags(title: str, flags: list[TyperOption]) -> str:
-    if title != Connection.__doc__:
+    if title != ConnectionFlags.__doc__:
         return section(title, list(map(_row, flags)))
     # There are many, and kubectl's users know them.
     names = textwrap.fill(", ".join(flag.opts[-1] for flag in flags), 78, break_on_hyphens=False)

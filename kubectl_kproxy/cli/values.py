@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def parser(read: Callable[[str], T]) -> Callable[[str | T], T]:
-    """`read` raises a ValueError that says what it expected. typer adds which flag it was."""
+    """Wrap `read` for typer. It raises a ValueError that says what it expected, and typer names the flag."""
 
     def parse(given: str | T) -> T:
         try:
@@ -25,13 +25,15 @@ def parser(read: Callable[[str], T]) -> Callable[[str | T], T]:
 
 
 class BadValue(typer.BadParameter):
+    """A value that a flag does not take."""
+
     def __init__(self, given: str, expected: str) -> None:
         super().__init__(expected)
         self.given = given
 
 
 def one_of(*choices: str) -> dict[str, Any]:
-    """The arguments of an Option or Argument that takes these words, in any letter case."""
+    """Return the arguments of an Option or Argument that takes these words, in any letter case."""
 
     def read(text: str) -> str:
         if text.lower() not in choices:
@@ -52,6 +54,7 @@ duration = parser(_span)
 
 @parser
 def positive_duration(text: str) -> float:
+    """Parse a duration of more than zero, in seconds."""
     if not (span := _span(text)):
         raise ValueError("expected more than 0s")
     return span
@@ -59,11 +62,13 @@ def positive_duration(text: str) -> float:
 
 @parser
 def duration_or_seconds(text: str) -> float:
+    """Parse a duration, or a bare number of seconds."""
     return _span(f"{text}s" if text.isdecimal() else text)
 
 
 @parser
 def change_id(text: str) -> int:
+    """Parse the number of a change."""
     if not re.fullmatch("[0-9]{1,9}", text):
         raise ValueError("expected a number from `kubectl kproxy history`")
     return int(text)
@@ -71,6 +76,7 @@ def change_id(text: str) -> int:
 
 @parser
 def level(text: str) -> int:
+    """Parse a log level."""
     if not re.fullmatch("[0-9]{1,9}", text):
         raise ValueError("expected 0 or more")
     return int(text)
@@ -78,6 +84,7 @@ def level(text: str) -> int:
 
 @parser
 def pair(text: str) -> str:
+    """Validate a KEY=VALUE pair."""
     key, equals, _ = text.partition("=")
     if not (key and equals):
         raise ValueError("expected KEY=VALUE")
@@ -86,6 +93,7 @@ def pair(text: str) -> str:
 
 @parser
 def count(text: str) -> int:
+    """Parse a number, 0 or more."""
     if not re.fullmatch("[0-9]{1,9}", text):
         raise ValueError("expected a number, 0 or more")
     return int(text)
@@ -93,6 +101,7 @@ def count(text: str) -> int:
 
 @parser
 def budget(text: str) -> str:
+    """Validate a number or a percentage of nodes."""
     if not re.fullmatch(r"[1-9][0-9]{0,8}|([1-9][0-9]?|100)%", text):
         raise ValueError("expected 1 or more nodes, or 1% to 100%")
     return text
@@ -100,6 +109,7 @@ def budget(text: str) -> str:
 
 @parser
 def note(text: str) -> str:
+    """Validate the length of --reason."""
     if len(text) > 500:
         raise Refused("--reason is over 500 characters", "shorten it, or link to the details")
     return text

@@ -13,12 +13,14 @@ from kubectl_kproxy.reports.base import Report
 Parameter = TyperArgument | TyperOption
 
 
-class _Command(TyperCommand):
+class _TyperCommand(TyperCommand):
     context_class = Call
 
 
 @dataclass(frozen=True)
 class Verb:
+    """One command of the plugin."""
+
     name: str
     function: Callable[..., Report]
     groups: tuple[type, ...]
@@ -27,6 +29,7 @@ class Verb:
 
     @cached_property
     def arguments(self) -> list[TyperArgument]:
+        """Its positional arguments."""
         return [each for each in parameters(self.function) if isinstance(each, TyperArgument)]
 
     @cached_property
@@ -44,12 +47,13 @@ class Verb:
 
     @cached_property
     def flags(self) -> dict[str, TyperOption]:
-        """By each of their spellings."""
+        """Its flags, by each of their spellings."""
         return {spelling: flag for section in self.sections.values() for flag in section for spelling in flag.opts}
 
     @cached_property
     def command(self) -> TyperCommand:
-        return _Command(
+        """The typer command that parses it."""
+        return _TyperCommand(
             self.name,
             params=[*self.arguments, *dict.fromkeys(self.flags.values())],
             add_help_option=False,
@@ -57,23 +61,26 @@ class Verb:
         )
 
     def choices(self, parameter: Parameter) -> list[str]:
+        """Return the words that a parameter takes, if they are fixed."""
         return [item.value for item in parameter.shell_complete(Call(self.command), "")]
 
     def placeholder(self, argument: TyperArgument) -> str:
+        """Return what the usage line shows for an argument."""
         return "|".join(self.choices(argument)) or str(argument.metavar)
 
     def run(self, call: Call) -> Report:
+        """Call the command's function with its own parameters."""
         return self.function(call, **call.given(*(each.name for each in parameters(self.function))))
 
 
 def verb(name: str, *groups: type, takes_options: bool = False) -> Callable[[Callable[..., Report]], Verb]:
-    """The function's docstring holds the examples of its help. Its summary is in `index`."""
-    return lambda function: Verb(name, function, groups, takes_options)
+    """Make a function a command. Its help has the summary from `index`, and its docstring's `Examples:`."""
+    return lambda function: Verb(name, function, groups, takes_options=takes_options)
 
 
 @cache
 def parameters(source: Callable[..., object]) -> list[Parameter]:
-    """What typer makes of a signature. It has no shared flags of its own, so a command is joined from several."""
+    """Return the parameters that typer finds in a signature. A command is joined from several, to share flags."""
     app = typer.Typer(add_completion=False)
     app.command()(source)
     return [each for each in typer.main.get_command(app).params if isinstance(each, Parameter)]

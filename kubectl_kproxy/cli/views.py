@@ -18,6 +18,7 @@ from kubectl_kproxy.syntax.credentials import redact_all
 
 
 def render(report: Report, output: str | None) -> str:
+    """Return a report as text, or in the `output` format."""
     if isinstance(report, Document):
         # A document has had its credentials dealt with already, and its text is YAML where it can be.
         is_plain = output is None or report.content is None
@@ -39,7 +40,7 @@ def _encode(data: Any, output: str | None) -> str:
 
 @singledispatch
 def view(report: Report) -> str:
-    """A plain Report is a refusal, which has nothing for stdout."""
+    """Format a report as text. A plain Report is a refusal, which has nothing for stdout."""
     if type(report) is not Report:
         raise NotImplementedError(type(report))
     return ""
@@ -54,8 +55,10 @@ def _summary(report: ChangeReport | Verification) -> str:
 def _cleanup(report: Cleanup) -> str:
     groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for node in report.nodes:
-        is_listed = len(report.nodes) <= MOST_ROWS
-        groups[node.name * is_listed, node.state, node.detail if is_listed else node.reason].append(node.name)
+        if len(report.nodes) <= MOST_ROWS:
+            groups[node.name, node.state, node.detail].append(node.name)
+        else:
+            groups["", node.state, node.reason].append(node.name)
     rows = [(listed(names, 2), *cells) for (_, *cells), names in groups.items()]
     return "\n\n".join(
         filter(
@@ -93,10 +96,12 @@ def _history(report: History) -> str:
         return "no change is recorded"
 
     def command(row: HistoryRow) -> str:
-        until = f" until {row.until}" * (row.outcome in ("trial", "paused", "open", "halted"))
+        until = f" until {row.until}" if row.outcome in ("trial", "paused", "open", "halted") else ""
         return f"{row.command} on {listed(row.nodes, 3)}{until}" if row.until else row.command
 
-    header = ("ID", "STARTED", "USER", "OUTCOME", "COMMAND", *["REASON"] * any(c.note for c in report.changes))
+    header = ["ID", "STARTED", "USER", "OUTCOME", "COMMAND"]
+    if any(change.note for change in report.changes):
+        header.append("REASON")
     between = " " if is_terminal(sys.stdout) else "T"  # a time that can be folded
     rows = [(c.id, str(c.started).replace("T", between), c.user, c.outcome, command(c), c.note) for c in report.changes]
     return table(header, [row[: len(header)] for row in rows])

@@ -1,1 +1,1 @@
-"""Everything that talks to the cluster."""
+"""Finding kube-proxy's objects in a cluster, and the plugin's own helper pod."""

@@ -1,19 +1,23 @@
-"""Finding kube-proxy, and what the cluster says about itself."""
+"""Finds kube-proxy's objects, and what the cluster says about itself."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeVar
 
-from kubectl_kproxy.cluster import objects, paths, probe_pod
-from kubectl_kproxy.cluster.api import Api, Listing
-from kubectl_kproxy.distributions import upgrades
+from kubectl_kproxy.cluster import helper_pod, objects
+from kubectl_kproxy.distributions import stock, upgrades
 from kubectl_kproxy.distributions.table import LANDMARKS, authority
 from kubectl_kproxy.errors import ApiError, Refused
+from kubectl_kproxy.kube import paths
+from kubectl_kproxy.kube.api import Api, Listing
 from kubectl_kproxy.model import Json, Node, Pod, Version, dig, listed
 from kubectl_kproxy.plan import mounts
+from kubectl_kproxy.plan.drift import Drift
 from kubectl_kproxy.plan.durability import Ownership
 from kubectl_kproxy.plan.installation import Installation, is_windows, proxy_container
+from kubectl_kproxy.syntax import go_yaml
 
 T = TypeVar("T")
 SYSTEM = "kube-system"
@@ -21,7 +25,7 @@ SYSTEM = "kube-system"
 
 @dataclass(frozen=True)
 class Scope:
-    """Where to look. A context's default namespace has no say: kube-proxy is not in it."""
+    """Where to search for kube-proxy. A context's default namespace is ignored: kube-proxy is not in it."""
 
     namespace: str | None = None
     daemonset: str | None = None
@@ -29,6 +33,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class Census:
+    """The DaemonSets, the nodes and the well-known ConfigMaps of a cluster."""
+
     daemonsets: list[Json]
     proxies: list[Json]  # the Linux ones that run kube-proxy, within the scope
     nodes: Listing[Node]
@@ -37,6 +43,7 @@ class Census:
 
     @property
     def active(self) -> list[Json]:
+        """The kube-proxy DaemonSets that want at least one pod."""
         return _active(self.proxies)
 
     @cached_property
@@ -47,6 +54,7 @@ class Census:
         return signs.union(*{node.signs for node in self.nodes.items.values()})
 
     def signs(self, *installations: Installation) -> set[str]:
+        """Return the facts that identify the distribution and the owner of these installations, as `kind:text`."""
         signs = set(self._cluster_signs)
         for installation in installations:
             signs |= {f"namespace:{installation.namespace}", f"image:{installation.container['image']}"}
@@ -60,12 +68,22 @@ class Census:
         return signs
 
     def ownership(self, installation: Installation) -> Ownership:
+        """Return who manages this installation."""
         is_kubeadms = upgrades.reaches(f"{installation.namespace}/{installation.name}", self.landmarks)
-        return Ownership(authority(self.signs(installation)), self.version, is_kubeadms)
+        return Ownership(authority(self.signs(installation)), self.version, is_kubeadms=is_kubeadms)
+
+    def drift(self, installation: Installation) -> Drift:
+        """Return how the installation differs from what its installer sets up."""
+        repository = ""
+        with suppress(ValueError):
+            text = dig(self.landmarks, "kubeadm-config", "data", "ClusterConfiguration", default="")
+            repository = str(dig(go_yaml.load(text), "imageRepository", default=""))
+        row = stock.BY_DISTRIBUTION.get(self.ownership(installation).authority.name, stock.UNKNOWN)
+        return Drift(installation, row, repository)
 
 
 def if_allowed(call: Callable[[], T]) -> T | None:
-    """For what only adds detail, and so must not need a right of its own."""
+    """Return the call's result, or None if it is forbidden or not found. This is for optional detail."""
     try:
         return call()
     except ApiError as error:
@@ -75,10 +93,14 @@ def if_allowed(call: Callable[[], T]) -> T | None:
 
 
 def census(api: Api, scope: Scope, node_selector: str | None = None) -> Census:
-    start, selector = api.runtime.start, {"labelSelector": node_selector} if node_selector else {}
-    nodes = start(lambda: api.listing(paths.of("nodes"), objects.node, once=False, **selector))
+    """Read the census. Other namespaces are searched only if kube-system has no kube-proxy."""
+    start = api.runtime.start
+    selector = {"labelSelector": node_selector} if node_selector else {}
+    nodes = start(lambda: api.listing(paths.build("nodes"), objects.node, once=False, **selector))
     version = start(partial(if_allowed, partial(api.get, "/version")))
-    landmarks = {n: start(partial(if_allowed, partial(api.get, paths.of("configmaps", SYSTEM, n)))) for n in LANDMARKS}
+    landmarks = {
+        n: start(partial(if_allowed, partial(api.get, paths.build("configmaps", SYSTEM, n)))) for n in LANDMARKS
+    }
     daemonsets = _daemonsets(api, scope.namespace or SYSTEM)
     own = _proxies(daemonsets, scope)
     if not (own if scope.namespace else _active(own)):
@@ -99,44 +121,50 @@ def census(api: Api, scope: Scope, node_selector: str | None = None) -> Census:
 
 
 def everywhere(api: Api, census: Census) -> list[Json]:
-    """The daemonsets of all namespaces, or without the right to list those, the ones that the census has."""
+    """Return the DaemonSets of all namespaces, or those of the census if we may not list them."""
     return if_allowed(partial(_daemonsets, api, None)) or census.daemonsets
 
 
 def load(api: Api, workload: Json) -> Installation:
+    """Read the ConfigMaps that a workload's kube-proxy uses."""
     bare = Installation(workload, {})
     names = mounts.configmap_names(bare.template["spec"], [bare.container])
-    found = {name: api.find(paths.of("configmaps", bare.namespace, name)) for name in names}
+    found = {name: api.find(paths.build("configmaps", bare.namespace, name)) for name in names}
     return Installation(workload, {name: item for name, item in found.items() if item})
 
 
 def reload(api: Api, installation: Installation) -> Installation:
-    fresh = load(api, api.get(paths.of("daemonsets", installation.namespace, installation.name)))
+    """Read the DaemonSet and its ConfigMaps again."""
+    fresh = load(api, api.get(paths.build("daemonsets", installation.namespace, installation.name)))
     return replace(fresh, versions=installation.versions)
 
 
 def pods(api: Api, installation: Installation) -> Listing[Pod]:
-    owner, container = installation.workload["metadata"]["uid"], installation.container["name"]
+    """List the pods that the DaemonSet owns."""
+    owner = installation.workload["metadata"]["uid"]
+    container = installation.container["name"]
 
     def parse(item: Json) -> Pod | None:
         is_ours = any(reference["uid"] == owner for reference in item["metadata"].get("ownerReferences", []))
         return objects.pod(item, container) if is_ours else None
 
-    return api.listing(paths.of("pods", installation.namespace), parse, labelSelector=selector(installation))
+    return api.listing(paths.build("pods", installation.namespace), parse, labelSelector=selector(installation))
 
 
 def selector(installation: Installation) -> str:
+    """Return the DaemonSet's label selector."""
     return ",".join(
         f"{k}={v}" for k, v in dig(installation.workload, "spec", "selector", "matchLabels", default={}).items()
     )
 
 
 def by_node(found: Iterable[Pod]) -> dict[str, Pod]:
-    """Each node's newest pod, and one that is being deleted only if there is no other."""
+    """Return each node's newest pod. A pod that is being deleted counts only if there is no other."""
     return {pod.node: pod for pod in sorted(found, key=lambda pod: (not pod.deleting, pod.created))}
 
 
 def static_pods(api: Api, namespace: str | None) -> list[tuple[Installation, Pod]]:
+    """List the static pods that run kube-proxy. Pods with equal containers share one installation."""
     shared: dict[int, Installation] = {}
 
     def parse(item: Json) -> tuple[Installation, Pod] | None:
@@ -147,27 +175,29 @@ def static_pods(api: Api, namespace: str | None) -> list[tuple[Installation, Pod
         pod = objects.pod(item, container["name"])
         return shared.setdefault(id(pod.container), Installation(item, {})), pod
 
-    return list(api.listing(paths.of("pods", namespace or SYSTEM), parse).items.values())
+    return list(api.listing(paths.build("pods", namespace or SYSTEM), parse).items.values())
 
 
 def host_network_pods(api: Api) -> dict[str, Pod]:
-    """One for each node. A port-forward to it arrives on the node's own loopback."""
+    """Return a running host-network pod for each node. A port-forward to it reaches the node's loopback."""
 
     def parse(item: Json) -> Pod | None:
         return objects.pod(item, item["spec"]["containers"][0]["name"]) if item["spec"].get("hostNetwork") else None
 
     def running(namespace: str | None) -> Listing[Pod]:
-        return api.listing(paths.of("pods", namespace), parse, fieldSelector="status.phase=Running")
+        return api.listing(paths.build("pods", namespace), parse, fieldSelector="status.phase=Running")
 
     found = if_allowed(partial(running, None)) or if_allowed(partial(running, SYSTEM))
     return by_node(found.items.values()) if found else {}
 
 
 def node_port_services(api: Api) -> list[str]:
+    """Return the Services that have a NodePort."""
     return _services(api, lambda spec: any(port.get("nodePort") for port in spec.get("ports", [])))
 
 
 def load_balancers(api: Api) -> list[str]:
+    """Return the Services of type LoadBalancer."""
     return _services(api, lambda spec: spec.get("type") == "LoadBalancer")
 
 
@@ -178,10 +208,10 @@ def local_services(api: Api) -> list[str]:
 
 def _services(api: Api, is_wanted: Callable[[Json], bool]) -> list[str]:
     def parse(item: Json) -> str | None:
-        is_probe = probe_pod.LABEL in item["metadata"].get("labels", {})
+        is_probe = helper_pod.PROBE_LABEL in item["metadata"].get("labels", {})
         return "{namespace}/{name}".format_map(item["metadata"]) if is_wanted(item["spec"]) and not is_probe else None
 
-    found = if_allowed(partial(api.listing, paths.of("services"), parse))
+    found = if_allowed(partial(api.listing, paths.build("services"), parse))
     return sorted(found.items.values()) if found else ["(any that exist: Services could not be listed)"]
 
 
@@ -190,7 +220,7 @@ def _active(daemonsets: list[Json]) -> list[Json]:
 
 
 def _daemonsets(api: Api, namespace: str | None) -> list[Json]:
-    return list(api.listing(paths.of("daemonsets", namespace), dict).items.values())
+    return list(api.listing(paths.build("daemonsets", namespace), dict).items.values())
 
 
 def _proxies(daemonsets: list[Json], scope: Scope) -> list[Json]:

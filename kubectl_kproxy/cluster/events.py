@@ -3,24 +3,24 @@
 import time
 from contextlib import suppress
 
-from kubectl_kproxy.cluster import paths
-from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.errors import KproxyError
+from kubectl_kproxy.kube import paths
+from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import MANAGER, Json
 from kubectl_kproxy.syntax.credentials import redact
 
 
 def warnings(api: Api, namespace: str, uid: str) -> list[Json]:
-    """About one object, the latest last. They only add detail, so they need no right."""
+    """Return the Warning Events of one object, the latest last, or nothing if they cannot be listed."""
     with suppress(KproxyError):
         selector = f"involvedObject.uid={uid},type=Warning"
-        found = api.listing(paths.of("events", namespace), dict, fieldSelector=selector).items.values()
+        found = api.listing(paths.build("events", namespace), dict, fieldSelector=selector).items.values()
         return sorted(found, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
     return []
 
 
 def emit(api: Api, daemonset: Json, reason: str, message: str, *, is_warning: bool) -> None:
-    """As far as it can be done: the record is what counts."""
+    """Create an Event on the DaemonSet. A failure is ignored, since the record has the same facts."""
     identity = {key: daemonset["metadata"][key] for key in ("namespace", "name", "uid")}
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(api.server_time))
     event = {
@@ -35,4 +35,4 @@ def emit(api: Api, daemonset: Json, reason: str, message: str, *, is_warning: bo
         "count": 1,
     }
     with suppress(KproxyError):
-        api.write("POST", paths.of("events", identity["namespace"]), event, gated=False)
+        api.write("POST", paths.build("events", identity["namespace"]), event, gated=False)

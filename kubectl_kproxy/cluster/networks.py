@@ -7,19 +7,20 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from kubectl_kproxy.cluster import discovery, paths
-from kubectl_kproxy.cluster.api import Api
+from kubectl_kproxy.cluster import discovery
 from kubectl_kproxy.cluster.discovery import Census
 from kubectl_kproxy.errors import KproxyError
+from kubectl_kproxy.kube import paths
+from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Finding, Json, dig
 from kubectl_kproxy.options.table import BY_FLAG
 from kubectl_kproxy.plan.installation import Installation
-from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.syntax import go_yaml
 
 
 def internal(api: Api, census: Census, installation: Installation) -> tuple[list[str], list[Finding]]:
-    """NO_PROXY entries for all but the nodes, and a warning for each that could not be found."""
+    """Return the NO_PROXY entries for all but the nodes, and a finding for each that could not be found."""
     kubeadm = _from_kubeadm(census)
     pod_cidrs = installation.best_guess.value(BY_FLAG["cluster-cidr"]) or dig(kubeadm, "podSubnet", default="")
     found = {
@@ -29,14 +30,16 @@ def internal(api: Api, census: Census, installation: Installation) -> tuple[list
     }
     domain = dig(kubeadm, "dnsDomain") or _kubelet_domain(api, census)
     missing = [
-        Finding("warning", f"cannot find the {what}", _ADD, reason=Reason.NETWORK_UNKNOWN)
+        Finding("warning", f"cannot find the {what}", _ADD, reason=FindingReason.NETWORK_UNKNOWN)
         for what, value in found.items()
         if not value
     ]
     if not domain:
         missing.append(
             Finding(
-                "note", "cannot find the cluster domain, so cluster.local is assumed", reason=Reason.NETWORK_UNKNOWN
+                "note",
+                "cannot find the cluster domain, so cluster.local is assumed",
+                reason=FindingReason.NETWORK_UNKNOWN,
             )
         )
     entries = [entry.strip() for value in found.values() for entry in value.split(",") if entry.strip()]
@@ -47,7 +50,7 @@ _ADD = "add it yourself: kubectl kproxy no-proxy add ENTRY"
 
 
 def service_ranges(api: Api, census: Census) -> list[str]:
-    """As far as they can be found."""
+    """Return the Service CIDRs that can be found."""
     text = dig(_from_kubeadm(census), "serviceSubnet") or _service_cidrs(api)
     text = text or discovery.if_allowed(partial(_control_plane_flag, api)) or ""
     return [entry.strip() for entry in str(text).split(",") if entry.strip()]
@@ -62,8 +65,8 @@ def _from_kubeadm(census: Census) -> Any:
 
 
 def _service_cidrs(api: Api) -> str:
-    """The API has them from 1.33."""
-    found = discovery.if_allowed(partial(api.listing, paths.of("servicecidrs"), lambda item: item["spec"]["cidrs"]))
+    """Return the ranges of the ServiceCIDR objects, which exist from 1.33."""
+    found = discovery.if_allowed(partial(api.listing, paths.build("servicecidrs"), lambda item: item["spec"]["cidrs"]))
     return ",".join(cidr for cidrs in found.items.values() for cidr in cidrs) if found else ""
 
 
@@ -73,16 +76,16 @@ def _control_plane_flag(api: Api) -> str:
         match = re.search(r"--service-cluster-ip-range[= ]([0-9a-fA-F.:/,]+)", " ".join(words))
         return match[1] if match else None
 
-    pods = paths.of("pods", discovery.SYSTEM)
+    pods = paths.build("pods", discovery.SYSTEM)
     for selector in ("component=kube-apiserver", "k8s-app=kube-apiserver"):
-        for cidrs in api.listing(pods, parse, labelSelector=selector).items.values():
-            return cidrs
+        if found := list(api.listing(pods, parse, labelSelector=selector).items.values()):
+            return found[0]
     return ""
 
 
 def _kubelet_domain(api: Api, census: Census) -> str:
-    for node in [node for node in census.nodes.items.values() if node.ready][:1]:
+    if node := next((node for node in census.nodes.items.values() if node.ready), None):
         with suppress(KproxyError, ValueError):
-            configz = api.raw(f"{paths.of('nodes', None, node.name)}/proxy/configz", timeout=5)
+            configz = api.raw(f"{paths.build('nodes', None, node.name)}/proxy/configz", timeout=5)
             return str(dig(json.loads(configz), "kubeletconfig", "clusterDomain", default=""))
     return ""

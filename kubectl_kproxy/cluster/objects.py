@@ -9,34 +9,40 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
-from kubectl_kproxy.model import CHANGE_ANNOTATION, KUBELET_PORT, TRIAL_ANNOTATION, Json, Node, Pod, dig
-from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.model import CHANGE_ANNOTATION, KUBELET_PORT, TRIAL_ANNOTATION, Json, Node, Pod, PodFault, dig
 from kubectl_kproxy.syntax import quantity
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 _PULLING = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
-_SIGKILLED, _YOUNG_SECONDS = 137, 10
+_SIGKILLED = 137
+_YOUNG_SECONDS = 10
 _KEPT_OF_A_CONTAINER = ("name", "image", "command", "args", "env", "livenessProbe", "startupProbe")
 
 
 def timestamp(text: str | None) -> float:
+    """Parse an API timestamp, in seconds since the epoch. A missing one is 0."""
     return datetime.fromisoformat(text).timestamp() if text else 0
 
 
 def latest_write(items: Iterable[Json]) -> float:
+    """Return when any of these objects was last written."""
     return max(map(last_written, items), default=0)
 
 
 def last_written(item: Json, *, other_than: str = "") -> float:
-    """By the API server's clock. `other_than` is a field manager whose writes do not count."""
+    """Return when an object was last written, by the API server's clock, ignoring the manager `other_than`."""
     entries = item["metadata"].get("managedFields", [])
     times = [entry.get("time") or "" for entry in entries if entry.get("manager") != other_than]
     return timestamp(max([*times, item["metadata"].get("creationTimestamp") or ""]))
 
 
 def node(item: Json) -> Node:
-    metadata, status = item["metadata"], item.get("status", {})
-    info, labels, annotations = status.get("nodeInfo", {}), metadata.get("labels", {}), metadata.get("annotations", {})
+    """Parse a Node object."""
+    metadata = item["metadata"]
+    status = item.get("status", {})
+    info = status.get("nodeInfo", {})
+    labels = metadata.get("labels", {})
+    annotations = metadata.get("annotations", {})
     addresses = [
         a["address"] for kind in ("InternalIP", "ExternalIP") for a in status.get("addresses", []) if a["type"] == kind
     ]
@@ -64,19 +70,26 @@ def node(item: Json) -> Node:
 
 
 def pod(item: Json, container_name: str) -> Pod:
-    metadata, spec, status = item["metadata"], item["spec"], item.get("status", {})
+    """Parse a Pod object, for one of its containers."""
+    metadata = item["metadata"]
+    spec = item["spec"]
+    status = item.get("status", {})
     container: Json = next((c for c in spec["containers"] if c["name"] == container_name), {})
     own: Json = next((s for s in status.get("containerStatuses", []) if s["name"] == container_name), {})
     state: Any = next(iter(own.get("state") or ["unseen"]))
     generation = dig(metadata, "labels", "pod-template-generation", default="")
     restarts = own.get("restartCount", 0)
     is_limited = dig(container, "resources", "limits", "memory") is not None
-    troubles = [_trouble(own, is_limited), *map(_init_trouble, status.get("initContainerStatuses", []))]
+    troubles = [_trouble(own, is_limited=is_limited), *map(_init_trouble, status.get("initContainerStatuses", []))]
     fault, message = next((found for found in troubles if found[0]), (None, ""))
     if status.get("reason") == "DeadlineExceeded":
-        state, fault, message = "terminated", Reason.TRIAL_EXPIRED, ""
+        state = "terminated"
+        fault = PodFault.TRIAL_EXPIRED
+        message = ""
     elif status.get("phase") == "Failed" and state != "terminated":
-        state, fault, message = "terminated", Reason.CANNOT_START, status.get("message", "the pod failed")
+        state = "terminated"
+        fault = PodFault.CANNOT_START
+        message = status.get("message", "the pod failed")
     elif state == "unseen":
         refusals = (c.get("message", "") for c in status.get("conditions", []) if c.get("reason") == "Unschedulable")
         message = next(refusals, message)
@@ -93,7 +106,7 @@ def pod(item: Json, container_name: str) -> Pod:
         state=state,
         fault=fault,
         message=message,
-        last_fault=_ending(dig(own, "lastState", "terminated"), is_limited),
+        last_fault=_ending(dig(own, "lastState", "terminated"), is_limited=is_limited),
         is_scheduled=bool(spec.get("nodeName")),
         is_static="kubernetes.io/config.mirror" in metadata.get("annotations", {}),
         trial=dig(metadata, "annotations", TRIAL_ANNOTATION, default=""),
@@ -122,7 +135,7 @@ def _requests(text: str) -> dict[str, Fraction]:
     together, alone, overhead = json.loads(text)
 
     def amount(resources: Json, name: str) -> Fraction:
-        """A limit without a request is the request too."""
+        """Return a container's request. A limit without a request is the request too."""
         return quantity.amount(str(dig(resources, "requests", name, default=dig(resources, "limits", name, default=0))))
 
     names = {name for each in (*together, *alone) for side in ("requests", "limits") for name in each.get(side, {})}
@@ -133,36 +146,37 @@ def _requests(text: str) -> dict[str, Fraction]:
     }
 
 
-def _trouble(status: Json, is_limited: bool = False) -> tuple[Reason | None, str]:
+def _trouble(status: Json, *, is_limited: bool = False) -> tuple[PodFault | None, str]:
     if ended := dig(status, "state", "terminated"):
         message = f"exited with code {ended['exitCode']}" + (f": {ended['message']}" if ended.get("message") else "")
-        return _ending(ended, is_limited), message
+        return _ending(ended, is_limited=is_limited), message
     waiting = dig(status, "state", "waiting", default={})
     if waiting.get("reason") == "CrashLoopBackOff":
-        return _ending(dig(status, "lastState", "terminated"), is_limited) or Reason.CRASHED, "CrashLoopBackOff"
+        ending = _ending(dig(status, "lastState", "terminated"), is_limited=is_limited)
+        return ending or PodFault.CRASHED, "CrashLoopBackOff"
     if waiting.get("reason") in (None, *_STARTING):
         return None, ""
-    fault = Reason.IMAGE_PULL_FAILS if waiting["reason"] in _PULLING else Reason.CANNOT_START
+    fault = PodFault.IMAGE_PULL_FAILS if waiting["reason"] in _PULLING else PodFault.CANNOT_START
     return fault, ": ".join(filter(None, [waiting["reason"], waiting.get("message")]))
 
 
-def _ending(terminated: Json | None, is_limited: bool) -> Reason | None:
-    """containerd may report only the SIGKILL of a container that its memory limit ends just after the start."""
+def _ending(terminated: Json | None, *, is_limited: bool) -> PodFault | None:
+    """Return why a container ended. containerd may report an OOM kill just after the start as a plain SIGKILL."""
     if not terminated:
         return None
     life = timestamp(terminated.get("finishedAt")) - timestamp(terminated.get("startedAt"))
     is_unreported = is_limited and terminated.get("exitCode") == _SIGKILLED and life <= _YOUNG_SECONDS
     is_said = terminated.get("reason") == "OOMKilled" or "OOM-killed" in terminated.get("message", "")
-    return Reason.OOM_KILLED if is_said or is_unreported else Reason.CRASHED
+    return PodFault.OOM_KILLED if is_said or is_unreported else PodFault.CRASHED
 
 
-def _init_trouble(status: Json) -> tuple[Reason | None, str]:
+def _init_trouble(status: Json) -> tuple[PodFault | None, str]:
     fault, message = (None, "") if dig(status, "state", "terminated", "exitCode") == 0 else _trouble(status)
     return fault, f"init container {status['name']}: {message}"
 
 
 def _bound_for(spec: Json) -> str:
-    """Until it is scheduled, a DaemonSet's pod names its node only in its affinity."""
+    """Return the node of an unscheduled DaemonSet pod, which only its affinity names."""
     required = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     return str(dig(required, "nodeSelectorTerms", 0, "matchFields", 0, "values", 0, default=""))
 
@@ -178,7 +192,7 @@ def _signs(keys: tuple[str, ...], kubelet: str, system: str, provider: str) -> f
 
 
 def _declared(annotation: str | None) -> tuple[str, ...] | None:
-    """Only the kube-proxy items: the others may hold secrets."""
+    """Return the kube-proxy items of a node-args annotation. The other items may hold secrets."""
     try:
         words = [str(word) for word in json.loads(annotation or "")]
     except (ValueError, TypeError):

@@ -1,21 +1,20 @@
 """What the API server would make of an edit of the DaemonSet. Nothing is written."""
 
-import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from kubectl_kproxy.cluster import paths
-from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.errors import ApiError, Refused
-from kubectl_kproxy.model import Edit, Finding, Json, Settings, dig, listed
+from kubectl_kproxy.kube import paths
+from kubectl_kproxy.kube.api import Api
+from kubectl_kproxy.model import Json, Settings
 from kubectl_kproxy.plan import comparison, planner, settings
 from kubectl_kproxy.plan.installation import Installation
-from kubectl_kproxy.reasons import Reason
 
 
 def preview(api: Api, live: Installation, patch: Json | list[Json]) -> Installation:
+    """Return the installation as the API server would store it after the patch. Refuse unknown fields."""
     try:
-        result = api.write("PATCH", paths.of("daemonsets", live.namespace, live.name), patch, dry_run=True)
+        result = api.write("PATCH", paths.build("daemonsets", live.namespace, live.name), patch, dry_run=True)
     except ApiError as error:
         if error.status in (401, 403, 429):
             raise
@@ -28,37 +27,14 @@ def preview(api: Api, live: Installation, patch: Json | list[Json]) -> Installat
 
 
 def as_stored(api: Api, live: Installation, asked: Settings) -> Settings:
-    """The settings, each as the API server would store it. That may add defaults which are not known here."""
+    """Return the settings as the API server would store them, with the defaults that it adds."""
     pieces = tuple(setting for setting in asked if setting.is_json)
     plan = planner.plan(live, pieces)
     if not plan.edits:
         return asked
     stored = preview(api, live, [{"op": "replace", "path": "/spec/template", "value": plan.target.template}])
-    theirs = {settings.subject(each): each for each in comparison.of_templates(plan.target, stored)}
+    theirs = {settings.subject(each): each for each in comparison.compare_templates(plan.target, stored)}
     return tuple(theirs.get(settings.subject(s), s) if s in pieces else s for s in asked)
-
-
-def of_secrets(api: Api, namespace: str, made: Sequence[Edit]) -> Iterator[Finding]:
-    """Reading Secrets is a large right, so without it they are left to the canary."""
-    for source in filter(None, (dig(edit.after, "valueFrom", "secretKeyRef") for edit in made)):
-        name, key = source["name"], source["key"]
-        try:
-            secret = api.find(paths.of("secrets", namespace, name))
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            message = f"you may not read the Secret {name}, so only the canary will show whether it has {key}"
-            yield Finding("note", message, reason=Reason.SECRET_UNUSABLE)
-            continue
-        data = dig(secret, "data", default={})
-        if key in data and base64.b64decode(data[key]).endswith((b"\n", b"\r")):
-            message = f"{key} in the Secret {name} ends with a line break, which becomes part of the variable"
-            yield Finding("warning", message, "write it with printf, not echo", reason=Reason.SECRET_UNUSABLE)
-        elif key not in data and not source.get("optional"):
-            create = f"create it: kubectl -n {namespace} create secret generic {name} --from-file={key}=FILE"
-            message = f"the Secret {name} has no key {key}" if secret else f"there is no Secret {name} in {namespace}"
-            hint = f"it has {listed(sorted(data)) or 'none'}" if secret else create
-            yield Finding("objection", message, hint, reason=Reason.SECRET_UNUSABLE)
 
 
 def _written(patch: Json | list[Json]) -> set[tuple[str, ...]]:
@@ -72,7 +48,7 @@ def _written(patch: Json | list[Json]) -> set[tuple[str, ...]]:
 
 
 def _fields(value: Any, under: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """The keys that lead to each value that is not empty, without the indexes of lists and a patch's directives."""
+    """Yield the keys that lead to each value that is not empty, without list indexes and patch directives."""
     if isinstance(value, list):
         for item in value:
             yield from _fields(item, under)

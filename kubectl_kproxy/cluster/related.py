@@ -1,7 +1,7 @@
 """The objects that belong to kube-proxy, found by following references from its DaemonSet."""
 
-from kubectl_kproxy.cluster import paths
-from kubectl_kproxy.cluster.api import Api
+from kubectl_kproxy.kube import paths
+from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Json, dig
 from kubectl_kproxy.plan import mounts
 from kubectl_kproxy.plan.installation import Installation
@@ -11,18 +11,19 @@ _PUBLISHED = ("kube-root-ca.crt", "openshift-service-ca.crt")
 
 
 def objects(api: Api, installation: Installation) -> tuple[list[tuple[str, Json]], list[str]]:
-    """Its own objects, each with its kind, and the names of others that it uses.
+    """Return kube-proxy's own objects, each with its kind, and the names of shared objects that it uses.
 
     Whoever installs an export may also uninstall it, so nothing that others depend on may be in it.
     """
-    namespace, spec = installation.namespace, installation.template["spec"]
+    namespace = installation.namespace
+    spec = installation.template["spec"]
     account = spec.get("serviceAccountName", "default")
 
     def every(resource: str, within: str | None) -> list[Json]:
-        return list(api.listing(paths.of(resource, within), dict).items.values())
+        return list(api.listing(paths.build(resource, within), dict).items.values())
 
     def subjects(binding: Json) -> set[bool]:
-        """Whether each is kube-proxy's account."""
+        """Return, for each subject, whether it is kube-proxy's account."""
         found = [(s["kind"], s["name"], s.get("namespace", namespace)) for s in binding.get("subjects") or []]
         return {account != "default" and each == ("ServiceAccount", account, namespace) for each in found}
 
@@ -40,15 +41,17 @@ def objects(api: Api, installation: Installation) -> tuple[list[tuple[str, Json]
 
     names = mounts.configmap_names(spec, [*spec["containers"], *spec.get("initContainers", [])])
     names = [name for name in names if name not in _PUBLISHED]
-    cluster_bindings, bindings = every("clusterrolebindings", None), every("rolebindings", namespace)
+    cluster_bindings = every("clusterrolebindings", None)
+    bindings = every("rolebindings", namespace)
     both = [*cluster_bindings, *bindings]
     wanted = sorted({b["roleRef"]["name"] for b in both if is_own(b) and b["roleRef"]["kind"] == "ClusterRole"})
-    paths_of_roles = [paths.of("clusterroles", None, name) for name in wanted if not name.startswith("system:")]
-    cluster_roles, all_roles = list(filter(None, map(api.find, paths_of_roles))), every("roles", namespace)
+    paths_of_roles = [paths.build("clusterroles", None, name) for name in wanted if not name.startswith("system:")]
+    cluster_roles = list(filter(None, map(api.find, paths_of_roles)))
+    all_roles = every("roles", namespace)
     roles = [role for role in all_roles if _only_reads(role, names) or is_own_role("Role", role)]
     groups = {
-        "ServiceAccount": [api.get(paths.of("serviceaccounts", namespace, account))] if account != "default" else [],
-        "ConfigMap": [item for name in names if (item := api.find(paths.of("configmaps", namespace, name)))],
+        "ServiceAccount": [api.get(paths.build("serviceaccounts", namespace, account))] if account != "default" else [],
+        "ConfigMap": [item for name in names if (item := api.find(paths.build("configmaps", namespace, name)))],
         "DaemonSet": [installation.workload],
         "ClusterRole": [role for role in cluster_roles if is_own_role("ClusterRole", role)],
         "ClusterRoleBinding": list(filter(is_own, cluster_bindings)),
@@ -68,7 +71,8 @@ def _is_built_in(item: Json) -> bool:
 
 
 def _secret_names(spec: Json) -> list[str]:
-    volumes, containers = spec.get("volumes", []), [*spec["containers"], *spec.get("initContainers", [])]
+    volumes = spec.get("volumes", [])
+    containers = [*spec["containers"], *spec.get("initContainers", [])]
     found = [dig(volume, "secret", "secretName") for volume in volumes]
     found += [dig(s, "secret", "name") for v in volumes for s in dig(v, "projected", "sources", default=[])]
     found += [dig(source, "secretRef", "name") for c in containers for source in c.get("envFrom", [])]
@@ -78,7 +82,7 @@ def _secret_names(spec: Json) -> list[str]:
 
 
 def _only_reads(role: Json, configmaps: list[str]) -> bool:
-    """Whether the role exists for these ConfigMaps alone, unlike an operator's, which names them among others."""
+    """Return whether the role exists for these ConfigMaps alone. An operator's role names others too."""
     rules = role.get("rules") or []
     return bool(rules) and all(
         rule.get("resources") == ["configmaps"] and set(rule.get("resourceNames") or [""]) <= set(configmaps)

@@ -1,1 +1,1 @@
-"""One use case a file, each returning a report."""
+"""One verb a file, each returning a report."""

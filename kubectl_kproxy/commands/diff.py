@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kubectl_kproxy.cluster import discovery, objects
-from kubectl_kproxy.commands import drift, running_settings
-from kubectl_kproxy.commands.inputs import read_settings
-from kubectl_kproxy.commands.observation import Selection, observe
+from kubectl_kproxy.cluster import discovery, objects, trials
+from kubectl_kproxy.diagnose import running_settings
 from kubectl_kproxy.errors import Exit
+from kubectl_kproxy.inputs import read_settings
 from kubectl_kproxy.model import Finding, Settings, listed, shortened
-from kubectl_kproxy.nodes import trials
+from kubectl_kproxy.observe.inventory import Selection
 from kubectl_kproxy.plan import difference, durability, planner, wanted
 from kubectl_kproxy.plan.installation import Installation
-from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.reports.changes import Difference
 from kubectl_kproxy.session import Session
 
@@ -21,6 +20,7 @@ _MOST_READ = 100
 
 
 def run(session: Session, path: str | None, *, prune: bool) -> Difference:
+    """Compare the file at `path`, or the record, with the cluster. With `prune`, list other settings too."""
     from_file = None if path is None else read_settings(path)
     live = session.installation()
     asked = session.record().wanted if from_file is None else from_file
@@ -28,9 +28,10 @@ def run(session: Session, path: str | None, *, prune: bool) -> Difference:
     # No `apply` can bring back a recorded setting that the version has dropped, so it is only named.
     dropped = () if from_file is None else sorted_out.dropped
     missing = (*wanted.missing(live, sorted_out.usable), *sorted_out.withheld, *dropped)
-    findings, surplus = list(sorted_out.findings), {}
+    findings = list(sorted_out.findings)
+    surplus = {}
     if prune:
-        stock = drift.of(session.census, live)
+        stock = session.census.drift(live)
         surplus = stock.surplus(sorted_out.usable, asked)
         findings += stock.doubts()
     findings += _not_running(session, live, tuple(s for s in sorted_out.usable if s not in missing))
@@ -54,7 +55,7 @@ def _shown(settings: Settings) -> list[str]:
 
 
 def _not_running(session: Session, live: Installation, written: Settings) -> Iterator[Finding]:
-    """Only a pod that is older than the objects can lack what they say, so after a rollout no node is read."""
+    """Yield a warning for each setting that is written and not loaded. Only pods older than the objects are read."""
     pods = discovery.if_allowed(lambda: discovery.pods(session.api, live)) if written else None
     edited = objects.latest_write(live.configmaps.values())
     nodes = {node.name for node in session.census.nodes.items.values() if node.ready}
@@ -67,13 +68,13 @@ def _not_running(session: Session, live: Installation, written: Settings) -> Ite
     )
     if not older:
         return
-    observation = observe(session, Selection(older[:_MOST_READ]))
+    inventory = session.inspector.inspect(Selection(older[:_MOST_READ]))
     lacking: dict[str, list[str]] = defaultdict(list)
-    for node, expected in running_settings.expectations(session, observation, written, is_file=True).items():
+    for node, expected in running_settings.expectations(session, inventory, written, is_file=True).items():
         for setting in expected.lacking():
             lacking[_shown((setting,))[0]].append(node)
     for text, names in lacking.items():
         where = "no node runs it yet" if len(names) == len(everyone) else f"does not run yet on {listed(names)}"
         yield Finding(
-            "warning", f"{shortened(text)} is written, but {where}", "kubectl kproxy restart", Reason.NOT_LOADED
+            "warning", f"{shortened(text)} is written, but {where}", "kubectl kproxy restart", FindingReason.NOT_LOADED
         )

@@ -6,12 +6,13 @@ from kubectl_kproxy.reports.options import Explanation, OptionRow
 
 
 def run(name: str | None) -> Explanation:
+    """Describe one option, those that contain a word, or all of them."""
     options = table.OPTIONS if name is None else _matching(name) or [names.resolve(name)]
     return Explanation(options=[_row(option) for option in options])
 
 
 def _matching(word: str) -> list[Option]:
-    """For a word that is no option's name, the options that have it in their flag or field."""
+    """Return the options whose flag or field contains a word that is no option's name."""
     part = names.squashed(word)
     if not part or names.find(word):
         return []
@@ -19,6 +20,7 @@ def _matching(word: str) -> list[Option]:
 
 
 def _row(option: Option) -> OptionRow:
+    field_versions = str(option.field_in) if option.field else None
     return OptionRow(
         name=option.name,
         flag=option.flag,
@@ -28,9 +30,9 @@ def _row(option: Option) -> OptionRow:
         summary=option.summary,
         choices=list(option.choices),
         flag_versions=str(option.flag_in) if option.flag else None,
-        field_versions="ignored" if option.field_is_dropped else str(option.field_in) if option.field else None,
+        field_versions="ignored" if option.field_is_dropped else field_versions,
         flag_beats_file=option.beats_file,
         modes=list(option.modes),
-        accepts=(option.check.__doc__ or "").strip().rstrip("."),
+        accepts=option.check.accepts,
         forbidden=option.forbidden,
     )

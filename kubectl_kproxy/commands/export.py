@@ -6,18 +6,19 @@ import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kubectl_kproxy.checks import plan_review
 from kubectl_kproxy.cluster import discovery, related
-from kubectl_kproxy.commands import drift
-from kubectl_kproxy.commands.inputs import read_settings
 from kubectl_kproxy.distributions import forms
+from kubectl_kproxy.distributions.request import FormRequest
 from kubectl_kproxy.distributions.upgrades import PATCHES_SINCE
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.export import defaults, helm, kubeadm_patch, manifests
+from kubectl_kproxy.inputs import read_settings
 from kubectl_kproxy.model import Finding, Json, Settings, Version, listed
-from kubectl_kproxy.plan import checks, durability, planner, settings, settings_file, wanted
+from kubectl_kproxy.plan import durability, planner, settings, settings_file, wanted
 from kubectl_kproxy.plan.installation import Installation
-from kubectl_kproxy.reasons import Reason
-from kubectl_kproxy.record.store import Store
+from kubectl_kproxy.reasons import FindingReason
+from kubectl_kproxy.record.store import RecordLocation, Store
 from kubectl_kproxy.reports.base import Document
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax import go_yaml
@@ -29,12 +30,14 @@ _PLACEHOLDERS = Finding(
     "warning",
     f"credentials are replaced by {HIDDEN}",
     "fill them in, or pass --show-secrets",
-    reason=Reason.CREDENTIAL_HIDDEN,
+    reason=FindingReason.CREDENTIAL_HIDDEN,
 )
 
 
 @dataclass(frozen=True)
-class Source:
+class ExportOptions:
+    """The flags of `export` that say what to export."""
+
     file: str | None = None
     defaults: bool = False
     kubernetes_version: str | None = None
@@ -45,12 +48,15 @@ class Source:
     kind: str | None = None
 
 
-def run(session: Session, form: str, source: Source, folder: str | None, target: helm.Target) -> Document:
+def run(
+    session: Session, form: str, source: ExportOptions, folder: str | None, target: helm.ConnectionArguments
+) -> Document:
+    """Export in this format. `target` holds the connection flags, for the commands that are printed."""
     _check_flags(form, source, folder)
     if form == "monitor":
-        from kubectl_kproxy.commands import monitor
+        from kubectl_kproxy.commands import export_monitor
 
-        return monitor.run(session, source.kind or "pod")
+        return export_monitor.run(session, source.kind or "pod")
     if form not in _WHOLE:
         return _settings(session, form, source, folder)
     objects = _objects(session, source)
@@ -59,21 +65,21 @@ def run(session: Session, form: str, source: Source, folder: str | None, target:
     installation = _installation(objects)
     files = helm.chart(installation, objects)
     _write(folder, files)
-    # With --defaults, --server is the address that kube-proxy dials.
+    # With --defaults, --server is the address that kube-proxy connects to.
     unrelated = ("namespace", "daemonset", "server" if source.defaults else "")
     target = [(name, value) for name, value in target if name not in unrelated]
     steps = helm.adoption(str(Path(folder).absolute()), installation.namespace, target)
     return Document(text=f"wrote the chart to {folder}\n{steps}", content={"dir": folder, "files": sorted(files)})
 
 
-def _check_flags(form: str, source: Source, folder: str | None) -> None:
+def _check_flags(form: str, source: ExportOptions, folder: str | None) -> None:
     whole = form in _WHOLE
     if form != "kubeadm" and (form == "helm") != (folder is not None):
         hint = "kubectl kproxy export helm --dir ./kube-proxy"
         raise Refused("--dir goes with `export kubeadm` and with `export helm`, which needs it", hint)
     if source.kind and form != "monitor":
         raise Refused("--kind goes with `export monitor`", "drop it")
-    if form == "monitor" and replace(source, kind=None) != Source():
+    if form == "monitor" and replace(source, kind=None) != ExportOptions():
         raise Refused(
             "`export monitor` goes by what runs in the cluster, and takes only --kind", "drop the other flags"
         )
@@ -110,41 +116,46 @@ def _recorded(session: Session, live: Installation | None) -> Settings:
     asked = session.record().wanted
     if not asked:
         message = "no settings are recorded: only those made with this plugin are"
-        session.progress.finding(Finding("note", message, "--live exports the others too", Reason.NOTHING_RECORDED))
+        session.progress.finding(
+            Finding("note", message, "--live exports the others too", FindingReason.NOTHING_RECORDED)
+        )
     return tuple(wanted.revealed(setting, live) for setting in asked) if live else asked
 
 
 def _live(session: Session, live: Installation, *, of_this_cluster: bool) -> Settings:
-    stock = drift.of(session.census, live)
-    found, everything = stock.settings(of_this_cluster=of_this_cluster), stock.settings(of_this_cluster=True)
+    stock = session.census.drift(live)
+    found = stock.settings(of_this_cluster=of_this_cluster)
+    everything = stock.settings(of_this_cluster=True)
     findings = list(stock.doubts())
     if own := [setting.name or f"the {setting.kind}" for setting in everything if setting not in found]:
         message = f"left out, as this cluster's own: {listed(own, 10)}"
-        findings.append(Finding("note", message, "--cluster-specific adds them", Reason.NOT_EXPORTED))
+        findings.append(Finding("note", message, "--cluster-specific adds them", FindingReason.NOT_EXPORTED))
     # A file with such a value in it could not be read back.
     for setting in [setting for setting in found if setting.kind == "arg"]:
         try:
             settings.argument(setting.name, setting.value)
         except Refused as error:
-            findings.append(Finding("warning", f"left out: {error.message}", error.hint, Reason.NOT_EXPORTED))
+            findings.append(Finding("warning", f"left out: {error.message}", error.hint, FindingReason.NOT_EXPORTED))
             found = tuple(other for other in found if other != setting)
     for finding in findings:
         session.progress.finding(finding)
     return found
 
 
-def _settings(session: Session, form: str, source: Source, folder: str | None) -> Document:
-    live, version = None, _version(source.kubernetes_version) if source.kubernetes_version else Version("")
-    if source.file is None:
-        version = version if version.readable else session.census.version
-        live = session.installation() if session.census.proxies or source.live else None
-        asked = (
-            _live(session, live, of_this_cluster=source.cluster_specific)
-            if live and source.live
-            else _recorded(session, live)
-        )
-    else:
-        asked = read_settings(source.file)
+def _choose_settings(session: Session, source: ExportOptions) -> tuple[Settings, Installation | None, Version]:
+    """Return the settings to export, the installation that they come from, and the version that they are for."""
+    version = _version(source.kubernetes_version) if source.kubernetes_version else Version("")
+    if source.file is not None:
+        return read_settings(source.file), None, version
+    version = version if version.readable else session.census.version
+    live = session.installation() if session.census.proxies or source.live else None
+    if live and source.live:
+        return _live(session, live, of_this_cluster=source.cluster_specific), live, version
+    return _recorded(session, live), live, version
+
+
+def _settings(session: Session, form: str, source: ExportOptions, folder: str | None) -> Document:
+    asked, live, version = _choose_settings(session, source)
     asked = asked if source.show_secrets else durability.without_credentials(asked)
     if any(is_redacted(setting.value) for setting in asked):
         session.progress.finding(_PLACEHOLDERS)
@@ -154,35 +165,39 @@ def _settings(session: Session, form: str, source: Source, folder: str | None) -
     patch = None
     if form == "kubeadm":
         asked, patch = _with_kubeadms_patch(session, asked, version, folder)
-    request = durability.request(asked, live, version)
+    request = durability.make_form_request(asked, live, version)
     if source.layout:
         request.flags_only = source.layout == "flags"
     if live is None:
-        for objection in checks.without_a_cluster(asked, version)[:1]:
-            raise Refused(objection.message, objection.hint)
-        if form == "talos" and (not request.flags_only or any(s.kind == "repository" for s in asked)):
-            if not version.readable:
-                raise Refused(
-                    "this patch has to name kube-proxy's image, and so its version", "add --kubernetes-version"
-                )
-            request.image = f"{defaults.IMAGE}:{version}"
-        if form == "talos" and not request.flags_only:
-            request.mode = "nftables"  # the default of its KubeProxyConfig
+        if objections := plan_review.without_a_cluster(asked, version):
+            raise Refused(objections[0].message, objections[0].hint)
+        if form == "talos":
+            _assume_talos_defaults(request, version)
     result = _FORMS[form](request)
     if patch:
         where = f"{folder} has this patch" if folder else f"Save this as PATCHES/{kubeadm_patch.FILE}, or pass --dir"
         step = f"{where}. Give `--patches {folder or 'PATCHES'}` to `kubeadm init` and to every `kubeadm upgrade`:"
         result = replace(result, steps=(*result.steps, step, textwrap.indent(patch, "  ")))
     for reason in result.left_out:
-        session.progress.finding(Finding("warning", f"not expressed: {reason}", reason=Reason.NOT_EXPORTED))
+        session.progress.finding(Finding("warning", f"not expressed: {reason}", reason=FindingReason.NOT_EXPORTED))
     content = {"document": result.document, "steps": result.steps, "leftOut": result.left_out}
     return Document(text=str(result), content=content | ({"patch": patch} if patch else {}))
+
+
+def _assume_talos_defaults(request: FormRequest, version: Version) -> None:
+    """Give the request the image and the mode that Talos would use, where no cluster shows them."""
+    if not request.flags_only or any(setting.kind == "repository" for setting in request.settings):
+        if not version.readable:
+            raise Refused("this patch has to name kube-proxy's image, and so its version", "add --kubernetes-version")
+        request.image = f"{defaults.IMAGE}:{version}"
+    if not request.flags_only:
+        request.mode = "nftables"  # the default of its KubeProxyConfig
 
 
 def _with_kubeadms_patch(
     session: Session, asked: Settings, version: Version, folder: str | None
 ) -> tuple[Settings, str]:
-    """The settings that are left for kubeadm's configuration, and the patch that holds the others."""
+    """Return the settings that are left for kubeadm's configuration, and the patch that holds the others."""
     taken = tuple(setting for setting in asked if kubeadm_patch.expresses(setting, version))
     if not kubeadm_patch.is_taken_by(version):
         message = f"only kubeadm 1.{PATCHES_SINCE} and later take a patch for the DaemonSet"
@@ -190,7 +205,7 @@ def _with_kubeadms_patch(
         if folder is not None:
             raise Refused(message, hint)
         if taken:
-            session.progress.finding(Finding("note", message, hint, Reason.NOT_EXPORTED))
+            session.progress.finding(Finding("note", message, hint, FindingReason.NOT_EXPORTED))
         return asked, ""
     document = kubeadm_patch.document(_as_typed(taken), version)
     patch = go_yaml.dump(document) if document else ""
@@ -200,11 +215,11 @@ def _with_kubeadms_patch(
 
 
 def _as_typed(asked: Settings) -> Settings:
-    """A placeholder stays one in a file, where it is there to be filled in."""
+    """Turn hidden credentials into plain placeholders, which a file may hold."""
     return tuple(replace(setting, value=setting.value and str(setting.value)) for setting in asked)
 
 
-def _objects(session: Session, source: Source) -> list[Json]:
+def _objects(session: Session, source: ExportOptions) -> list[Json]:
     extra: Settings = () if source.file is None else read_settings(source.file)
     if source.defaults:
         if not (session.flags.server and source.kubernetes_version):
@@ -214,15 +229,16 @@ def _objects(session: Session, source: Source) -> list[Json]:
         found = defaults.objects(session.flags.server, _version(source.kubernetes_version), namespace)
     else:
         live = session.installation()
-        if unfinished := Store(session.api, live).record.unfinished:
+        if unfinished := Store(session.api, RecordLocation.beside(live.workload)).record.unfinished:
             raise Refused(
-                f"change {unfinished.id} is unfinished, and would be exported half done", f"first {unfinished.ways_out}"
+                f"change {unfinished.id} is unfinished, and would be exported half done",
+                f"first {unfinished.ways_out()}",
             )
         found, left_out = related.objects(session.api, live)
         if left_out:
             message = f"shared and built-in objects, and Secrets, are left out: {listed(left_out, 10)}"
             session.progress.finding(
-                Finding("warning", message, "another cluster may need its own", reason=Reason.NOT_EXPORTED)
+                Finding("warning", message, "another cluster may need its own", reason=FindingReason.NOT_EXPORTED)
             )
     objects = [manifests.cleaned(kind, item) for kind, item in found]
     if extra:
@@ -237,7 +253,7 @@ def _with_settings(objects: list[Json], extra: Settings) -> list[Json]:
     before = _installation(objects)
     extra = _as_typed(extra)
     plan = planner.plan(before, extra)
-    for finding in checks.review(before, plan, extra, checks.Surroundings()):
+    for finding in plan_review.review(before, plan, extra, plan_review.Surroundings()):
         if finding.level == "objection":
             raise Refused(finding.message, finding.hint)
     changed = {"DaemonSet": {before.name: plan.target.workload}, "ConfigMap": plan.target.configmaps}

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from kubectl_kproxy.commands.observation import Selection, observe
 from kubectl_kproxy.errors import Exit
 from kubectl_kproxy.model import Finding, Json, dig, listed
+from kubectl_kproxy.observe.inventory import Selection
+from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.plan.installation import Installation
-from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.reports.options import ValueRow, Values
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax import variables
@@ -16,32 +16,36 @@ _UNSET = "(unset)"
 
 
 def run(session: Session, selection: Selection, asked: list[str]) -> Values:
-    observation = observe(session, selection)
-    if not observation.instances:
+    """Show these variables, or all of them."""
+    inventory = session.inspector.inspect(selection)
+    if not inventory.proxies:
         raise session.runs_otherwise(())
     rows: dict[tuple[str, str | None, str | None, str | None], list[str]] = defaultdict(list)
-    unseen = [each.node.name for each in observation.ready if not (each.installation and each.own_pod)]
-    for instance in observation.ready:
-        if not (instance.installation and instance.own_pod):
+    unseen = [each.node.name for each in inventory.ready if not (each.installation and each.own_pod)]
+    for proxy in inventory.ready:
+        if not (proxy.installation and proxy.own_pod):
             continue
-        written, in_pod = _entries(instance.installation.container), _entries(instance.own_pod.container)
-        inherited = _inherited(instance.installation)
+        written = _entries(proxy.installation.container)
+        in_pod = _entries(proxy.own_pod.container)
+        inherited = _inherited(proxy.installation)
         for name in asked or inherited | written | in_pod:
             if name in inherited and name not in written | in_pod:
                 # A pod's spec does not show what it took from there when it started.
-                rows[(name, *inherited[name], None)].append(instance.node.name)
+                rows[(name, *inherited[name], None)].append(proxy.node.name)
                 continue
-            (value, source), (runs, _) = _shown(written.get(name)), _shown(in_pod.get(name))
-            differs = runs == value and written.get(name) != in_pod.get(name)
-            rows[name, value, source, runs + " (another credential)" * differs].append(instance.node.name)
+            value, source = _shown(written.get(name))
+            runs, _ = _shown(in_pod.get(name))
+            if runs == value and written.get(name) != in_pod.get(name):
+                runs += " (another credential)"
+            rows[name, value, source, runs].append(proxy.node.name)
     findings = []
     if unseen:
         message = f"no pod shows kube-proxy's variables on {listed(unseen)}"
-        findings.append(Finding("warning", message, reason=Reason.UNREADABLE))
+        findings.append(Finding("warning", message, reason=NodeReason.UNREADABLE))
         session.progress.finding(findings[0])
     values = [ValueRow(*cells, sorted(nodes)) for cells, nodes in rows.items()]
     return Values(
-        values=values, findings=findings, exit_code=Exit.UNPROVEN if unseen or not observation.ready else Exit.OK
+        values=values, findings=findings, exit_code=Exit.NOT_VERIFIED if unseen or not inventory.ready else Exit.OK
     )
 
 
@@ -50,7 +54,7 @@ def _entries(container: Json) -> dict[str, Json]:
 
 
 def _shown(entry: Json | None) -> tuple[str, str]:
-    """The value, or in brackets where it comes from; and the kind of source."""
+    """Return a variable's value, or in brackets where it comes from, and the kind of its source."""
     if entry is None:
         return _UNSET, "default"
     for kind, source in entry.get("valueFrom", {}).items():

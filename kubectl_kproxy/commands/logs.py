@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
-from kubectl_kproxy.cluster import paths
-from kubectl_kproxy.commands.observation import Selection, locate
 from kubectl_kproxy.errors import Exit, KproxyError, Refused
+from kubectl_kproxy.kube import paths
 from kubectl_kproxy.model import Finding, Json, Pod, listed
-from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.observe.inventory import Selection
+from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.reports.logs import LogLine, Logs
 from kubectl_kproxy.session import Session
 
@@ -21,14 +22,16 @@ _STAMPED = re.compile(r"(?m)^(\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)) (.*)")
 
 @dataclass(frozen=True)
 class Extent:
+    """Which part of each log to read."""
+
     previous: bool = False
     since: float | None = None
     tail: int | None = None
 
 
 @dataclass
-class Reader:
-    """To follow, it asks again each second. A stream would end with the container, just when it gets interesting."""
+class LogReader:
+    """Reads the logs of several nodes. To follow, it polls, since a stream would end with its container."""
 
     session: Session
     selection: Selection
@@ -37,6 +40,7 @@ class Reader:
     _latest: dict[str, list[LogLine]] = field(default_factory=dict)
 
     def first(self) -> Logs:
+        """Read the lines that are there now."""
         pods, others = self._pods()
         if not pods:
             if self.session.census.active:
@@ -45,27 +49,26 @@ class Reader:
             raise Refused(self.session.runs_otherwise(()).message, hint)
         if len(pods) > _MOST_NODES:
             raise Refused(f"{len(pods)} nodes run kube-proxy", f"choose up to {_MOST_NODES} with --node or -l")
-        unread = {"it has no kube-proxy pod": others} if others else {}
+        unreadable = {"it has no kube-proxy pod": others} if others else {}
         lines: list[LogLine] = []
         for pod, found in zip(pods, self.session.runtime.each(self._read, pods), strict=True):
             if isinstance(found, str):
-                unread.setdefault(found, []).append(pod.node)
+                unreadable.setdefault(found, []).append(pod.node)
             else:
                 lines += found
         findings = [
-            Finding("warning", f"no log from {listed(names)}: {why}", reason=Reason.UNREADABLE)
-            for why, names in unread.items()
+            Finding("warning", f"no log from {listed(names)}: {why}", reason=NodeReason.UNREADABLE)
+            for why, names in unreadable.items()
         ]
         for finding in findings:
             self.session.progress.finding(finding)
-        exit_code = Exit.UNPROVEN if unread else Exit.OK
+        exit_code = Exit.NOT_VERIFIED if unreadable else Exit.OK
         return Logs(exit_code=exit_code, findings=findings, nodes=[pod.node for pod in pods], lines=_in_order(lines))
 
     def more(self) -> Iterator[list[LogLine]]:
-        """For ever. A pod that cannot be read is being replaced, or will be read the next time."""
+        """Yield new lines each second, without end. A pod that cannot be read is looked up again."""
         pods = self._pods()[0]
-        while True:
-            self.session.runtime.sleep(1)
+        for _ in islice(self.session.runtime.poll(math.inf, 1), 1, None):
             found = self.session.runtime.each(self._read, pods)
             yield _in_order([line for lines in found if not isinstance(lines, str) for line in lines])
             if any(isinstance(lines, str) for lines in found):
@@ -73,14 +76,14 @@ class Reader:
                     pods = list(({pod.node: pod for pod in (*pods, *self._pods()[0])}).values())[:_MOST_NODES]
 
     def _pods(self) -> tuple[list[Pod], list[str]]:
-        """And the nodes that should have one, and have none."""
-        found = locate(self.session, self.selection)
-        without = [each.node.name for each in found.instances if not each.own_pod]
+        """Return the selected nodes' pods, and the names of the nodes that lack one."""
+        found = self.session.inspector.locate(self.selection)
+        without = [each.node.name for each in found.proxies if not each.own_pod]
         named = [name for name in found.uncovered if name in (self.selection.nodes or ())]
-        return [each.own_pod for each in found.instances if each.own_pod], without + named
+        return [each.own_pod for each in found.proxies if each.own_pod], without + named
 
     def _read(self, pod: Pod) -> list[LogLine] | str:
-        """The lines that have not been given yet, or why there are none."""
+        """Return the lines that have not been returned yet, or why the log cannot be read."""
         if self.extent.previous and not (pod.restarts or pod.state == "terminated"):
             return "its container has not restarted, so there is no previous one"
         latest = self._latest.get(pod.node)
@@ -93,7 +96,9 @@ class Reader:
             query |= {} if self.extent.since is None else {"sinceSeconds": math.ceil(self.extent.since)}
             query |= {} if self.extent.tail is None else {"tailLines": max(1, self.extent.tail)}
         try:
-            body = self.session.api.raw(f"{paths.of('pods', pod.namespace, pod.name)}/log", timeout=_TIMEOUT, **query)
+            body = self.session.api.raw(
+                f"{paths.build('pods', pod.namespace, pod.name)}/log", timeout=_TIMEOUT, **query
+            )
         except KproxyError as error:
             return error.message
         text = body.decode(errors="replace")

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from kubectl_kproxy.commands import diagnosis, node_page, probing
-from kubectl_kproxy.commands.health import Assessment
-from kubectl_kproxy.commands.observation import Instance, Observation, Selection, observe
+from kubectl_kproxy.cluster import trials
+from kubectl_kproxy.diagnose import diagnosis, health, node_page
+from kubectl_kproxy.diagnose.assessment import Assessment
 from kubectl_kproxy.distributions import table
 from kubectl_kproxy.errors import Exit
 from kubectl_kproxy.model import Finding, Reading, counted, listed
-from kubectl_kproxy.nodes import trials
-from kubectl_kproxy.nodes.judge import PASSING, Verdict, of_traffic
-from kubectl_kproxy.nodes.traffic import Traffic
-from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.observe.inventory import Inventory, KubeProxy, Selection
+from kubectl_kproxy.observe.verdicts import Verdict
+from kubectl_kproxy.probe import probing
+from kubectl_kproxy.probe.traffic import Traffic
+from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.reports.status import Status, StatusRow, Workload
 from kubectl_kproxy.session import Session
 
@@ -24,32 +25,39 @@ _MOST_PAGES = 10
 def run(
     session: Session, selection: Selection, window: float | None, *, with_traffic: bool = False, is_wide: bool = False
 ) -> Status:
-    observation, image = observe(session, selection, wants_pulse=True), selection.probe_image
-    signs, connection = observation.signs, session.api.wire
-    distribution, authority = table.distribution(signs), table.authority(signs)
-    subjects = probing.subjects(observation) if with_traffic else observation.instances
-    traffic = probing.dial(session, observation, image) if with_traffic else {}
-    hindrances, advisor = diagnosis.hindrances(session, observation)
-    assessment = Assessment(session, observation, subjects, advisor, image).make(window)
-    workloads = _workloads(observation)
-    findings = [*hindrances, *assessment.findings(traffic), *diagnosis.of_settings(session, observation, advisor)]
-    findings += () if advisor.changing else trials.notes(observation.pods)
-    for each in observation.instances:
+    """Inspect the selected nodes and the settings. `window` is how long nodes that have counted errors are watched."""
+    inventory = session.inspector.inspect(selection, health_port=True)
+    image = selection.probe_image
+    signs = inventory.signs
+    connection = session.api.wire
+    distribution = table.distribution(signs)
+    authority = table.authority(signs)
+    subjects = probing.subjects(inventory) if with_traffic else inventory.proxies
+    traffic = probing.probe_nodes(session, inventory, image) if with_traffic else {}
+    blockers, advisor = diagnosis.find_blockers(session, inventory)
+    assessment = Assessment(session, inventory, subjects, image, is_in_rollout=bool(advisor.changing))
+    assessment.make(window)
+    workloads = _workloads(inventory)
+    findings = [*blockers, *health.find_problems(assessment, advisor, traffic)]
+    findings += diagnosis.review_settings(session, inventory, advisor)
+    findings += () if advisor.changing else trials.notes(inventory.pods)
+    for each in inventory.proxies:
         if each.pod and each.pod.trial and each.installation:
             findings += trials.stranded([each.pod], [each.node], each.installation)
-    findings += [*_absent(session, observation, workloads), *probing.gaps(traffic, image)]
-    rows = [_row(each, assessment.verdicts[each.node.name], traffic) for each in observation.instances]
+    findings += [*_absent(session, inventory, workloads), *probing.gaps(traffic, image)]
+    rows = [_row(each, assessment.verdict(each), traffic) for each in inventory.proxies]
     if selection.nodes and len(rows) <= _MOST_PAGES and not is_wide:
-        pages = session.runtime.each(partial(node_page.page, session), observation.instances)
+        pages = session.runtime.each(partial(node_page.page, session), inventory.proxies)
         rows = [replace(row, page=page) for row, page in zip(rows, pages, strict=True)]
-    problems = sum(finding.level == "problem" for finding in findings)
-    is_unseen = any(row.state in ("unread", "starting") for row in rows) or (rows and not observation.ready)
-    is_changing = any(finding.reason is Reason.LOCK_HELD for finding in findings)
-    is_unproven = is_unseen or is_changing or (with_traffic and probing.is_partial(traffic))
+    problems = sum(1 for finding in findings if finding.level == "problem")
+    summary = _summary(rows, problems)
+    is_unseen = any(row.state in ("unread", "starting") for row in rows) or (rows and not inventory.ready)
+    is_changing = any(finding.reason is FindingReason.LOCK_HELD for finding in findings)
+    is_unknown = is_unseen or is_changing or (with_traffic and probing.is_partial(traffic))
     return Status(
-        exit_code=Exit.CHECK_FAILED if problems else Exit.UNPROVEN if is_unproven else Exit.OK,
+        exit_code=Exit.for_check(has_failed=bool(problems), is_unknown=bool(is_unknown)),
         findings=sorted(findings, key=lambda finding: ("problem", "warning", "note").index(finding.level)),
-        summary="; ".join([_summary(rows, problems), *[probing.summary(traffic)] * with_traffic]),
+        summary=f"{summary}; {probing.summary(traffic)}" if with_traffic else summary,
         context=connection.context,
         server=connection.server,
         distribution=distribution.name,
@@ -63,10 +71,10 @@ def run(
     )
 
 
-def _row(instance: Instance, verdict: Verdict, traffic: dict[str, Traffic]) -> StatusRow:
-    if verdict.reason in PASSING and instance.node.name in traffic:
-        verdict = of_traffic(traffic[instance.node.name], instance.configuration) or verdict
-    return node_page.row(instance, verdict)
+def _row(proxy: KubeProxy, verdict: Verdict, traffic: dict[str, Traffic]) -> StatusRow:
+    if verdict.passes and proxy.node.name in traffic:
+        verdict = traffic[proxy.node.name].verdict(proxy.configuration) or verdict
+    return node_page.row(proxy, verdict)
 
 
 def _summary(rows: list[StatusRow], problems: int) -> str:
@@ -76,38 +84,43 @@ def _summary(rows: list[StatusRow], problems: int) -> str:
     return f"{counted(problems, 'problem')}; {nodes}" if problems else f"no problem found: {nodes}"
 
 
-def _absent(session: Session, observation: Observation, workloads: list[Workload]) -> Iterator[Finding]:
-    if not observation.instances:
-        why, is_replaced = session.runs_otherwise(()), table.first(table.REPLACEMENTS, observation.signs)
-        yield Finding("note" if is_replaced else "problem", why.message, why.hint, Reason.NO_DAEMONSET)
-    elif not workloads and not observation.census.active:
+def _absent(session: Session, inventory: Inventory, workloads: list[Workload]) -> Iterator[Finding]:
+    if not inventory.proxies:
         why = session.runs_otherwise(())
-        yield Finding("warning", f"{why.message}, and none was seen on any node", why.hint, Reason.NO_DAEMONSET)
-    elif observation.uncovered and not session.scope.daemonset:
-        message = f"no daemonset puts kube-proxy on {listed(observation.uncovered)}"
-        yield Finding("note", message, reason=Reason.NODES_UNCOVERED)
+        is_replaced = table.first(table.REPLACEMENTS, inventory.signs)
+        yield Finding("note" if is_replaced else "problem", why.message, why.hint, FindingReason.NO_DAEMONSET)
+    elif not workloads and not inventory.census.active:
+        why = session.runs_otherwise(())
+        yield Finding("warning", f"{why.message}, and none was seen on any node", why.hint, FindingReason.NO_DAEMONSET)
+    elif inventory.uncovered and not session.scope.daemonset:
+        message = f"no daemonset puts kube-proxy on {listed(inventory.uncovered)}"
+        yield Finding("note", message, reason=FindingReason.NODES_UNCOVERED)
 
 
-def _workloads(observation: Observation) -> list[Workload]:
-    distribution = table.distribution(observation.signs)
-    groups: dict[object, list[Instance]] = {}
-    for instance in observation.instances:
-        groups.setdefault(id(instance.installation) if instance.kind == "daemonset" else instance.kind, []).append(
-            instance
-        )
+def _workloads(inventory: Inventory) -> list[Workload]:
+    distribution = table.distribution(inventory.signs)
+    groups: dict[object, list[KubeProxy]] = {}
+    for proxy in inventory.proxies:
+        groups.setdefault(id(proxy.installation) if proxy.kind == "daemonset" else proxy.kind, []).append(proxy)
     found = []
     for group in groups.values():
-        first, installation = group[0], group[0].installation
+        first = group[0]
+        installation = group[0].installation
         modes = Counter(each.reading.mode for each in group if isinstance(each.reading, Reading))
         mode = ", ".join(mode for mode, _ in modes.most_common()) or None
         if installation and first.kind == "daemonset":
-            name, runs_as = f"{installation.namespace}/{installation.name}", "daemonset"
+            name = f"{installation.namespace}/{installation.name}"
+            runs_as = "daemonset"
             home = "unknown" if installation.obstacle else str(installation.config_file or "the DaemonSet's flags")
         elif installation:
-            name, runs_as, home = None, "static pod", distribution.home or "the static pod's manifest on each node"
-        elif observation.census.active or not (mode or distribution.embedded):
+            name = None
+            runs_as = "static pod"
+            home = distribution.home or "the static pod's manifest on each node"
+        elif inventory.census.active or not (mode or distribution.embedded):
             continue
         else:
-            name, runs_as, home = None, f"process {distribution.embedded}".strip(), distribution.home or "unknown"
+            name = None
+            runs_as = f"process {distribution.embedded}".strip()
+            home = distribution.home or "unknown"
         found.append(Workload(runs_as, name, str(first.configuration.version), mode, home, len(group)))
     return found

@@ -3,81 +3,93 @@
 from dataclasses import replace
 
 from kubectl_kproxy.change import summary
-from kubectl_kproxy.commands import running_settings
-from kubectl_kproxy.commands.observation import Selection, observe
+from kubectl_kproxy.cluster import trials
+from kubectl_kproxy.diagnose import running_settings
 from kubectl_kproxy.errors import ApiError, Exit, Unreachable
-from kubectl_kproxy.model import Settings, counted, listed
-from kubectl_kproxy.nodes import sentences, trials
-from kubectl_kproxy.nodes.judge import PROVEN, Verdict, judge
+from kubectl_kproxy.model import Settings, counted
+from kubectl_kproxy.observe.evidence import Evidence
+from kubectl_kproxy.observe.inventory import Inventory, Selection
+from kubectl_kproxy.observe.observer import Inquiry, observe
+from kubectl_kproxy.observe.verdict_rule import Trait
+from kubectl_kproxy.observe.verdicts import Verdict, as_rows, describe_shortfalls
 from kubectl_kproxy.options import names
 from kubectl_kproxy.options.configuration import HEALTHZ, METRICS
 from kubectl_kproxy.plan import durability
-from kubectl_kproxy.reasons import Reason
 from kubectl_kproxy.reports.options import Verification
 from kubectl_kproxy.session import Session
 
-# Any other trouble only keeps the values from being seen.
-_DISPROOF = (
-    Reason.WRONG_VALUE, Reason.WRONG_SPEC, Reason.CRASHED, Reason.OOM_KILLED, Reason.IMAGE_PULL_FAILS,
-    Reason.CANNOT_START,
-)  # fmt: skip
+_TOO_MANY_REQUESTS = 429
 
 
 def run(
     session: Session, selection: Selection, asked: Settings, timeout: float, *, is_file: bool = False
 ) -> Verification:
-    for setting in (setting for setting in asked if setting.kind == "stray"):
-        names.resolve(setting.name)  # a stray name can be unset, but has no value to look for
-    deadline, said = session.runtime.now() + timeout, ""
-    while True:
-        began = session.runtime.now()
+    """Verify the settings, again and again until they hold or the timeout is reached."""
+    for setting in asked:
+        if setting.kind == "stray":
+            names.resolve(setting.name)  # a stray name can be unset, but has no value to look for
+    starts: list[float] = []
+    said = ""
+    # On a large cluster, the pause is as long as the try before it took.
+    for began in session.runtime.poll(timeout, lambda elapsed: max(1, elapsed - starts[-1])):
+        starts.append(began)
         try:
-            report = _once(session, selection, asked, is_file)
-            if report.exit_code == Exit.OK or began >= deadline:
-                for finding in report.findings:
-                    session.progress.finding(finding)
-                return report
-            waiting = report.summary.partition("\n")[0]
+            report = _verify_once(session, selection, asked, is_file=is_file)
         except (ApiError, Unreachable) as error:
             # On k3s, the restart that is being waited for is the API server's too.
-            if began >= deadline or (isinstance(error, ApiError) and error.status < 429):
+            if began >= timeout or (isinstance(error, ApiError) and error.status < _TOO_MANY_REQUESTS):
                 raise
             waiting = error.message
+        else:
+            if report.exit_code is Exit.OK or began >= timeout:
+                break
+            waiting = report.summary.partition("\n")[0]
         if waiting != said:
-            session.progress.say(f"waiting: {(said := waiting)}")
-        now = session.runtime.now()
-        session.runtime.sleep(min(max(1, now - began), deadline - now))
+            session.progress.say(f"waiting: {waiting}")
+            said = waiting
+    for finding in report.findings:
+        session.progress.finding(finding)
+    return report
 
 
-def _once(session: Session, selection: Selection, asked: Settings, is_file: bool) -> Verification:
+def _verify_once(session: Session, selection: Selection, asked: Settings, *, is_file: bool) -> Verification:
     address = next((setting.value for setting in asked if setting.name == METRICS.name), None)
     # kube-proxy runs on, and reports the address, when it cannot bind its health port.
-    wants_pulse = any(setting.name == HEALTHZ.name for setting in asked)
-    observation = observe(session, selection, address, wants_pulse=wants_pulse)
-    if not observation.instances:
+    health_port = any(setting.name == HEALTHZ.name for setting in asked)
+    inventory = session.inspector.inspect(selection, address, health_port=health_port)
+    if not inventory.proxies:
         raise session.runs_otherwise(())
-    expected = running_settings.expectations(session, observation, asked, is_file=is_file)
-    evidence = session.runtime.each(session.reader.dated, [each.instance.evidence for each in expected.values()])
-    verdicts = {each.node.name: judge(each, expected[each.node.name], is_fresh=False) for each in evidence}
-    for name in observation.uncovered:
-        if name in (selection.nodes or ()) or not session.scope.daemonset:
-            verdicts[name] = Verdict(Reason.NOT_WANTED)
-    for name, owners in observation.doubled.items():
-        if verdicts[name].reason in PROVEN:
-            verdicts[name] = Verdict(Reason.TWO_PROXIES, (listed(owners),))
+    verdicts = _observe_nodes(session, selection, inventory, asked, is_file=is_file)
     rows = [
-        row if row.state != "failed" or row.reason in _DISPROOF else replace(row, state="unproven")
-        for row in sentences.rows(verdicts)
+        replace(row, state="unproven") if row.state == "failed" and not verdicts[row.name].has(Trait.DISPROVES) else row
+        for row in as_rows(verdicts)
     ]
     states = [row.state for row in rows]
-    is_unproven = "unproven" in states or "verified" not in states
     words = [str(setting) for setting in durability.without_credentials(asked)]
     ready = len(states) - states.count("skipped")
-    head = f"{states.count('verified')} of {counted(ready, 'Ready node')} {summary.run(ready)} {summary.what(words)}"
+    head = f"{states.count('verified')} of {counted(ready, 'Ready node')} {summary.run_settings(ready, words)}"
     return Verification(
-        exit_code=Exit.CHECK_FAILED if "failed" in states else Exit.UNPROVEN if is_unproven else Exit.OK,
-        findings=trials.notes(observation.pods),
+        exit_code=Exit.for_check(
+            has_failed="failed" in states, is_unknown="unproven" in states or "verified" not in states
+        ),
+        findings=trials.notes(inventory.pods),
         settings=words,
-        summary="\n".join([head, *sentences.exceptions(rows)]),
+        summary="\n".join([head, *describe_shortfalls(rows)]),
         nodes=rows,
     )
+
+
+def _observe_nodes(
+    session: Session, selection: Selection, inventory: Inventory, asked: Settings, *, is_file: bool
+) -> dict[str, Verdict]:
+    expected = running_settings.expectations(session, inventory, asked, is_file=is_file)
+    known = [
+        replace(each.evidence, expected=expected[each.node.name], owners=inventory.doubled.get(each.node.name, ()))
+        for each in inventory.proxies
+    ]
+    nodes = {node.name: node for node in inventory.census.nodes.items.values()}
+    for name in inventory.uncovered:
+        if name in (selection.nodes or ()) or not session.scope.daemonset:
+            known.append(Evidence(nodes[name], None, is_wanted=False))
+    observations = session.runtime.each(lambda each: observe(session.reader, each, Inquiry(recent_errors=True)), known)
+    return {each.evidence.node.name: each.verdict for each in observations}

@@ -1,1 +1,1 @@
-"""Who owns kube-proxy on each distribution, and how a setting is made to last there."""
+"""Who manages kube-proxy on each distribution, and how a setting is made permanent there."""

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import replace
 
 from kubectl_kproxy.distributions import rancher
-from kubectl_kproxy.distributions.request import Form, Request, nest
+from kubectl_kproxy.distributions.request import Form, FormRequest, nest
 from kubectl_kproxy.model import Json, Setting, listed
 from kubectl_kproxy.options.table import BY_FLAG, HEALTHZ_PORT, METRICS_PORT
 from kubectl_kproxy.options.validation import API_VERSION, KIND
@@ -20,7 +20,8 @@ _EKS = {"proxy-mode": "mode", "ipvs-scheduler": "ipvs.scheduler"}
 _MODE_NAMES = {"iptables": "IPTables", "ipvs": "IPVS", "nftables": "NFTables"}
 
 
-def kubeadm(request: Request) -> Form:
+def kubeadm(request: FormRequest) -> Form:
+    """Return the settings as documents of a kubeadm configuration."""
     documents: list[Json] = [{"apiVersion": API_VERSION, "kind": KIND, **request.take_fields()}]
     steps = [
         "For a new cluster, add this to your kubeadm configuration and run: kubeadm init --config FILE",
@@ -35,7 +36,8 @@ def kubeadm(request: Request) -> Form:
     return request.form(documents, *steps)
 
 
-def talos(request: Request) -> Form:
+def talos(request: FormRequest) -> Form:
+    """Return the settings as a patch of the Talos machine config."""
     # Not kube-proxy's version: upgrade-k8s moves the whole cluster to the one that it is given.
     version = request.cluster.text.removeprefix("v") if request.cluster.readable else _ANY_VERSION
     asked_image = request.take("image")
@@ -64,7 +66,7 @@ def talos(request: Request) -> Form:
 
 
 def _talos_applying(image: Image, version: str) -> list[str]:
-    """The patch alone changes no DaemonSet. upgrade-k8s does, and rewrites five images as REPOSITORY:vVERSION."""
+    """Return the steps that apply the patch. upgrade-k8s does, and rewrites five images as REPOSITORY:vVERSION."""
     if image.digest or (image.tag not in ("", f"v{version}") and version != _ANY_VERSION):
         return [
             "  talosctl get manifests 10-kube-proxy --nodes ONE_CONTROL_PLANE_NODE -o yaml",
@@ -82,28 +84,38 @@ def _talos_applying(image: Image, version: str) -> list[str]:
     ]
 
 
-def k3s(request: Request) -> Form:
+def k3s(request: FormRequest) -> Form:
+    """Return the settings as a drop-in of k3s's config file."""
     where = "kube-proxy has k3s's environment: /etc/systemd/system/k3s.service.env, or k3s-agent.service.env"
     own: Json = {}
     if request.version.minor >= rancher.LOGS_ALIKE_FROM:
         own = request.take_typed({"v": "v"}) | nest("vmodule", request.take("arg", "vmodule"))
-    notes = ["v and vmodule are k3s's own keys, and count for all its components: they have to log alike."] * bool(own)
+    notes = []
+    if own:
+        notes.append("v and vmodule are k3s's own keys, and count for all its components: they have to log alike.")
     return _rancher(request, rancher.K3S, own, notes, where)
 
 
-def rke2(request: Request) -> Form:
+def rke2(request: FormRequest) -> Form:
+    """Return the settings as a drop-in of RKE2's config file."""
     environment = [f"{name}={value}" for name, value in request.take_environment().items()]
     more = nest("kube-proxy-extra-env+", environment) | nest("kube-proxy-image", request.take("image"))
-    is_nftables = Setting("arg", "proxy-mode", "nftables") in request.settings
-    notes = ["nftables mode is experimental there, and Canal, Calico and Flannel each need a HelmChartConfig for it."]
-    return _rancher(request, rancher.RKE2, more, notes * is_nftables)
+    notes = []
+    if Setting("arg", "proxy-mode", "nftables") in request.settings:
+        notes.append(
+            "nftables mode is experimental there, and Canal, Calico and Flannel each need a HelmChartConfig for it."
+        )
+    return _rancher(request, rancher.RKE2, more, notes)
 
 
-def _rancher(request: Request, product: rancher.Product, more: Json, notes: list[str], environment: str = "") -> Form:
+def _rancher(
+    request: FormRequest, product: rancher.Product, more: Json, notes: list[str], environment: str = ""
+) -> Form:
     given = {s.name: [s.value] for s in request.settings if s.kind == "arg" and s.value is not None}
     fatal = {name: why for name, why, _ in rancher.fatal(product, request.version, given)}
     request.reserve(lambda setting: setting.name in fatal, "; ".join(fatal.values()))
-    arguments, program = _literal_flags(request), product.program
+    arguments = _literal_flags(request)
+    program = product.program
     lists = [name for name in rancher.flags(arguments) if BY_FLAG[name].type.repeats and name != "feature-gates"]
     adding = (
         f"If an earlier file names {listed(lists)}, the lists add up, which can stop kube-proxy. To replace one,\n"
@@ -113,7 +125,7 @@ def _rancher(request: Request, product: rancher.Product, more: Json, notes: list
         nest("kube-proxy-arg+", arguments) | more,
         f"On each node, add this to /etc/rancher/{program}/config.yaml.d/{rancher.OWN_FILE} (+ keeps earlier lists).",
         f"With --config or {program.upper()}_CONFIG_FILE, the folder is that path plus .d. The unit's flags win.",
-        *[adding] * bool(lists),
+        *([adding] if lists else []),
         *notes,
         f"Then, one node at a time and agents first, since a value that is not taken stops {program} itself:",
         f"  on agents:  systemctl restart {program}-agent",
@@ -124,16 +136,18 @@ def _rancher(request: Request, product: rancher.Product, more: Json, notes: list
     )
 
 
-def microk8s(request: Request) -> Form:
+def microk8s(request: FormRequest) -> Form:
+    """Return the settings as lines of MicroK8s's arguments file."""
     splits = "its file takes no quotes, spaces or $ in a value"
     request.reserve(lambda s: s.kind == "arg" and bool(re.search(r"""[\s"'$]""", s.value or "")), splits)
-    arguments, folder = _literal_flags(request), "/var/snap/microk8s/current/args"
+    arguments = _literal_flags(request)
+    folder = "/var/snap/microk8s/current/args"
     alike = f"--v has to be the same in the file of every component in {folder}, or kubelite does not start."
     return request.form(
         "".join(f"--{argument}\n" for argument in arguments),
         f"On each node, keep a copy of {folder}/kube-proxy, and put these lines in it.",
         "Replace a line that has the same flag: lists add up.",
-        *[alike] * ("v" in rancher.flags(arguments)),
+        *([alike] if "v" in rancher.flags(arguments) else []),
         "Then, one node at a time, since a kube-proxy that exits takes the API server with it:",
         "  snap restart microk8s.daemon-kubelite",
         *_verify(arguments),
@@ -141,23 +155,27 @@ def microk8s(request: Request) -> Form:
     )
 
 
-def rke1(request: Request) -> Form:
+def rke1(request: FormRequest) -> Form:
+    """Return the settings as a part of RKE's cluster.yml."""
     environment = [f"{name}={value}" for name, value in request.take_environment().items()]
     body = nest("extra_args", request.take_flags()) | nest("extra_env", environment)
     return request.form(nest("services.kubeproxy", body), "Merge this into cluster.yml, then run: rke up", _BACK)
 
 
-def kind(request: Request) -> Form:
+def kind(request: FormRequest) -> Form:
+    """Return the mode as a part of kind's configuration."""
     document = nest("networking.kubeProxyMode", request.take("arg", "proxy-mode"))
     return request.form(document, "For the next cluster, merge this into kind's configuration.")
 
 
-def minikube(request: Request) -> Form:
+def minikube(request: FormRequest) -> Form:
+    """Return the mode as a flag of `minikube start`."""
     mode = request.take("arg", "proxy-mode")
     return request.form("", *([f"minikube start --extra-config=kube-proxy.mode={mode}"] if mode else []))
 
 
-def eks(request: Request) -> Form:
+def eks(request: FormRequest) -> Form:
+    """Return the settings as an update of the EKS add-on."""
     values = request.take_typed(_EKS)
     update = (
         "aws eks update-addon --cluster-name CLUSTER --addon-name kube-proxy --resolve-conflicts PRESERVE"
@@ -174,13 +192,14 @@ def eks(request: Request) -> Form:
     ]
     return request.form(
         "",
-        *steps * bool(values),
+        *(steps if values else []),
         "Update the add-on with --resolve-conflicts PRESERVE to keep other edits. What it takes today:",
         "  aws eks describe-addon-configuration --addon-name kube-proxy --addon-version VERSION",
     )
 
 
-def aks(request: Request) -> Form:
+def aks(request: FormRequest) -> Form:
+    """Return the settings as AKS's kube-proxy configuration."""
     ipvs: Json = {}
     for short, name in {"rr": "RoundRobin", "lc": "LeastConnection"}.items():
         if any(str(setting) == f"ipvs-scheduler={short}" for setting in request.settings):
@@ -197,11 +216,14 @@ def aks(request: Request) -> Form:
     )
 
 
-def k0s(request: Request) -> Form:
+def k0s(request: FormRequest) -> Form:
+    """Return the settings as a part of k0s.yaml."""
     # The release that checks the metrics address, takes the health address, and restarts the pods by itself.
     is_new = request.version.minor >= 36 and not re.match(r"v?1\.36\.0\b", request.version.text)
     sections = ["mode", "metricsBindAddress", "nodePortAddresses", "iptables", "ipvs", "nftables"]
-    proxy = request.take_fields(*sections, *["healthzBindAddress"] * is_new)
+    if is_new:
+        sections.append("healthzBindAddress")
+    proxy = request.take_fields(*sections)
     for key, port in {"metricsBindAddress": METRICS_PORT, "healthzBindAddress": HEALTHZ_PORT}.items():
         if bare := as_address(proxy.get(key, "")):  # without a port, k0s rejects its whole config
             proxy[key] = f"{f'[{bare}]' if bare.version == 6 else bare}:{port}"
@@ -210,12 +232,13 @@ def k0s(request: Request) -> Form:
     return request.form(
         nest("spec", spec),
         "Keep a copy of k0s.yaml on the controllers, merge this into it, and restart k0s on one at a time.",
-        *["This k0s restarts no pod for that, so then run: kubectl kproxy restart"] * (not is_new),
+        *([] if is_new else ["This k0s restarts no pod for that, so then run: kubectl kproxy restart"]),
         "To go back, put the copy back and do the same.",
     )
 
 
-def kops(request: Request) -> Form:
+def kops(request: FormRequest) -> Form:
+    """Return the settings as a part of the kOps cluster spec."""
     body = request.take_typed({
         "proxy-mode": "proxyMode", "metrics-bind-address": "metricsBindAddress", "bind-address": "bindAddress",
         "cluster-cidr": "clusterCIDR", "ipvs-scheduler": "ipvsScheduler", "ipvs-exclude-cidrs": "ipvsExcludeCidrs",
@@ -228,7 +251,8 @@ def kops(request: Request) -> Form:
     )
 
 
-def gardener(request: Request) -> Form:
+def gardener(request: FormRequest) -> Form:
+    """Return the settings as a part of the Shoot."""
     body = nest("mode", _MODE_NAMES.get(request.take("arg", "proxy-mode") or ""))
     body |= nest("featureGates", request.take_gates())
     if not body:
@@ -236,7 +260,8 @@ def gardener(request: Request) -> Form:
     return request.form(nest("kubeProxy", body), "Set this in the Kubernetes section of the Shoot.", _BACK)
 
 
-def openshift(request: Request) -> Form:
+def openshift(request: FormRequest) -> Form:
+    """Return the settings as a part of the network operator's configuration."""
     fixed = ("metrics-bind-address", "healthz-bind-address", "featureGates.")
     request.reserve(lambda setting: setting.name.startswith(fixed))
     arguments = {name: [value] for name, value in request.take_flags().items()}
@@ -244,8 +269,8 @@ def openshift(request: Request) -> Form:
     return request.form(document, "Merge this into the network operator's configuration.", _BACK)
 
 
-def at_the_source(request: Request) -> Form:
-    """For Helm, Argo CD and Flux, whose source we cannot see: what the objects in it have to gain."""
+def at_the_source(request: FormRequest) -> Form:
+    """Return what to add to the manifests that Helm, Argo CD or Flux deploy, which we cannot see."""
     document = {} if request.flags_only else nest("config file", request.take_fields())
     document |= nest("flags", [f"--{name}={value}" for name, value in request.take_flags().items()])
     document |= nest("env", request.take_environment() | request.take_json("entry"))
@@ -254,12 +279,13 @@ def at_the_source(request: Request) -> Form:
     return request.form(document, "Make this change in the chart or manifests that kube-proxy is deployed from.", _BACK)
 
 
-def none_known(request: Request) -> Form:
+def none_known(request: FormRequest) -> Form:
+    """Return a form that expresses nothing, for a distribution with no known way."""
     return request.form("", "No lasting way to set kube-proxy's options is known here.")
 
 
-def _literal_flags(request: Request) -> list[str]:
-    """For a process that no kubelet starts, and so nothing expands $(NAME)."""
+def _literal_flags(request: FormRequest) -> list[str]:
+    """Take the flags that have no $(NAME), for a process that no kubelet starts."""
     request.reserve(lambda setting: bool(variables.references(setting.value or "")))
     return [f"{name}={value}" for name, value in request.take_flags().items()]
 

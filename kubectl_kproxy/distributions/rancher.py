@@ -15,7 +15,8 @@ from kubectl_kproxy.options import addresses
 from kubectl_kproxy.options.table import HEALTHZ_PORT
 from kubectl_kproxy.syntax import env_file, go_yaml
 
-ARGUMENTS, VARIABLES = "kube-proxy-arg", "kube-proxy-extra-env"
+ARGUMENTS = "kube-proxy-arg"
+VARIABLES = "kube-proxy-extra-env"
 OWN_FILE = "90-kproxy.yaml"
 LOGS_ALIKE_FROM = 28
 _LOGGING = ("v", "vmodule", "logging-format", "log-flush-frequency")
@@ -23,6 +24,8 @@ _LOGGING = ("v", "vmodule", "logging-format", "log-flush-frequency")
 
 @dataclass(frozen=True)
 class Product:
+    """What differs between k3s and RKE2."""
+
     name: str
     program: str
     server_unit: str
@@ -30,7 +33,8 @@ class Product:
     embeds: bool
 
 
-K3S, RKE2 = Product("k3s", "k3s", "k3s", True), Product("RKE2", "rke2", "rke2-server", False)
+K3S = Product("k3s", "k3s", "k3s", embeds=True)
+RKE2 = Product("RKE2", "rke2", "rke2-server", embeds=False)
 PRODUCTS = {product.name: product for product in (K3S, RKE2)}
 # What both give kube-proxy unless an item names the flag. None depends on the cluster.
 BUILT_IN: dict[str, str | None] = {
@@ -61,12 +65,15 @@ class Service:
         pattern = r"^[ \t]*ExecStart[ \t]*=(.*)" if self.is_systemd else r'(?s)^command_args="((?:\\.|[^"\\])*)"'
         found = re.findall(pattern, self.text.replace("\\\n", " "), re.MULTILINE)
         try:
-            return shlex.split(found[-1])[self.is_systemd :]
+            words = shlex.split(found[-1])
         except (IndexError, ValueError):
             raise Refused(f"the command line of {self.name} cannot be read") from None
+        # ExecStart begins with the program itself.
+        return words[1:] if self.is_systemd else words
 
     @cached_property
     def own_variables(self) -> dict[str, str]:
+        """The variables that the unit sets with Environment=."""
         lines = re.findall(r"^[ \t]*Environment[ \t]*=(.*)", self.text, re.MULTILINE) if self.is_systemd else []
         pairs = (word.partition("=") for line in lines for word in re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", line))
         return {name.strip("\"'"): value.strip("\"'") for name, _, value in pairs}
@@ -82,6 +89,7 @@ class Setup:
 
     @cached_property
     def environment(self) -> dict[str, str]:
+        """The variables of the unit and of its environment files."""
         found = dict(self.service.own_variables)
         for path in self.service.env_files:
             found |= env_file.read(self.files.get(path) or "")
@@ -89,7 +97,7 @@ class Setup:
 
     @cached_property
     def words(self) -> list[str]:
-        """With the unit's $NAME and ${NAME} filled in."""
+        """The program's arguments, with $NAME and ${NAME} filled in."""
         found: list[str] = []
         for word in self.service.words:
             if re.fullmatch(r"\$\w+", word):
@@ -100,10 +108,12 @@ class Setup:
 
     @property
     def is_server(self) -> bool:
+        """Whether the node runs a server, and not an agent."""
         return "server" in self.words[:2]
 
     @cached_property
     def config_path(self) -> str:
+        """The path of the config file."""
         program = self.product.program
         given = self.in_unit("config") + self.in_unit("c")
         named = self.environment.get(f"{program.upper()}_CONFIG_FILE") or next(iter(given), "")
@@ -111,6 +121,7 @@ class Setup:
 
     @property
     def folder(self) -> str:
+        """The folder of the config file's drop-ins."""
         return f"{self.config_path}.d"
 
     @cached_property
@@ -121,6 +132,7 @@ class Setup:
         return {path: _document(path, text) for path in paths if (text := self.files.get(path)) is not None}
 
     def in_unit(self, key: str) -> list[str]:
+        """Return the values of a flag on the unit's command line."""
         found = []
         for word, following in pairwise([*self.words, ""]):
             name, equals, value = word.partition("=")
@@ -129,7 +141,10 @@ class Setup:
         return found
 
     def in_files(self, key: str, *, before: str | None = None) -> list[str]:
-        """A key with + adds to the list so far, and one without replaces it."""
+        """Return a key's items in the config files.
+
+        A key with + adds to the list so far, and one without replaces it.
+        """
         items: list[str] = []
         for path, document in self.documents.items():
             if before and path != self.config_path and path >= before:
@@ -140,30 +155,33 @@ class Setup:
         return items
 
     def switches(self, key: str) -> bool:
-        """Whether a boolean is on."""
+        """Return whether a boolean is on."""
         words = [word.partition("=") for word in self.words]
         given = [*self.in_files(key), *(value or "true" for name, _, value in words if name == f"--{key}")]
         return bool(given) and given[-1].lower() == "true"
 
     def items(self, key: str) -> list[str]:
+        """Return a key's items from the files and the unit, in the order in which they apply."""
         return [*self.in_files(key), *self.in_unit(key)]
 
     def own_path(self) -> str:
-        """Our drop-in, which must be read after any other that has a say."""
+        """Return the path of our drop-in, which must be read after any other that configures kube-proxy."""
         keys = {ARGUMENTS, VARIABLES}
         having = [p for p, document in self.documents.items() if keys & {str(key).rstrip("+") for key in document}]
-        last, usual = having[-1] if having else "", f"{self.folder}/{OWN_FILE}"
+        last = having[-1] if having else ""
+        usual = f"{self.folder}/{OWN_FILE}"
         if last == self.config_path or last <= usual:
             return usual
         return last if last.endswith(".kproxy.yaml") else f"{last}.kproxy.yaml"
 
 
 def name_of(item: str) -> str:
+    """Return the flag that an item of kube-proxy-arg sets."""
     return item.lstrip("-").partition("=")[0].rstrip("+-")
 
 
 def flags(items: Iterable[str]) -> dict[str, list[str]]:
-    """Every occurrence reaches kube-proxy, in order."""
+    """Return the values of each flag. Every occurrence reaches kube-proxy, in order."""
     found: dict[str, list[str]] = {}
     for item in items:
         found.setdefault(name_of(item), []).append(item.partition("=")[2] if "=" in item else "true")
@@ -171,7 +189,7 @@ def flags(items: Iterable[str]) -> dict[str, list[str]]:
 
 
 def fatal(product: Product, version: Version, given: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str, str]]:
-    """Flags that kube-proxy takes, and this product does not survive: each with why, and what to do instead."""
+    """Yield each flag that kube-proxy accepts and this product does not survive, with the reason and a hint."""
     for name in (name for name in _LOGGING if name in given and product.embeds and version.minor >= LOGS_ALIKE_FROM):
         why = f"the components in k3s's process must log alike, so {name} for kube-proxy alone would stop k3s"
         yield name, why, "k3s has keys of its own, v and vmodule, which are for all of them"

@@ -27,8 +27,8 @@ class Form:
 
 
 @dataclass
-class Request:
-    """Each format takes what it can express. Whatever is left at the end is listed."""
+class FormRequest:
+    """Settings to be written in a distribution's format. It takes what it can express, and the rest is listed."""
 
     settings: Settings
     version: Version  # kube-proxy's
@@ -44,11 +44,12 @@ class Request:
         self._reserved |= dict.fromkeys(filter(is_fixed, self.settings), why)
 
     def take(self, kind: str, name: str = "") -> str | None:
+        """Take one setting, and return its value."""
         found = next((s for s in self.settings if (s.kind, s.name) == (kind, name) and s.value is not None), None)
         return self._took(found) if found else None
 
     def take_typed(self, paths: dict[str, str]) -> Json:
-        """The values of these flags, each at a dotted path."""
+        """Take these flags, and return their values in a tree, each at its dotted path."""
         tree: Json = {}
         for flag, path in paths.items():
             if (text := self.take("arg", flag)) is not None:
@@ -56,21 +57,26 @@ class Request:
         return tree
 
     def take_environment(self, suffix: str = "") -> dict[str, str]:
+        """Take the variables whose names end in this suffix."""
         return {s.name: self._took(s) for s in self._open("env") if s.name.lower().endswith(suffix)}
 
     def take_json(self, kind: str) -> Json:
+        """Take the settings of a kind whose values are JSON."""
         return {s.name: json.loads(self._took(s)) for s in self._open(kind)}
 
     def take_gates(self) -> dict[str, bool]:
+        """Take the feature gates."""
         return {option.gate: self._took(s) == "true" for s, option in self._options() if option.gate}
 
     def take_flags(self) -> dict[str, str]:
-        config, gates = self._configuration(), self.take_gates()
+        """Take the options that have a flag."""
+        config = self._configuration()
+        gates = self.take_gates()
         flags = {flag: self._took(s) for s, option in self._options() if (flag := config.flag_for(option))}
         return flags | ({"feature-gates": table.BY_FLAG["feature-gates"].text(gates)} if gates else {})
 
     def take_fields(self, *sections: str) -> Json:
-        """The body of a KubeProxyConfiguration, or only these top-level keys of one."""
+        """Take the options that have a field, as a KubeProxyConfiguration's body, or only these sections of it."""
         tree: Json = {}
         for setting, option in self._options():
             option = self._configuration().effective(option)
@@ -80,7 +86,7 @@ class Request:
         return tree
 
     def form(self, document: Json | list[Json] | str, *steps: str, environment: str = "") -> Form:
-        """`environment` says where variables go, if that is outside this format."""
+        """Return the form, with what was not taken. `environment` says where variables go, if not in this format."""
 
         def reason(setting: Setting) -> str:
             if setting.value is None:
@@ -123,7 +129,7 @@ def _plant(tree: Json, path: tuple[str, ...], value: Any) -> None:
 
 
 def nest(path: str, body: Any) -> Json:
-    """`body` under a dotted path, or nothing if it is empty."""
+    """Return `body` under a dotted path, or an empty tree if it is empty."""
     tree: Json = {}
     if body:
         _plant(tree, tuple(path.split(".")), body)

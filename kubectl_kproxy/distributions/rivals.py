@@ -9,6 +9,8 @@ from kubectl_kproxy.model import Json, dig
 
 @dataclass(frozen=True)
 class Rival:
+    """A program that can serve Services, and how to tell that it does."""
+
     name: str
     # How its own proxy is turned off.
     switch: str
@@ -28,6 +30,7 @@ RIVALS = (
 
 
 def running(daemonsets: Sequence[Json], signs: set[str]) -> Iterator[Rival]:
+    """Yield the programs that serve Services in this cluster."""
     active = [item for item in daemonsets if dig(item, "status", "desiredNumberScheduled")]
     containers = [each for item in active for each in item["spec"]["template"]["spec"]["containers"]]
     for rival in RIVALS:

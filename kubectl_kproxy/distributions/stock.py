@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 
 from kubectl_kproxy.model import Json
 
-NAME, FOLDER = "kube-proxy", "/var/lib/kube-proxy"
+NAME = "kube-proxy"
+FOLDER = "/var/lib/kube-proxy"
 
 
 @dataclass(frozen=True)
 class Stock:
+    """One installer's defaults."""
+
     # The options that it sets to something other than kube-proxy's default.
     args: dict[str, str] = field(default_factory=dict)
     # Those that it sets to a value that is not known here, and which are therefore never pruned.
@@ -34,6 +37,7 @@ OLDER_TOLERATIONS = [{"key": "CriticalAddonsOnly", "operator": "Exists"}]
 
 
 def kubeadm_template(image: str) -> Json:
+    """Return the pod template that kubeadm writes."""
     container = {
         "name": NAME,
         "image": image,

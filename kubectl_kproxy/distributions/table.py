@@ -10,17 +10,19 @@ from fnmatch import filter as matching
 from typing import Literal
 
 from kubectl_kproxy.distributions import forms
-from kubectl_kproxy.distributions.request import Form, Request
+from kubectl_kproxy.distributions.request import Form, FormRequest
 
 
 @dataclass(frozen=True)
 class Distribution:
+    """A distribution or a deployment tool: how to recognise it, and what it does to an edit."""
+
     name: str
     signs: tuple[str, ...]
     policy: Literal["edit", "warn", "refuse"]
     # Who overwrites an edit, and when. Empty if nothing is known to.
     overwrites: str
-    form: Callable[[Request], Form] = forms.none_known
+    form: Callable[[FormRequest], Form] = forms.none_known
     # Whether the values of the config file survive that.
     keeps_file: bool = False
     # How kube-proxy runs, where that is not as a pod.
@@ -113,15 +115,18 @@ UNKNOWN = Distribution("unknown", (), "edit", "", forms.at_the_source)
 
 
 def first(rows: tuple[Distribution, ...], signs: Collection[str]) -> Distribution | None:
+    """Return the first row that has one of these signs."""
     return next((row for row in rows if any(matching(signs, pattern) for pattern in row.signs)), None)
 
 
 def distribution(signs: Collection[str]) -> Distribution:
+    """Return the distribution that these signs identify."""
     return first(DISTRIBUTIONS, signs) or UNKNOWN
 
 
 def authority(signs: Collection[str]) -> Distribution:
-    """Whoever has the last word on kube-proxy's objects."""
-    base, owner = distribution(signs), first(OWNERS, signs)
+    """Return the distribution or the tool that controls kube-proxy's objects."""
+    base = distribution(signs)
+    owner = first(OWNERS, signs)
     # Managed services deploy with these tools too, and their own route is the one that lasts.
     return base if owner is None or (base.policy == "refuse" and not base.home) else owner

@@ -14,7 +14,7 @@ _PAUSE = "no upgrade moves each node's pause image, which is in the runtime's co
 
 
 def reaches(daemonset: str, configmaps: Mapping[str, Json]) -> bool:
-    """It writes one DaemonSet by name, and none if it is told not to, or if that one's ConfigMap is missing."""
+    """Return whether `kubeadm upgrade` writes this DaemonSet. It skips kube-proxy if disabled, or with no ConfigMap."""
     settings = dig(configmaps, "kubeadm-config", "data", "ClusterConfiguration", default="")
     with suppress(ValueError):
         if dig(go_yaml.load(settings), "proxy", "disabled"):
@@ -23,26 +23,29 @@ def reaches(daemonset: str, configmaps: Mapping[str, Json]) -> bool:
 
 
 def way_to_keep(setting: Setting, version: Version) -> str | None:
-    """None if the setting survives as it is."""
+    """Return how to keep a setting through an upgrade, or None if it survives as it is."""
     if setting.kind in ("image", "repository"):
         return f"set imageRepository in the kubeadm-config ConfigMap, which moves the control plane too; {_PAUSE}"
     if setting.kind == "server":
         return f"set controlPlaneEndpoint in the kubeadm-config ConfigMap, or {_APPLY}"
     if setting.kind == "env" and setting.name.lower().endswith("_proxy"):
         return f"{'unset' if setting.value is None else 'export'} that in the shell that runs kubeadm, or {_APPLY}"
-    # The upgrade that counts is the one to the next version.
-    has_patches = version.readable and version.minor + 1 >= PATCHES_SINCE
-    again = (
-        _APPLY
-        + f", or give kubeadm 1.{PATCHES_SINCE} or later the patch of `kubectl kproxy export kubeadm`" * has_patches
-    )
     if setting.value is None:
         return None
-    if setting.kind != "arg":
-        return again
+    return _way_to_keep_option(setting, version) if setting.kind == "arg" else _way_to_restore(version)
+
+
+def _way_to_keep_option(setting: Setting, version: Version) -> str | None:
     option = names.resolve(setting.name)
     if not option.beats_file or option.pinned:
         return None
     if option.path[:1] == ("logging",) and option.has_field(version):
         return f"put it in the file: kubectl kproxy set-arg {shlex.quote(f'{option.field}={setting.value}')}"
-    return again
+    return _way_to_restore(version)
+
+
+def _way_to_restore(version: Version) -> str:
+    # The upgrade that counts is the one to the next version.
+    if version.readable and version.minor + 1 >= PATCHES_SINCE:
+        return f"{_APPLY}, or give kubeadm 1.{PATCHES_SINCE} or later the patch of `kubectl kproxy export kubeadm`"
+    return _APPLY

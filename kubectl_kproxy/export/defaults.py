@@ -11,6 +11,7 @@ _RBAC = "rbac.authorization.k8s.io"
 
 
 def objects(server: str, version: Version, namespace: str) -> list[tuple[str, Json]]:
+    """Return the objects that kubeadm would install, each with its kind."""
     metadata = {"name": NAME, "namespace": namespace}
     # The mode is written out, because the default is going to change.
     config = {"apiVersion": API_VERSION, "kind": KIND, "mode": "iptables"}
@@ -31,7 +32,7 @@ def objects(server: str, version: Version, namespace: str) -> list[tuple[str, Js
     }
     # `kubeadm join` reads the ConfigMap with its bootstrap token.
     rule = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [NAME], "verbs": ["get"]}
-    joiners = {"apiGroup": _RBAC, "kind": "Group", "name": "system:bootstrappers:kubeadm:default-node-token"}
+    new_nodes = {"apiGroup": _RBAC, "kind": "Group", "name": "system:bootstrappers:kubeadm:default-node-token"}
     role = {"apiGroup": _RBAC, "kind": "Role", "name": NAME}
     return [
         ("ServiceAccount", {"metadata": metadata}),
@@ -39,7 +40,7 @@ def objects(server: str, version: Version, namespace: str) -> list[tuple[str, Js
         ("DaemonSet", {"metadata": metadata | {"labels": labels}, "spec": spec}),
         ("ClusterRoleBinding", binding),
         ("Role", {"metadata": metadata, "rules": [rule]}),
-        ("RoleBinding", {"metadata": metadata, "roleRef": role, "subjects": [joiners]}),
+        ("RoleBinding", {"metadata": metadata, "roleRef": role, "subjects": [new_nodes]}),
     ]
 
 

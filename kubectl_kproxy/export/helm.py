@@ -18,7 +18,7 @@ from kubectl_kproxy.syntax.credentials import redact
 from kubectl_kproxy.syntax.image import Image
 
 # The kubectl flags that chose the cluster and the user, each with its value.
-Target = Sequence[tuple[str, str]]
+ConnectionArguments = Sequence[tuple[str, str]]
 
 _ADOPTION = """\
 Helm 3.17 or later takes the live objects over with the command below. Helm 4 may need --force-conflicts as well.
@@ -100,12 +100,17 @@ class _Template:
         self._expressions: list[str] = []
 
     def slot(self, expression: str) -> str:
+        """Return a placeholder that `render` replaces with this expression."""
         self._expressions.append(expression)
         return f"SLOT.{id(self)}.{len(self._expressions) - 1}"
 
     def render(self, items: list[Json]) -> str:
+        """Return the objects as a template, with the placeholders filled in and all other text escaped."""
+
         def fill(match: re.Match[str]) -> str:
-            indent, key, expression = match[1], match[2], self._expressions[int(match[3])]
+            indent = match[1]
+            key = match[2]
+            expression = self._expressions[int(match[3])]
             if expression.startswith("with "):
                 return f"{indent}{{{{- {expression} }}}}\n{indent}{key}: {{{{ toJson . }}}}\n{indent}{{{{- end }}}}"
             return f"{indent}{key}: {{{{ {expression} | toJson }}}}"
@@ -115,8 +120,9 @@ class _Template:
 
 
 def chart(installation: Installation, objects: list[Json]) -> dict[str, str]:
-    """The chart's files by path. `installation` is made of the same objects."""
-    origin, template = _origin(installation), _Template()
+    """Return the chart's files by path. `installation` is made of the same objects."""
+    origin = _origin(installation)
+    template = _Template()
     files = {"files/origin.json": json.dumps(origin, indent=2) + "\n", "templates/_helpers.tpl": _HELPERS}
     by_kind: dict[str, list[Json]] = defaultdict(list)
     for item in copy.deepcopy(objects):
@@ -124,7 +130,8 @@ def chart(installation: Installation, objects: list[Json]) -> dict[str, str]:
     for configmap in by_kind.get("ConfigMap", []):
         for key, text in configmap.get("data", {}).items():
             path = f"files/{configmap['metadata']['name']}/{key}"
-            files[path], expression = text, f'.Files.Get "{path}"'
+            files[path] = text
+            expression = f'.Files.Get "{path}"'
             if path == origin["configFile"]:
                 expression = 'include "kube-proxy.config" .'
             elif path == origin["kubeconfigFile"]:
@@ -148,7 +155,8 @@ def chart(installation: Installation, objects: list[Json]) -> dict[str, str]:
     return files
 
 
-def adoption(folder: str, namespace: str, target: Target) -> str:
+def adoption(folder: str, namespace: str, target: ConnectionArguments) -> str:
+    """Return the instructions for handing the live objects over to Helm."""
     given = [(name, shlex.quote(redact(value))) for name, value in target]
     for_kubectl = "".join(f" --{name}={value}" for name, value in given)
     steps = ""
@@ -160,7 +168,9 @@ def adoption(folder: str, namespace: str, target: Target) -> str:
 
 
 def _origin(installation: Installation) -> Json:
-    line, container, file = installation.line, installation.container, installation.config_file
+    line = installation.line
+    container = installation.container
+    file = installation.config_file
     place, server = installation.server()
     origin = {
         "mode": installation.configuration.mode,
@@ -178,7 +188,8 @@ def _origin(installation: Installation) -> Json:
             else ("args", line.script - line.command_length)
         )
         end = line.flags[-1].words[-1].end if line.flags else line.end_of_program
-        words, script = container[key], line.argv[line.script]
+        words = container[key]
+        script = line.argv[line.script]
         origin["shell"] = {
             "list": key,
             "before": words[:at],
@@ -191,7 +202,8 @@ def _origin(installation: Installation) -> Json:
 
 def _parameterise(daemonset: Json, installation: Installation, template: _Template) -> Json:
     """Put slots into the DaemonSet, and return the values that fill them as it was."""
-    pod, own = daemonset["spec"]["template"], installation.container
+    pod = daemonset["spec"]["template"]
+    own = installation.container
     image = Image.parse(own["image"])
     name = str(Image(image.repository, image.name, "", ""))
     values: Json = {

@@ -15,11 +15,12 @@ _MERGED = {"env": "name", **template.LISTS["container"], **template.LISTS["pod"]
 
 
 def is_taken_by(version: Version) -> bool:
+    """Return whether this version of kubeadm applies patches to the kube-proxy DaemonSet."""
     return version.readable and version.minor >= upgrades.PATCHES_SINCE
 
 
 def expresses(setting: Setting, version: Version) -> bool:
-    """An option goes into the KubeProxyConfiguration, unless only a flag can hold it."""
+    """Return whether a setting belongs in the patch. An option does so only if the config file cannot hold it."""
     if setting.kind != "arg":
         return setting.kind in ("env", "entry", *template.KINDS)
     option = names.resolve(setting.name)
@@ -27,11 +28,12 @@ def expresses(setting: Setting, version: Version) -> bool:
 
 
 def document(asked: Settings, version: Version) -> Json:
-    """Empty if these settings leave kubeadm's DaemonSet as it is."""
+    """Return the patch. It is empty if these settings leave kubeadm's DaemonSet as it is."""
     objects = dict(defaults.objects("https://unknown.invalid", version, "kube-system"))
     before = Installation(objects["DaemonSet"], {"kube-proxy": objects["ConfigMap"]})
     after = planner.plan(before, asked).target
-    own, command = after.container, before.container["command"]
+    own = after.container
+    command = before.container["command"]
     # As `args`, which kubeadm leaves empty, so that the patch need not repeat its command.
     flags = [word for word in own["command"] if word not in command]
     own = own | {"command": command} | ({"args": flags} if flags else {})
@@ -44,7 +46,8 @@ def document(asked: Settings, version: Version) -> Json:
 def _patch(old: Json, new: Json) -> Json:
     result: Json = {key: None for key in old if key not in new and key not in _MERGED}
     for key in new | old:
-        before, after = old.get(key), new.get(key)
+        before = old.get(key)
+        after = new.get(key)
         if before == after:
             continue
         if key in _MERGED and isinstance(before or after, list):
@@ -55,7 +58,7 @@ def _patch(old: Json, new: Json) -> Json:
 
 
 def _entries(old: list[Json], new: list[Json], key: str) -> list[Any]:
-    """Those that stay are named too: a patch's own entries come first, and a variable sees only earlier ones."""
+    """Return the patch of a merged list. Unchanged entries are named too, to keep the order of variables."""
     earlier = {entry[key]: entry for entry in old}
     kept = [{key: entry[key]} | _patch(earlier.pop(entry[key], {}), entry) for entry in new]
     return [*kept, *({key: name, "$patch": "delete"} for name in earlier)]

@@ -19,7 +19,7 @@ _API_VERSIONS = {"ServiceAccount": "v1", "ConfigMap": "v1", "DaemonSet": "apps/v
 
 
 def cleaned(kind: str, item: Json) -> Json:
-    """Without what the server set, and without anyone's bookkeeping."""
+    """Return an object as a manifest, without the server's fields and without any tool's bookkeeping."""
     body = {
         k: v for k, v in copy.deepcopy(item).items() if k not in ("apiVersion", "kind", "metadata", "status", "secrets")
     }
@@ -32,6 +32,7 @@ def cleaned(kind: str, item: Json) -> Json:
 
 
 def with_placeholders(item: Json) -> Json:
+    """Return a manifest with its credentials hidden."""
     result: Json = redact_all(item)
     if item["kind"] == "ConfigMap" and "data" in item:
         result["data"] = {key: _hidden(key, text) for key, text in item["data"].items()}
@@ -39,7 +40,7 @@ def with_placeholders(item: Json) -> Json:
 
 
 def _hidden(key: str, text: str) -> str:
-    """A ConfigMap's key may be a variable, through envFrom, or a file, such as a kubeconfig."""
+    """Hide the credentials in a ConfigMap's key, which may be a variable or a file."""
     is_file = "\n" in text.strip() or text.startswith("{")
     return redact_file(text) if is_file and not names_a_credential(key) else redact_variable(key, text)
 

@@ -9,12 +9,14 @@ _POD = "__meta_kubernetes_pod_"
 
 
 def pod_monitor(live: Installation, port: int) -> list[Json]:
-    rules = [_for_the_operator(rule) for rule in _of_pods(live, port)]
+    """Return a PodMonitor for the Prometheus operator."""
+    rules = [_for_the_operator(rule) for rule in _select_pods(live, port)]
     spec = {"selector": live.workload["spec"]["selector"], "podMetricsEndpoints": [{"relabelings": rules}]}
     return [{"apiVersion": _OPERATOR, "kind": "PodMonitor", "metadata": _metadata(live), "spec": spec}]
 
 
 def service_monitor(live: Installation, port: int) -> list[Json]:
+    """Return a headless Service and its ServiceMonitor for the Prometheus operator."""
     metadata = _metadata(live)
     service = {
         "clusterIP": "None",
@@ -31,10 +33,10 @@ def service_monitor(live: Installation, port: int) -> list[Json]:
 
 
 def scrape_config(live: Installation | None, port: int) -> Json:
-    """Without a DaemonSet, every Linux node is a target."""
+    """Return a plain Prometheus scrape config. Without a DaemonSet, every Linux node is a target."""
     if live:
         discovery: Json = {"role": "pod", "namespaces": {"names": [live.namespace]}}
-        rules = _of_pods(live, port)
+        rules = _select_pods(live, port)
     else:
         discovery = {"role": "node", "selectors": [{"role": "node", "label": "kubernetes.io/os!=windows"}]}
         rules = [*_address("__meta_kubernetes_node_address_InternalIP", port), *_labels("__meta_kubernetes_node_name")]
@@ -46,8 +48,8 @@ def _metadata(live: Installation) -> Json:
     return {"name": name, "namespace": live.namespace, "labels": {"app.kubernetes.io/name": name}}
 
 
-def _of_pods(live: Installation, port: int) -> list[Json]:
-    """kube-proxy's container declares no port as a rule, so the address is put together here."""
+def _select_pods(live: Installation, port: int) -> list[Json]:
+    """Return the rules that select kube-proxy's pods. They build the address, since the container declares no port."""
     container = {"source_labels": [f"{_POD}container_name"], "regex": live.container["name"], "action": "keep"}
     return [_own_pods(live), container, *_address(f"{_POD}ip", port), *_labels(f"{_POD}node_name")]
 

@@ -11,6 +11,7 @@ _KEYWORDS = {"localhost": ("127.0.0.0/8", "::1/128"), "all": ("0.0.0.0/0", "::/0
 
 
 def address(text: str) -> Address:
+    """Parse an IP address, or raise ValueError."""
     found = as_address(text)
     if found is None:
         raise ValueError("expected an IP address")
@@ -18,7 +19,7 @@ def address(text: str) -> Address:
 
 
 def endpoint(text: str, default_port: int) -> tuple[Address, int]:
-    """A bare IP address gets the default port."""
+    """Parse an IP address with a port, or raise ValueError. A bare address gets the default port."""
     match = re.fullmatch(r"\[(.*)\]:([0-9]+)|([^:]*):([0-9]+)", text)
     host = as_address((match[1] or match[3] or "") if match else text)
     port = int(match[2] or match[4]) if match else default_port
@@ -30,6 +31,7 @@ def endpoint(text: str, default_port: int) -> tuple[Address, int]:
 
 
 def network(text: str) -> Network:
+    """Parse a CIDR, or raise ValueError."""
     host, _, length = text.partition("/")
     found = as_address(host)
     if found is None or not re.fullmatch("[0-9]{1,3}", length) or int(length) > found.max_prefixlen:
@@ -39,5 +41,5 @@ def network(text: str) -> Network:
 
 
 def node_port_ranges(items: Sequence[str]) -> list[Network]:
-    """Of all the items but `primary`, which differs by node. An empty list means every address."""
+    """Return the CIDRs of nodeport-addresses, except `primary`. An empty list means every address."""
     return [network(cidr) for item in items or ["all"] if item != "primary" for cidr in _KEYWORDS.get(item, [item])]

@@ -21,34 +21,38 @@ GATES = BY_FLAG["feature-gates"]
 
 @dataclass(frozen=True)
 class Configuration:
+    """The flags and the config file of one version of kube-proxy."""
+
     version: Version
     flags: Mapping[str, Sequence[str]]
     file: Json | None = None  # None without --config
 
     @cached_property
     def mode(self) -> str:
+        """The proxy mode."""
         return str(self.value(MODE))
 
     @property
     def min_sync_period(self) -> float:
-        """In seconds, and 0 if it cannot be read."""
+        """The shortest time between syncs in seconds, or 0 if it cannot be parsed."""
         try:
             return max(0, duration.seconds(str(self.value(table.for_role("minSyncPeriod", self.mode)))))
         except ValueError:
             return 0
 
     def expanded(self, values: Mapping[str, str]) -> "Configuration":
-        """With $(NAME) filled in, as on one node."""
+        """Return the configuration with each $(NAME) in the flags filled in, as on one node."""
         flags = {name: [variables.expand(variables.escape(t), values) for t in ts] for name, ts in self.flags.items()}
         return self if flags == self.flags else replace(self, flags=flags)
 
     def effective(self, option: Option) -> Option:
-        """The option that takes effect for a flag's name: nftables mode has no flags, and shares those of iptables."""
+        """Return the option that a flag sets in this mode. nftables has no flags, and shares those of iptables."""
         if option.role and not option.pinned and "iptables" in option.modes and self.mode == "nftables":
             return table.for_role(option.role, "nftables")
         return option
 
     def flag_for(self, option: Option) -> str | None:
+        """Return the flag that sets an option in this version and mode, if there is one."""
         if option.has_flag(self.version):
             return option.flag
         if option.role not in ("", "masqueradeBit") and self.version.minor >= 31 and self.mode == "nftables":
@@ -56,14 +60,15 @@ class Configuration:
         return None
 
     def counts(self, option: Option) -> bool:
-        """Whether kube-proxy heeds the option's flag."""
+        """Return whether kube-proxy obeys the option's flag. Next to --config, it ignores most flags."""
         return self.file is None or option.beats_file
 
     def value(self, option: Option) -> Any:
+        """Return the value that kube-proxy would run with."""
         return self.lookup(option)[0]
 
     def lookup(self, option: Option) -> tuple[Any, Source]:
-        """The value that kube-proxy would run with. One that it would reject is returned as it stands."""
+        """Return the value that kube-proxy would run with, and its source. An invalid value is returned as it is."""
         if option.gate:
             gates, source = self.lookup(GATES)
             return (gates[option.gate], source) if dig(gates, option.gate) is not None else (None, "default")
@@ -79,6 +84,7 @@ class Configuration:
         return (self._default(option), "default") if option.means_default(in_file) else (in_file, "file")
 
     def metrics_endpoint(self) -> tuple[Address, int]:
+        """Return the address and port on which metrics are served."""
         try:
             return addresses.endpoint(str(self.value(METRICS)), table.METRICS_PORT)
         except ValueError:
@@ -86,7 +92,7 @@ class Configuration:
             return addresses.endpoint(METRICS.default, table.METRICS_PORT)
 
     def serves_node_ports(self, host: str) -> bool:
-        """Whether NodePorts are asked for on this address of a node. `primary` is taken to include it."""
+        """Return whether NodePorts are configured on this address of a node. `primary` is taken to include it."""
         items = self.value(BY_FLAG["nodeport-addresses"])
         try:
             return "primary" in items or any(addresses.address(host) in c for c in addresses.node_port_ranges(items))

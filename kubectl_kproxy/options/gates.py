@@ -9,6 +9,8 @@ from kubectl_kproxy.options.option import Option
 
 @dataclass(frozen=True)
 class Gate:
+    """A feature gate, with the versions that know it and that enable it."""
+
     name: str
     # Before this minor version the name is unknown, which is fatal.
     first: int
@@ -19,9 +21,11 @@ class Gate:
 
     @property
     def option(self) -> Option:
+        """The option that sets the gate."""
         return table.gate(self.name)
 
     def is_on(self, config: Configuration) -> bool:
+        """Return whether the gate is on, by its setting or by default."""
         value = config.value(self.option)
         return config.version.minor in self.on_in if value is None else value is True
 

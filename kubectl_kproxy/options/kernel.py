@@ -10,10 +10,13 @@ from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.options.table import BY_FLAG
 from kubectl_kproxy.syntax.duration import seconds
 
-PER_CORE, FLOOR = BY_FLAG["conntrack-max-per-core"], BY_FLAG["conntrack-min"]
-TABLE_SIZE, LOCALNET = "net.netfilter.nf_conntrack_max", "net.ipv4.conf.all.route_localnet"
+PER_CORE = BY_FLAG["conntrack-max-per-core"]
+FLOOR = BY_FLAG["conntrack-min"]
+TABLE_SIZE = "net.netfilter.nf_conntrack_max"
+LOCALNET = "net.ipv4.conf.all.route_localnet"
 # Read from the source, and not run.
-CAP, CAPPED_FROM = 1_048_576, 36
+CAP = 1_048_576
+CAPPED_FROM = 36
 
 _TIMEOUTS = {
     "conntrack-tcp-timeout-established": "net.netfilter.nf_conntrack_tcp_timeout_established",
@@ -44,7 +47,7 @@ OPTIONS = tuple(
 
 
 def values(config: Configuration, node: Node) -> dict[str, int]:
-    """By sysctl. The table's size is missing for a node whose cores are not known."""
+    """Return the value of each sysctl that kube-proxy sets. The table size needs the node's number of cores."""
     found = dict(_settings(config))
     if size := table_size(config, node):
         found[TABLE_SIZE] = size
@@ -54,19 +57,19 @@ def values(config: Configuration, node: Node) -> dict[str, int]:
 
 
 def asked_size(config: Configuration, node: Node) -> int:
-    """0 leaves the kernel's own."""
+    """Return the configured size of the conntrack table. 0 leaves the kernel's own."""
     scaled = _number(config, PER_CORE) * node.cores
-    return scaled and max(scaled, _number(config, FLOOR))
+    return max(scaled, _number(config, FLOOR)) if scaled else 0
 
 
 def table_size(config: Configuration, node: Node) -> int:
-    """The cap is on the product alone, and then beats the floor too."""
+    """Return the size that kube-proxy sets. The cap applies to max-per-core times cores, and beats the minimum."""
     is_capped = config.version.minor >= CAPPED_FROM and _number(config, PER_CORE) * node.cores > CAP
     return CAP if is_capped else asked_size(config, node)
 
 
 def falls_short(option: Option, config: Configuration, node: Node) -> bool:
-    """Whether the kernel gets less than kube-proxy itself reports for this option."""
+    """Return whether the kernel gets less than kube-proxy reports for this option."""
     return option.flag in (PER_CORE.flag, FLOOR.flag) and table_size(config, node) < asked_size(config, node)
 
 
@@ -80,7 +83,8 @@ def _settings(config: Configuration) -> Iterator[tuple[str, int]]:
         if option.exists_in(config.version) and option.is_read_in(config.mode):
             value = config.value(option)
             if flag in _SWITCHES:
-                yield from _SWITCHES[flag].items() if value is True else ()
+                if value is True:
+                    yield from _SWITCHES[flag].items()
                 continue
             with suppress(ValueError):
                 if seconds(str(value)) >= 1:

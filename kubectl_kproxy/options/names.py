@@ -15,11 +15,12 @@ class Unlisted(Refused):
 
 
 def squashed(name: str) -> str:
+    """Return a name in lower case and without separators."""
     return re.sub(r"[-_.]", "", name).lower()
 
 
 def _as_field(option: Option) -> Option:
-    """The field of an option whose flag would go elsewhere: beside the file, or to the section of the mode."""
+    """Pin an option to its field, if its flag means something else: an override, or the current mode's section."""
     return replace(option, pinned=True) if option.flag and (option.beats_file or option.role) else option
 
 
@@ -33,6 +34,7 @@ _SQUASHED = {squashed(name): option for name, option in _SPELLINGS.items()}
 
 
 def find(name: str) -> Option | None:
+    """Return the option with this flag or field name in any usual spelling, or None."""
     name = name.lstrip("-")
     if match := re.fullmatch(r"feature[-_]?gates\.([A-Za-z]\w*)", name, re.IGNORECASE | re.ASCII):
         return table.gate(match[1])
@@ -40,6 +42,7 @@ def find(name: str) -> Option | None:
 
 
 def resolve(name: str) -> Option:
+    """Return the option with this name, or refuse with the closest names."""
     if option := find(name):
         return option
     bare = squashed(name)

@@ -14,7 +14,7 @@ ADDRESSES = BY_FLAG["nodeport-addresses"]
 
 
 def served(items: Sequence[str], node: Node) -> list[str]:
-    """Of the addresses that the Node lists. Raises ValueError for an item that is no keyword and no CIDR."""
+    """Return the Node's addresses that `items` select. Raise ValueError for an invalid item."""
     ranges = node_port_ranges(items)
     # The first of each family.
     primary = {":" in each: each for each in reversed(node.addresses)}.values() if "primary" in items else ()
@@ -22,10 +22,12 @@ def served(items: Sequence[str], node: Node) -> list[str]:
 
 
 def names_localhost(items: Sequence[str]) -> bool:
+    """Return whether any item is a loopback range."""
     return any(cidr.is_loopback for cidr in node_port_ranges(items))
 
 
 def on_localhost(config: Configuration) -> bool:
+    """Return whether NodePorts answer on 127.0.0.1."""
     with suppress(ValueError, TypeError):
         items = config.value(ADDRESSES)
         if config.mode == "nftables":

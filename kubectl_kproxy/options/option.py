@@ -10,7 +10,7 @@ from kubectl_kproxy.options.types import Type
 
 @dataclass(frozen=True)
 class Span:
-    """Minor versions. One that is still open takes in every newer version."""
+    """A range of minor versions. Without `last`, it includes every newer version."""
 
     first: int = OLDEST_MINOR
     last: int | None = None
@@ -25,6 +25,8 @@ class Span:
 
 @dataclass(frozen=True)
 class Option:
+    """A setting of kube-proxy: its flag, its field in the config file, its type and its versions."""
+
     flag: str | None
     field: str | None
     type: Type
@@ -56,34 +58,42 @@ class Option:
 
     @property
     def name(self) -> str:
+        """The name in messages and in the record."""
         return str(self.field if self.pinned or not self.flag else self.flag)
 
     @property
     def path(self) -> tuple[str, ...]:
+        """The keys that lead to the field."""
         return tuple(self.field.split(".")) if self.field else ()
 
     @property
     def gate(self) -> str | None:
+        """The name of the feature gate, if the option is one."""
         return self.path[1] if self.path[:1] == ("featureGates",) and len(self.path) == 2 else None
 
     def has_flag(self, version: Version) -> bool:
+        """Return whether this version has the flag."""
         return self.flag is not None and version in self.flag_in
 
     def has_field(self, version: Version) -> bool:
+        """Return whether this version obeys the field."""
         return self.field is not None and version in self.field_in and not self.field_is_dropped
 
     def exists_in(self, version: Version) -> bool:
+        """Return whether this version has the flag or the field."""
         return self.has_flag(version) or self.has_field(version)
 
     def is_read_in(self, mode: str) -> bool:
+        """Return whether the option has an effect in this mode."""
         return not self.modes or mode in self.modes
 
     def require(self, value: Any, version: Version) -> None:
-        """Raises ValueError for what kube-proxy would reject. Beyond the table, an unknown word is left to it."""
+        """Raise ValueError for a value that kube-proxy would reject. Beyond the table, unknown keywords pass."""
         if not self.is_unlisted(value, version):
             self.check(value, version)
 
     def is_unlisted(self, value: Any, version: Version) -> bool:
+        """Return whether the value is an unknown keyword, and the version is too new for us to rule it out."""
         try:
             self.check(value, version)
             self.caution(value, version)
@@ -92,9 +102,13 @@ class Option:
         return False
 
     def text(self, value: Any) -> str:
-        return "" if value is None else self.type.text(value) if self.type.fits(value) else str(value)
+        """Format a value as it is written in a flag."""
+        if value is None:
+            return ""
+        return self.type.text(value) if self.type.fits(value) else str(value)
 
     def same(self, one: Any, other: Any) -> bool:
+        """Return whether two values mean the same, such as 60s and 1m."""
         if not (self.type.fits(one) and self.type.fits(other)):
             return one is None and other is None
         try:
@@ -103,7 +117,7 @@ class Option:
             return bool(one == other)
 
     def means_default(self, value: Any) -> bool:
-        """Whether kube-proxy puts the default in place of this value when it loads the file."""
+        """Return whether kube-proxy replaces this value with the default when it loads the file."""
         if value in (None, [], {}) or (value == "" and self.type.name != "duration" and str in self.type.in_file):
             return True
         return self.zero_is_default and (self.same(value, 0) or self.same(value, "0s"))

@@ -11,7 +11,8 @@ from kubectl_kproxy.options import types as t
 from kubectl_kproxy.options.option import Option, Span
 
 MODES = ("iptables", "ipvs", "nftables")
-METRICS_PORT, HEALTHZ_PORT = 10249, 10256
+METRICS_PORT = 10249
+HEALTHZ_PORT = 10256
 _CONTENT_TYPES = ("application/vnd.kubernetes.protobuf", "application/json", "application/yaml", "application/cbor")
 _SCHEDULERS = rules.SCHEDULERS + rules.NEWER_SCHEDULERS
 _EXITS = "kube-proxy would exit instead of serving"
@@ -46,7 +47,8 @@ def _periods(mode: str, shortest: str, **more: Any) -> tuple[Option, Option]:
 
 def _masquerading(section: str, flags: tuple[str | None, str | None], **more: Any) -> tuple[Option, Option]:
     return (
-        Option(flags[0], f"{section}.masqueradeAll", t.BOOLEAN, False, "SNAT all traffic to cluster IPs",
+        Option(flags[0], f"{section}.masqueradeAll", t.BOOLEAN, default=False,
+               summary="SNAT all traffic to cluster IPs",
                role="masqueradeAll", internal="Linux.MasqueradeAll", **more),
         Option(flags[1], f"{section}.masqueradeBit", t.INTEGER, 14, "fwmark bit for packets that need SNAT",
                rules.between(0, 31), role="masqueradeBit", **more),
@@ -60,14 +62,15 @@ def _logging(flag: str, field: str, kind: t.Type, default: Any, summary: str, fi
 
 def _log_streams(form: str, first: int) -> tuple[Option, Option]:
     return (
-        _logging(f"log-{form}-split-stream", f"options.{form}.splitStream", t.BOOLEAN, False,
-                 "errors to stderr, the rest to stdout (gate LoggingAlphaOptions)", first, field_is_dropped=True),
+        _logging(f"log-{form}-split-stream", f"options.{form}.splitStream", t.BOOLEAN, default=False,
+                 summary="errors to stderr, the rest to stdout (gate LoggingAlphaOptions)", first=first,
+                 field_is_dropped=True),
         _logging(f"log-{form}-info-buffer-size", f"options.{form}.infoBufferSize", t.QUANTITY, "0",
                  "buffer for stdout with split streams (gate LoggingAlphaOptions)", first),
     )  # fmt: skip
 
 
-def _flag_only(flag: str, kind: t.Type, default: Any, summary: str, beats_file: bool = True, **more: Any) -> Option:
+def _flag_only(flag: str, kind: t.Type, default: Any, summary: str, *, beats_file: bool = True, **more: Any) -> Option:
     return Option(flag, None, kind, default, summary, beats_file=beats_file, **more)
 
 
@@ -83,7 +86,8 @@ OPTIONS: tuple[Option, ...] = (
     Option("healthz-bind-address", "healthzBindAddress", t.endpoint(HEALTHZ_PORT), f"0.0.0.0:{HEALTHZ_PORT}",
            "where /healthz is served, for load balancers", rules.endpoint(HEALTHZ_PORT), rules.bracketed),
     Option("bind-address", "bindAddress", t.STRING, "0.0.0.0", "overrides the node's IP; binds nothing", rules.address),
-    Option("bind-address-hard-fail", "bindAddressHardFail", t.BOOLEAN, False, "exit when a port cannot be bound"),
+    Option("bind-address-hard-fail", "bindAddressHardFail", t.BOOLEAN, default=False,
+           summary="exit when a port cannot be bound"),
     Option("hostname-override", "hostnameOverride", t.HOSTNAME, "", "the name of the Node", beats_file=True),
     Option("cluster-cidr", "clusterCIDR", t.STRING, "", "the pods' CIDR, or one for each IP family",
            rules.cluster_cidr, internal="DetectLocal.ClusterCIDRs"),
@@ -95,7 +99,7 @@ OPTIONS: tuple[Option, ...] = (
     Option("pod-interface-name-prefix", "detectLocal.interfaceNamePrefix", t.STRING, "",
            "how the pods' interfaces begin", **_since(24)),
     Option("feature-gates", "featureGates", t.GATES, {}, "Name=true|false, merged into those set; Name- removes one"),
-    Option("profiling", "enableProfiling", t.BOOLEAN, False, "serve /debug/pprof on the metrics port"),
+    Option("profiling", "enableProfiling", t.BOOLEAN, default=False, summary="serve /debug/pprof on the metrics port"),
     Option("oom-score-adj", "oomScoreAdj", t.INTEGER, -999, "the process's OOM score adjustment",
            rules.between(-1000, 1000), internal="Linux.OOMScoreAdj"),
     Option("config-sync-period", "configSyncPeriod", t.DURATION, "15m0s", "how often informers resync",
@@ -105,11 +109,12 @@ OPTIONS: tuple[Option, ...] = (
 
     *_periods("iptables", "1s"),
     *_masquerading("iptables", ("masquerade-all", "iptables-masquerade-bit"), modes=("iptables", "ipvs")),
-    Option("iptables-localhost-nodeports", "iptables.localhostNodePorts", t.BOOLEAN, True,
-           "let NodePorts answer on 127.0.0.1", modes=("iptables",), **_since(26)),
+    Option("iptables-localhost-nodeports", "iptables.localhostNodePorts", t.BOOLEAN, default=True,
+           summary="let NodePorts answer on 127.0.0.1", modes=("iptables",), **_since(26)),
 
     *_periods("ipvs", "0s"),
-    _ipvs("strict-arp", "strictARP", t.BOOLEAN, False, "answer ARP only for an interface's own addresses"),
+    _ipvs("strict-arp", "strictARP", t.BOOLEAN, default=False,
+          summary="answer ARP only for an interface's own addresses"),
     _ipvs("scheduler", "scheduler", t.STRING, "", "the balancing algorithm; empty is rr",
           check=rules.scheduler, caution=rules.one_of(*_SCHEDULERS), choices=_SCHEDULERS),
     _ipvs("exclude-cidrs", "excludeCIDRs", t.LIST, [], "CIDRs whose IPVS rules are left alone", check=rules.cidrs),
@@ -124,7 +129,8 @@ OPTIONS: tuple[Option, ...] = (
     _conntrack("min", "min", t.INTEGER, 131072, "smallest table size, unless max-per-core is 0"),
     _conntrack("tcp-timeout-established", "tcpEstablishedTimeout", t.DURATION, "24h0m0s", "idle TCP; 0s leaves it"),
     _conntrack("tcp-timeout-close-wait", "tcpCloseWaitTimeout", t.DURATION, "1h0m0s", "CLOSE_WAIT; 0s leaves it"),
-    _conntrack("tcp-be-liberal", "tcpBeLiberal", t.BOOLEAN, False, "accept TCP packets outside the window", 29),
+    _conntrack("tcp-be-liberal", "tcpBeLiberal", t.BOOLEAN, default=False,
+               summary="accept TCP packets outside the window", since=29),
     _conntrack("udp-timeout", "udpTimeout", t.DURATION, "0s", "unanswered UDP; 0s leaves it", 29),
     _conntrack("udp-timeout-stream", "udpStreamTimeout", t.DURATION, "0s", "answered UDP; 0s leaves it", 29),
 
@@ -146,12 +152,12 @@ OPTIONS: tuple[Option, ...] = (
              check=rules.one_of("text", "json"), choices=("text", "json")),
     *_log_streams("json", 28),
     *_log_streams("text", 30),
-    _klog("add-dir-header", t.BOOLEAN, False, "add the source folder to log lines"),
-    _klog("alsologtostderr", t.BOOLEAN, False, "log to stderr as well as to files"),
-    _klog("logtostderr", t.BOOLEAN, True, "log to stderr instead of files"),
-    _klog("one-output", t.BOOLEAN, False, "write each line at its own severity only"),
-    _klog("skip-headers", t.BOOLEAN, False, "no prefixes on log lines"),
-    _klog("skip-log-headers", t.BOOLEAN, False, "no headers in log files"),
+    _klog("add-dir-header", t.BOOLEAN, default=False, summary="add the source folder to log lines"),
+    _klog("alsologtostderr", t.BOOLEAN, default=False, summary="log to stderr as well as to files"),
+    _klog("logtostderr", t.BOOLEAN, default=True, summary="log to stderr instead of files"),
+    _klog("one-output", t.BOOLEAN, default=False, summary="write each line at its own severity only"),
+    _klog("skip-headers", t.BOOLEAN, default=False, summary="no prefixes on log lines"),
+    _klog("skip-log-headers", t.BOOLEAN, default=False, summary="no headers in log files"),
     _klog("log-backtrace-at", t.STRING, "", "print a stack trace at file:line", check=rules.source_line),
     _klog("log-dir", t.STRING, "", "the folder for log files"),
     _klog("log-file", t.STRING, "", "the log file"),
@@ -169,11 +175,12 @@ OPTIONS: tuple[Option, ...] = (
     _flag_only("healthz-port", t.INTEGER, HEALTHZ_PORT, "deprecated", beats_file=False,
                forbidden="it is deprecated: put the port in healthz-bind-address"),
     _flag_only("config", t.STRING, "", "the config file", forbidden="it decides where every other option is read from"),
-    _flag_only("cleanup", t.BOOLEAN, False, "remove the rules and exit", forbidden=_EXITS),
-    _flag_only("init-only", t.BOOLEAN, False, "set sysctls and exit", forbidden=_EXITS, flag_in=Span(29)),
+    _flag_only("cleanup", t.BOOLEAN, default=False, summary="remove the rules and exit", forbidden=_EXITS),
+    _flag_only("init-only", t.BOOLEAN, default=False,
+               summary="set sysctls and exit", forbidden=_EXITS, flag_in=Span(29)),
     _flag_only("write-config-to", t.STRING, "", "write the configuration and exit", forbidden=_EXITS),
-    _flag_only("version", t.BOOLEAN, False, "print the version and exit", forbidden=_EXITS),
-    _flag_only("help", t.BOOLEAN, False, "print the usage and exit", forbidden=_EXITS),
+    _flag_only("version", t.BOOLEAN, default=False, summary="print the version and exit", forbidden=_EXITS),
+    _flag_only("help", t.BOOLEAN, default=False, summary="print the usage and exit", forbidden=_EXITS),
 )
 # fmt: on
 
@@ -184,15 +191,16 @@ ROLES = ("syncPeriod", "minSyncPeriod", "masqueradeAll", "masqueradeBit")
 
 
 def for_role(role: str, mode: str) -> Option:
-    """The option that a mode reads for a role."""
+    """Return the option that a mode reads for a role."""
     holders = [option for option in OPTIONS if option.role == role]
     return next((option for option in holders if mode in option.modes), holders[0])
 
 
 def unlisted(field: str) -> Option:
-    """A field that a version beyond the table may have."""
+    """Return an option for a field that a version beyond the table may have."""
     return Option(None, field, t.ANY, None, "not in the table")
 
 
 def gate(name: str) -> Option:
+    """Return the option that sets one feature gate."""
     return Option(None, f"featureGates.{name}", t.BOOLEAN, None, "a feature gate")

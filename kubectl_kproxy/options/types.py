@@ -12,6 +12,8 @@ from kubectl_kproxy.syntax.duration import nanoseconds
 
 @dataclass(frozen=True)
 class Type:
+    """How values of one type are parsed, formatted and compared."""
+
     name: str
     in_file: tuple[type, ...]
     # From the text of a flag. Raises ValueError with what was expected.
@@ -23,7 +25,7 @@ class Type:
     repeats: bool = False
 
     def fits(self, value: Any) -> bool:
-        """Whether the value has the right shape, down to a list's items."""
+        """Return whether the value has the right shape, down to a list's items."""
         try:
             return type(value) in self.in_file and self.text(value) is not None
         except (KeyError, TypeError):
@@ -107,7 +109,7 @@ def _period_text(value: str | int) -> str:
 
 
 def _comparable(value: Any) -> Hashable:
-    """Of a value whose type is not known. kube-proxy reports a duration in its own spelling."""
+    """Return a comparison key for a value of unknown type. kube-proxy reports a duration in its own spelling."""
     try:
         return nanoseconds(value)
     except (ValueError, TypeError, AttributeError):
@@ -115,6 +117,7 @@ def _comparable(value: Any) -> Hashable:
 
 
 def endpoint(default_port: int) -> Type:
+    """Return the type of an IP address with an optional port."""
     return Type("ip:port", (str,), str, key=lambda value: value and addresses.endpoint(value, default_port))
 
 

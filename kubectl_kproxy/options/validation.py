@@ -12,7 +12,8 @@ from kubectl_kproxy.options.table import BY_FIELD, BY_FLAG
 from kubectl_kproxy.syntax import variables
 from kubectl_kproxy.syntax.duration import nanoseconds
 
-API_VERSION, KIND = "kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration"
+API_VERSION = "kubeproxy.config.k8s.io/v1alpha1"
+KIND = "KubeProxyConfiguration"
 NFTABLES_GATE = gates.NFTABLES.option
 SECTIONS = {option.path[:depth] for option in BY_FIELD.values() for depth in range(1, len(option.path))}
 _NOT_OURS = ("apiVersion", "kind", "winkernel", "windowsRunAsService")
@@ -20,29 +21,33 @@ _NOT_OURS = ("apiVersion", "kind", "winkernel", "windowsRunAsService")
 
 @dataclass(frozen=True)
 class Fault:
-    """Something that kube-proxy would exit on. `names` are the options that could mend it."""
+    """Something that kube-proxy would exit on. `names` are the options that could fix it."""
 
     names: tuple[str, ...]
     message: str
 
     @property
     def fix(self) -> str:
+        """What to run to remove the fault."""
         if not self.names:
             return "edit the ConfigMap by hand, then run: kubectl kproxy restart"
         return f"kubectl kproxy set-arg {self.names[0]}-"
 
 
 def faults(config: Configuration) -> list[Fault]:
+    """Return everything in the configuration that kube-proxy would exit on."""
     single = [*_in_flags(config), *_in_file(config)]
     single += [fault for fault in _in_values(config) if all(fault.names != other.names for other in single)]
-    return single or list(_between_values(config))
+    return single or [*_in_periods(config), *_between_values(config), *_in_gates(config)]
 
 
 def dead_flags(config: Configuration) -> list[Option]:
+    """Return the options whose flags kube-proxy ignores because of --config."""
     return [BY_FLAG[name] for name in config.flags if name in BY_FLAG and not config.counts(BY_FLAG[name])]
 
 
 def ignored_keys(file: Json | None, version: Version, under: tuple[str, ...] = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield the path and value of each key in the file that this version ignores."""
     for key, value in (file or {}).items():
         path = (*under, str(key))
         option = BY_FIELD.get(".".join(path))
@@ -55,7 +60,7 @@ def ignored_keys(file: Json | None, version: Version, under: tuple[str, ...] = (
 
 
 def misspelled(path: Path, version: Version) -> Option | None:
-    """The option that an ignored key was meant to be."""
+    """Return the option that an ignored key was probably meant to be."""
     option = names.find(".".join(map(str, path)))
     return option if option and option.has_field(version) else None
 
@@ -112,21 +117,29 @@ def _in_values(config: Configuration) -> Iterator[Fault]:
             yield Fault((option.name,), f'invalid value "{option.text(value)}" for {option.name}: {error}')
 
 
-def _between_values(config: Configuration) -> Iterator[Fault]:
-    def value(flag: str) -> Any:
-        return config.value(BY_FLAG[flag])
-
-    for mode in {config.mode, *["iptables"] * (config.version.minor <= 30)}:
+def _in_periods(config: Configuration) -> Iterator[Fault]:
+    # Up to 1.30, the periods of iptables are validated in every mode.
+    modes = {config.mode, "iptables"} if config.version.minor <= 30 else {config.mode}
+    for mode in sorted(modes):
         longest, shortest = (table.for_role(role, mode) for role in ("syncPeriod", "minSyncPeriod"))
         periods = [str(config.value(longest)), str(config.value(shortest))]
         if not variables.references("".join(periods)) and nanoseconds(periods[0]) < nanoseconds(periods[1]):
             message = f"{longest.name} ({periods[0]}) is below {shortest.name} ({periods[1]})"
             yield Fault((longest.name, shortest.name), message)
+
+
+def _between_values(config: Configuration) -> Iterator[Fault]:
+    def value(flag: str) -> Any:
+        return config.value(BY_FLAG[flag])
+
     needed = {"BridgeInterface": "pod-bridge-interface", "InterfaceNamePrefix": "pod-interface-name-prefix"}
     if (flag := needed.get(value("detect-local-mode"))) and not value(flag):
         yield Fault(("detect-local-mode", flag), f"detect-local-mode={value('detect-local-mode')} needs {flag}")
     if value("vmodule") and value("logging-format") == "json":
         yield Fault(("vmodule", "logging-format"), "vmodule works only with logging-format=text")
+
+
+def _in_gates(config: Configuration) -> Iterator[Fault]:
     for gate in gates.GATES:
         if config.version.readable and config.version.minor < gate.first and config.value(gate.option) is not None:
             message = (

@@ -13,18 +13,20 @@ from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.syntax import variables
 
 
-def of_templates(old: Installation, new: Installation) -> Settings:
-    """All but the image and the command line."""
+def compare_templates(old: Installation, new: Installation) -> Settings:
+    """Return the settings that turn `old` into `new`, except for the image and the command line."""
     return (*_environment(old, new), *_parts(old, new))
 
 
 def _parts(old: Installation, new: Installation) -> Iterator[Setting]:
-    before, after = template.parts(old), template.parts(new)
+    before = template.parts(old)
+    after = template.parts(new)
     for place in after | before:
-        keys, value = (place.kind, *place.path), after.get(place)
+        keys = (place.kind, *place.path)
+        value = after.get(place)
         if not template.same(before.get(place), value, keys):
             short = template.trimmed(value, keys)
-            yield template_settings.of(place, value if short is None else short)
+            yield template_settings.from_stored(place, value if short is None else short)
 
 
 def _environment(old: Installation, new: Installation) -> Iterator[Setting]:
@@ -35,6 +37,7 @@ def _environment(old: Installation, new: Installation) -> Iterator[Setting]:
 
 
 def variable(entry: Json) -> Setting:
+    """Return the setting that makes this entry of `env`."""
     text = variables.unescape(raw := entry.get("value", ""))
     if "valueFrom" not in entry and variables.escape(text) == raw:
         return Setting("env", entry["name"], text)
@@ -42,8 +45,8 @@ def variable(entry: Json) -> Setting:
     return Setting("entry", entry["name"], json.dumps(body, ensure_ascii=False))
 
 
-def of_patch(live: Installation, patched: Installation) -> Settings:
-    """Flags, variables and the image become the settings that their own commands make, and meet the same checks."""
+def interpret_patch(live: Installation, patched: Installation) -> Settings:
+    """Turn a patch into settings, so that its flags, variables and image pass the same checks as any other."""
     if outside := _outside_the_template(live.workload, patched.workload):
         hint = f"that replaces no pod, so use: kubectl -n {live.namespace} patch daemonset {live.name}"
         raise Refused(f"the patch changes {outside}, which is outside the pod template", hint)
@@ -52,7 +55,7 @@ def of_patch(live: Installation, patched: Installation) -> Settings:
         raise Refused(f"the patch removes the container {name}", "a merge patch replaces whole lists: drop --type")
     image = patched.container["image"]
     images = settings.from_image(image, None) if image != live.container["image"] else ()
-    return (*of_templates(live, patched), *images, *_flags(live, patched))
+    return (*compare_templates(live, patched), *images, *_flags(live, patched))
 
 
 def _outside_the_template(old: Json, new: Json) -> str:
@@ -75,7 +78,9 @@ def _flags(live: Installation, patched: Installation) -> Iterator[Setting]:
     if _without_flags(live) != _without_flags(patched) or live.container["name"] != patched.container["name"]:
         hint = "a patch of `command` or `args` replaces the whole list; `kubectl kproxy set-arg` changes one flag"
         raise Refused("the patch changes how kube-proxy is started, and not only its flags", hint)
-    before, after, config = live.line.values(), patched.line.values(), live.configuration
+    before = live.line.values()
+    after = patched.line.values()
+    config = live.configuration
     for flag in sorted(before.keys() - after.keys()):
         option = names.find(flag)
         # Unsetting an option would take its value out of the config file as well.
@@ -94,7 +99,9 @@ def _flags(live: Installation, patched: Installation) -> Iterator[Setting]:
         if not config.counts(option):
             hint = f"put it where it counts: kubectl kproxy set-arg {' '.join(map(str, found))}"
             raise Refused(f"kube-proxy would ignore the flag --{flag}, because --config is set", hint)
-        yield from settings.merged([Setting("arg", GATES.name, None)] * (option is GATES), tuple(found))
+        # The flag holds every gate, so those that it no longer names are removed.
+        reset = [Setting("arg", GATES.name, None)] if option is GATES else []
+        yield from settings.merged(reset, tuple(found))
 
 
 def _without_flags(installation: Installation) -> list[str]:

@@ -1,4 +1,4 @@
-"""A change, as people read it."""
+"""The diff of a change."""
 
 import difflib
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ _WHOLE = 10_000
 
 
 def unified(before: Installation, after: Installation) -> str:
+    """Return a unified diff of the ConfigMaps and the DaemonSet, with credentials hidden."""
     parts = []
     for name, configmap in before.configmaps.items():
         for key, text in configmap.get("data", {}).items():
@@ -25,7 +26,8 @@ def unified(before: Installation, after: Installation) -> str:
 
 
 def _command(installation: Installation, before: Installation) -> str:
-    container, old = installation.container, before.container.get("env", [])
+    container = installation.container
+    old = before.container.get("env", [])
     shown = redact_all({key: container[key] for key in ("name", "image", "command", "args", "env") if key in container})
     for entry, safe in zip(container.get("env", []), shown.get("env", []), strict=True):
         # Two passwords look the same when hidden, and the diff must still show the change.
@@ -35,9 +37,11 @@ def _command(installation: Installation, before: Installation) -> str:
 
 
 def _parts(before: Installation, after: Installation) -> Iterator[str]:
-    old, new = template.parts(before), template.parts(after)
+    old = template.parts(before)
+    new = template.parts(after)
     for place in old | new:
-        access, values = places.of(place), (old.get(place), new.get(place))
+        access = places.access_to(place)
+        values = (old.get(place), new.get(place))
         if access.same(*values):
             continue
         shown = [template.trimmed(access.hide(value), (place.kind, *place.path)) for value in values]

@@ -15,14 +15,14 @@ from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.plan import comparison, edits, planner, settings, template, wanted
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.mounts import File
-from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.syntax import no_proxy, variables
 from kubectl_kproxy.syntax.image import Image
 
 # These say where kube-proxy finds its files and its node, which is the installer's business.
 _LAYOUT = ("kubeconfig", "hostname-override")
 _OF_ONE_CLUSTER = ("cluster-cidr", "master", "bind-address", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
-# Where the installer's own value is not known, removing one of these could cost kube-proxy its nodes or its rights.
+# Where the installer's own value is not known, removing these could cost kube-proxy its nodes or its permissions.
 _VITAL = ("tolerations", "nodeSelector", "affinity", "hostNetwork", "securityContext", "serviceAccountName",
           "priorityClassName", "imagePullSecrets", "envFrom")  # fmt: skip
 # A zero leaves the kernel's value alone, which is all that kube-proxy may do where nodes are containers.
@@ -32,6 +32,8 @@ _MOST_ROUNDS = 3
 
 @dataclass(frozen=True)
 class Drift:
+    """Compares the live installation with its installer's defaults."""
+
     live: Installation
     row: stock.Stock
     # Where the installer pulls the image from, if the cluster says so.
@@ -39,13 +41,14 @@ class Drift:
 
     @cached_property
     def knows_the_pod(self) -> bool:
+        """Whether we know the pod template that the installer writes."""
         live = self.live
         is_kubeadms = not live.obstacle and live.config_file == File(stock.NAME, "config.conf")
         return self.row.has_kubeadms_pod and live.name == stock.NAME and is_kubeadms
 
     @cached_property
     def original(self) -> Installation:
-        """The installer's pod. Where no row has it, it is the live one without what others have written."""
+        """The installer's pod, or, if that is not known, the live pod without what others have written."""
         live = self.live
         if self.knows_the_pod:
             pod = stock.kubeadm_template(live.container["image"])
@@ -65,16 +68,18 @@ class Drift:
         return live
 
     def settings(self, *, of_this_cluster: bool = False) -> Settings:
-        """Applied to a fresh installation, these reproduce the live one."""
+        """Return the settings that turn a fresh installation into the live one."""
         found = self._differences(self.live)
         if not of_this_cluster:
             return tuple(setting for setting in found if not self.is_of_this_cluster(setting))
         place, server = self.live.server()
         own = [Setting("server", "", server)] if server and place and place.kind == "field" else []
-        repository = Image.parse(self.live.container["image"]).repository
-        return settings.merged([*own, *[Setting("repository", "", repository)] * bool(repository)], found)
+        if repository := Image.parse(self.live.container["image"]).repository:
+            own.append(Setting("repository", "", repository))
+        return settings.merged(own, found)
 
     def is_of_this_cluster(self, setting: Setting) -> bool:
+        """Return whether a setting holds an address or a range that is valid only in this cluster."""
         if setting.name in no_proxy.NAMES and setting.value:
             own = str(self.live.best_guess.value(table.BY_FLAG["cluster-cidr"])).split(",")
             with suppress(ValueError):
@@ -85,12 +90,12 @@ class Drift:
         )
 
     def surplus(self, asked: Settings, named: Settings = ()) -> dict[Setting, Setting]:
-        """What would still be set after `asked`, and is not in it; each with the setting that takes it back.
+        """Return what would still be set after `asked` and is not in it, each with the setting that resets it.
 
         `named` are settings that stay although they cannot be planned, such as one whose credential is hidden.
         """
         found: dict[Setting, Setting] = {}
-        # Taking the mode back carries tuned periods over to another section, which a further round finds.
+        # Resetting the mode carries tuned periods over to another section, which a further round finds.
         for _ in range(_MOST_ROUNDS):
             resets = [reset for reset in found.values() if (reset.kind, reset.value) != ("env", None)]
             target = planner.plan(self.live, (*asked, *resets)).target
@@ -111,7 +116,7 @@ class Drift:
         }
 
     def outdated(self, recorded: Settings, asked: Settings, pruned: Installation) -> Settings:
-        """What the record has to forget after pruning, or a plain `apply` would bring it back."""
+        """Return the recorded settings that pruning has removed. If they stayed, `apply` would restore them."""
         named = set(map(settings.subject, asked))
         return tuple(
             setting
@@ -121,20 +126,21 @@ class Drift:
         )
 
     def doubts(self) -> Iterator[Finding]:
+        """Yield a note if the installer's defaults are not fully known."""
         if not self.knows_the_pod:
             message = (
                 "the installer's defaults are not fully known: options are compared with kube-proxy's own, "
                 "and of the pod only what others than its creator wrote is seen"
             )
-            yield Finding("note", message, reason=Reason.DEFAULTS_UNKNOWN)
+            yield Finding("note", message, reason=FindingReason.DEFAULTS_UNKNOWN)
 
     def _differences(self, installation: Installation) -> Settings:
         repository = Image.parse(installation.container["image"]).repository
         is_moved = self.knows_the_pod and self.repository not in ("", repository) and repository
         return (
             *self._options(installation.configuration),
-            *[Setting("repository", "", repository)] * bool(is_moved),
-            *comparison.of_templates(self.original, installation),
+            *([Setting("repository", "", repository)] if is_moved else []),
+            *comparison.compare_templates(self.original, installation),
         )
 
     def _options(self, config: Configuration) -> Iterator[Setting]:
@@ -149,7 +155,8 @@ class Drift:
             if option is GATES and isinstance(value, dict):
                 yield from (Setting("arg", table.gate(name).name, str(on).lower()) for name, on in value.items())
             elif source == "default":
-                yield from [Setting("arg", option.name, None)] * (option.name in flags)
+                if option.name in flags:
+                    yield Setting("arg", option.name, None)
             elif not option.same(value, (usual if option is MODE else in_this_mode).value(option)):
                 yield Setting("arg", _name(config, option, source), option.text(value))
 
@@ -175,13 +182,13 @@ class Drift:
 
 
 def _name(config: Configuration, option: Option, source: str) -> str:
-    """The field's name, where the flag's would lead to another place."""
+    """Return the option's name, or its field's name if the flag's would set another place."""
     is_elsewhere = option.beats_file or config.effective(option) is not option
     return str(option.field) if source == "file" and is_elsewhere else option.name
 
 
 def _strays(installation: Installation) -> Iterator[Setting]:
-    """Edits by hand that kube-proxy ignores."""
+    """Yield the manual edits that kube-proxy ignores."""
     config = installation.configuration
     yield from (Setting("stray", str(option.flag), None) for option in validation.dead_flags(config))
     for path, _ in validation.ignored_keys(config.file, config.version):
@@ -190,7 +197,7 @@ def _strays(installation: Installation) -> Iterator[Setting]:
 
 
 def _undoes(target: Installation, reset: Setting, asked: Settings) -> bool:
-    """An option has several names, and which field one means depends on the mode."""
+    """Return whether a reset would undo a setting that is asked for under another of the option's names."""
     options = tuple(setting for setting in asked if setting.kind == "arg" and names.resolve(setting.name).role)
     return (
         reset.kind == "arg"
@@ -200,7 +207,7 @@ def _undoes(target: Installation, reset: Setting, asked: Settings) -> bool:
 
 
 def _variables_in_use(target: Installation, going: set[str]) -> set[str]:
-    """By a flag, or by a variable that stays. One can refer only to those before it."""
+    """Return the variables that a flag or a remaining variable refers to. Each sees only those before it."""
     used = {name for texts in target.line.values().values() for text in texts for name in variables.references(text)}
     for entry in reversed(target.container.get("env", [])):
         if entry["name"] in used or entry["name"] not in going:
@@ -209,7 +216,7 @@ def _variables_in_use(target: Installation, going: set[str]) -> set[str]:
 
 
 def _mounts_in_use(live: Installation, target: Installation) -> Iterator[tuple[str, str]]:
-    """Those that hold kube-proxy's own files, and the volumes of all that stay."""
+    """Yield the mounts of kube-proxy's own files, and the volumes of all mounts that stay."""
     files = [str(live.best_guess.value(table.BY_FLAG[name])) for name in ("config", "kubeconfig")]
     for mount in live.container.get("volumeMounts", []):
         if any(file.startswith(mount["mountPath"]) for file in files):
@@ -220,7 +227,10 @@ def _mounts_in_use(live: Installation, target: Installation) -> Iterator[tuple[s
 
 
 def _is_anothers(live: Installation, place: Place) -> bool:
-    """By the managed fields. The selector cannot be changed, so whoever has it created the DaemonSet."""
+    """Return whether someone other than the DaemonSet's creator wrote a place, by the managed fields.
+
+    The selector cannot be changed, so its manager is the creator.
+    """
     entries = live.workload["metadata"].get("managedFields", [])
     creators = {each["manager"] for each in entries if dig(each, "fieldsV1", "f:spec", "f:selector") is not None}
     keys = ("fieldsV1", "f:spec", "f:template", *_field_keys(live, place))

@@ -1,4 +1,4 @@
-"""Reading and writing places, and playing edits forward and back."""
+"""Reads and writes places, and applies or reverses edits."""
 
 import hashlib
 from collections.abc import Sequence
@@ -13,12 +13,13 @@ from kubectl_kproxy.syntax.credentials import is_redacted
 
 
 def read(installation: Installation, place: Place) -> Any:
-    return places.of(place).read(installation)
+    """Return the value at a place, or None if it is empty."""
+    return places.access_to(place).read(installation)
 
 
 def holds(installation: Installation, place: Place, value: Any) -> bool:
-    """A value whose credential is hidden is held by any that looks the same when hidden."""
-    access = places.of(place)
+    """Return whether a place has this value. A hidden credential matches any value that is hidden alike."""
+    access = places.access_to(place)
     try:
         current = access.read(installation)
     except Refused:
@@ -29,19 +30,22 @@ def holds(installation: Installation, place: Place, value: Any) -> bool:
 
 
 def write(installation: Installation, place: Place, value: Any, position: int | None = None) -> Installation:
+    """Return the installation with a value at a place. A value with a hidden credential is refused."""
     if is_redacted(value):
         raise Refused(f"the value of {place} has a credential, which is never stored", "give the value again")
-    return places.of(place).write(installation, value, position)
+    return places.access_to(place).write(installation, value, position)
 
 
 def make(installation: Installation, place: Place, value: Any) -> tuple[Installation, Edit]:
-    """Write a value, and describe that so that it can be reversed."""
-    access, result = places.of(place), write(installation, place, value)
+    """Write a value, and return the result with the Edit that can reverse it."""
+    access = places.access_to(place)
+    result = write(installation, place, value)
     splice = _way_back(access, installation, result)
     return result, Edit(place, access.read(installation), value, splice, access.position(installation))
 
 
 def with_token(installation: Installation, token: str | None) -> Installation:
+    """Return the installation with this change token on its pod template, or with none."""
     metadata = dict(installation.template.get("metadata", {}))
     annotations = metadata.pop("annotations", {}) | {CHANGE_ANNOTATION: token}
     if annotations := {key: value for key, value in annotations.items() if value is not None}:
@@ -50,7 +54,7 @@ def with_token(installation: Installation, token: str | None) -> Installation:
 
 
 def net(edits: Sequence[Edit]) -> list[Edit]:
-    """One edit for each place, from its first value to its last."""
+    """Return one edit for each place, from its first value to its last."""
     by_place: dict[Place, Edit] = {}
     for edit in edits:
         by_place[edit.place] = replace(by_place.get(edit.place, edit), after=edit.after)
@@ -58,7 +62,7 @@ def net(edits: Sequence[Edit]) -> list[Edit]:
 
 
 def forward(installation: Installation, edits: Sequence[Edit]) -> tuple[Installation, list[Place]]:
-    """Make the edits that are not made yet. Also returns the places that someone else has changed."""
+    """Make the edits that are not made yet. Also return the places that someone else has changed."""
     conflicts = []
     for edit in net(edits):
         if is_redacted(edit.after):
@@ -74,12 +78,12 @@ def forward(installation: Installation, edits: Sequence[Edit]) -> tuple[Installa
 
 
 def backward(installation: Installation, edits: Sequence[Edit]) -> tuple[Installation, list[Edit], list[Place]]:
-    """Reverse the edits that still stand. Also returns the edits that did it, and the places that others changed."""
+    """Reverse the edits that are still in place. Also return the reversing edits, and the places left unrestored."""
     made = []
     for edit in reversed(edits):
         if not holds(installation, edit.place, edit.after) or is_redacted(edit.before):
             continue
-        access = places.of(edit.place)
+        access = places.access_to(edit.place)
         result = _spliced_back(access, installation, edit.splice)
         result = result or write(installation, edit.place, edit.before, edit.position)
         inverse = _way_back(access, installation, result)
@@ -92,10 +96,11 @@ def backward(installation: Installation, edits: Sequence[Edit]) -> tuple[Install
 
 
 def _way_back(access: places.Access, earlier: Installation, later: Installation) -> Splice | None:
-    """None where the bytes that it would have to keep are part of a credential."""
+    """Return the splice that restores the earlier text, or None if it would hold part of a credential."""
     if not isinstance(access, places.InText) or is_redacted(access.hide(access.read(earlier))):
         return None
-    old, new = access.text(earlier), access.text(later)
+    old = access.text(earlier)
+    new = access.text(later)
     start, end, kept = _differing(old, new)
     is_safe = kept == _differing(access.hide_text(old), access.hide_text(new))[2]
     return Splice(_digest(access, new), start, end, kept) if is_safe else None
@@ -114,7 +119,7 @@ def _digest(access: places.InText, text: str) -> str:
 
 
 def _differing(old: str, new: str) -> tuple[int, int, str]:
-    """The span of the new text that differs, and what the old one has there."""
+    """Return the span of the new text that differs, and what the old text has there."""
     start = _shared_start(old, new)
     tail = _shared_start(old[start:][::-1], new[start:][::-1])
     return start, len(new) - tail, old[start : len(old) - tail]

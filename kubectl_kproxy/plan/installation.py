@@ -25,7 +25,7 @@ class Broken(Refused):
 
 
 def proxy_container(pod_spec: Json) -> Json | None:
-    """The container that runs kube-proxy, as opposed to one that shares its image or mentions its name."""
+    """Return the container that runs kube-proxy, and not one that only shares its image or mentions its name."""
     own_image = [each for each in pod_spec["containers"] if Image.parse(each.get("image", "")).is_kube_proxy]
     for container in sorted(pod_spec["containers"], key=lambda each: each not in own_image):
         try:
@@ -38,6 +38,7 @@ def proxy_container(pod_spec: Json) -> Json | None:
 
 
 def is_windows(pod_spec: Json) -> bool:
+    """Return whether a pod runs only on Windows nodes."""
     selectors = [value for key, value in pod_spec.get("nodeSelector", {}).items() if key.endswith("kubernetes.io/os")]
     required = dig(pod_spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     for term in dig(required, "nodeSelectorTerms", default=[]):
@@ -49,6 +50,8 @@ def is_windows(pod_spec: Json) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Installation:
+    """A workload that runs kube-proxy, with the ConfigMaps that it uses."""
+
     workload: Json  # a DaemonSet, or the mirror of a static pod
     configmaps: dict[str, Json]
     # For an image whose name tells no version, the one that its running process reports.
@@ -56,30 +59,36 @@ class Installation:
 
     @property
     def name(self) -> str:
+        """The workload's name."""
         return str(self.workload["metadata"]["name"])
 
     @property
     def namespace(self) -> str:
+        """The workload's namespace."""
         return str(self.workload["metadata"]["namespace"])
 
     @property
     def template(self) -> Json:
+        """The pod template. A static pod is its own template."""
         return dict(dig(self.workload, "spec", "template", default=self.workload))
 
     @classmethod
-    def of_container(cls, container: Json) -> "Installation":
-        """Return one that holds only this container, so that a pod can be read like a template."""
+    def from_container(cls, container: Json) -> "Installation":
+        """Return an installation with only this container, so that a pod can be read like a template."""
         return cls({"spec": {"template": {"spec": {"containers": [container]}}}}, {})
 
     def with_template(self, template: Json) -> "Installation":
+        """Return the installation with another pod template."""
         return replace(self, workload=self.workload | {"spec": self.workload["spec"] | {"template": template}})
 
     @property
     def token(self) -> str | None:
+        """The token of the plugin's latest change to the pod template."""
         return dig(self.template, "metadata", "annotations", CHANGE_ANNOTATION)  # type: ignore[no-any-return]
 
     @property
     def strategy(self) -> str:
+        """The type of the update strategy."""
         return str(dig(self.workload, "spec", "updateStrategy", "type", default="RollingUpdate"))
 
     @property
@@ -89,7 +98,13 @@ class Installation:
         return self.strategy == "RollingUpdate" and most not in (None, 0, "0%")
 
     @property
+    def min_ready_seconds(self) -> float:
+        """For how long a new pod has to stay up before the next one is replaced."""
+        return float(self.workload["spec"].get("minReadySeconds", 0))
+
+    @property
     def desired(self) -> int:
+        """How many nodes should run a pod."""
         return int(dig(self.workload, "status", "desiredNumberScheduled", default=0))
 
     @property
@@ -100,7 +115,7 @@ class Installation:
         return bool(is_seen and status.get("updatedNumberScheduled") == self.desired)
 
     def has_made(self, pod: Pod) -> bool:
-        """Whether the pod was made from the present template. Where it differs, that is admission's doing."""
+        """Return whether the pod was made from the present template. Any difference is then due to admission."""
         return (
             (self.is_rolled_out or pod.template_generation == self.template_generation)
             and pod.token == self.token
@@ -109,11 +124,13 @@ class Installation:
 
     @property
     def template_generation(self) -> int:
+        """The number that the API server increases with each change of the pod template."""
         annotations = self.workload["metadata"].get("annotations", {})
         return int(annotations.get("deprecated.daemonset.template.generation", 0))
 
     @cached_property
     def container(self) -> Json:
+        """The container that runs kube-proxy."""
         container = proxy_container(self.template["spec"])
         if container is None:
             raise Refused(f"no container of {self.namespace}/{self.name} runs kube-proxy")
@@ -121,10 +138,12 @@ class Installation:
 
     @cached_property
     def version(self) -> Version:
+        """The version of kube-proxy."""
         return self.versions.get(self.container["image"]) or Image.parse(self.container["image"]).version
 
     @cached_property
     def line(self) -> CommandLine:
+        """kube-proxy's command line. Raises Refused if it cannot be traced."""
         try:
             line = CommandLine.find(self.container, BOOLEAN_FLAGS)
         except ValueError as error:
@@ -135,7 +154,7 @@ class Installation:
 
     @cached_property
     def init_lines(self) -> dict[str, CommandLine]:
-        """Of the init containers in which kube-proxy sets up the kernel, for a main one that has no right to."""
+        """The command lines of init containers that set up the kernel for an unprivileged kube-proxy."""
         found = {}
         for container in self.template["spec"].get("initContainers", []):
             with suppress(ValueError):
@@ -145,17 +164,19 @@ class Installation:
 
     @cached_property
     def config_file(self) -> File | None:
+        """The ConfigMap key behind --config, if that flag is set."""
         path = self.line.values().get("config", [""])[-1]
         return self.trace(path) if path else None
 
     @cached_property
     def configuration(self) -> Configuration:
-        """Raises Refused if the settings cannot be traced or parsed."""
+        """The flags and the config file. Raises Refused if they cannot be traced or parsed."""
         file = self.config_file
         return Configuration(self.version, self.line.values(), self.parsed(file) if file else None)
 
     @cached_property
     def obstacle(self) -> Refused | None:
+        """Why the configuration cannot be read, if so."""
         try:
             _ = self.configuration
         except Refused as error:
@@ -164,10 +185,11 @@ class Installation:
 
     @property
     def best_guess(self) -> Configuration:
-        """For reading nodes, which is worth trying even where the settings cannot be traced."""
+        """The configuration, or the defaults if it cannot be read. Reading the nodes is worth a try either way."""
         return Configuration(self.version, {}) if self.obstacle else self.configuration
 
     def trace(self, path: str) -> File:
+        """Return the ConfigMap key behind a path in the container, or refuse."""
         try:
             expanded = variables.expand(path, self.environment())
             return mounts.trace(expanded, self.template["spec"], self.container, self.configmaps)
@@ -178,10 +200,11 @@ class Installation:
             raise self._untraced(str(error)) from None
 
     def text(self, file: File) -> str:
+        """Return the text of a ConfigMap key."""
         return str(dig(self.configmaps, file.configmap, "data", file.key, default=""))
 
     def parsed(self, file: File) -> Json:
-        """Installations with the same text share the result, so it is not to be changed."""
+        """Return a file's YAML. Installations with the same text share the result, so it must not be changed."""
         try:
             data = _load(self.text(file))
             if not isinstance(data, dict):
@@ -192,7 +215,7 @@ class Installation:
         return data
 
     def environment(self, node: Node | None = None) -> dict[str, str]:
-        """The variables that can be known from the objects, as they are on one node."""
+        """Return the variables that can be known from the objects, as they are on one node."""
         values: dict[str, str] = {}
         for source in self.container.get("envFrom", []):
             data = dig(self.configmaps, dig(source, "configMapRef", "name", default=""), "data", default={})
@@ -210,14 +233,16 @@ class Installation:
             else:
                 value = fields.get(dig(entry, "valueFrom", "fieldRef", "fieldPath"))
             values.pop(entry["name"], None)
-            values |= {} if value is None or len(value) > LONGEST_VARIABLE else {entry["name"]: value}
+            if value is not None and len(value) <= LONGEST_VARIABLE:
+                values[entry["name"]] = value
         return values
 
     def on(self, node: Node) -> Configuration:
+        """Return the configuration as it is on one node."""
         return self.best_guess.expanded(self.environment(node))
 
     def server(self) -> tuple[Place | None, str]:
-        """Where kube-proxy takes the API server's address from, and that address, or "" if it cannot be seen."""
+        """Return the place that holds the API server's address, and the address, or "" if it cannot be seen."""
         master = Place("flag", self.container["name"], ("master",))
         if address := self.best_guess.value(BY_FLAG["master"]):
             return master, variables.expand(address, self.environment())
@@ -235,7 +260,7 @@ class Installation:
         return master, ""
 
     def kubeconfig_fault(self) -> Broken | None:
-        """Only one in a ConfigMap can be judged."""
+        """Return why kube-proxy's kubeconfig cannot be loaded. Only one in a ConfigMap can be checked."""
         try:
             if path := self.best_guess.value(BY_FLAG["kubeconfig"]):
                 self.parsed(self.trace(str(path)))

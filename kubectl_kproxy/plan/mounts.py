@@ -1,4 +1,4 @@
-"""Following a path in a container to the ConfigMap key behind it."""
+"""Follows a path in a container to the ConfigMap key behind it."""
 
 from dataclasses import dataclass
 from posixpath import normpath
@@ -8,10 +8,13 @@ from kubectl_kproxy.model import Json, Path, Place, dig
 
 @dataclass(frozen=True)
 class File:
+    """A key of a ConfigMap."""
+
     configmap: str
     key: str
 
     def place(self, path: Path) -> Place:
+        """Return the place at a path inside this file."""
         return Place("field", self.configmap, (self.key, *path))
 
     def __str__(self) -> str:
@@ -19,7 +22,7 @@ class File:
 
 
 def configmap_names(pod_spec: Json, containers: list[Json]) -> list[str]:
-    """Every ConfigMap that these containers mount or take variables from."""
+    """Return every ConfigMap that these containers mount or take variables from."""
     mounted = {mount["name"] for container in containers for mount in container.get("volumeMounts", [])}
     volumes = [volume for volume in pod_spec.get("volumes", []) if volume["name"] in mounted]
     found = [source["name"] for volume in volumes for source in _sources(volume)]
@@ -30,7 +33,10 @@ def configmap_names(pod_spec: Json, containers: list[Json]) -> list[str]:
 
 
 def trace(path: str, pod_spec: Json, container: Json, configmaps: dict[str, Json]) -> File:
-    """Raises ValueError where the trail leads elsewhere, and LookupError where the key is missing."""
+    """Return the ConfigMap key behind a path.
+
+    Raise ValueError if the path comes from something else, and LookupError if the key is missing.
+    """
     path = normpath(path if path.startswith("/") else f"{container.get('workingDir', '')}/{path}")
     mounts = {normpath(mount["mountPath"]): mount for mount in container.get("volumeMounts", [])}
     folder = max((at for at in mounts if f"{path}/".startswith(f"{at.rstrip('/')}/")), key=len, default=None)

@@ -10,7 +10,7 @@ from kubectl_kproxy.syntax import no_proxy
 
 
 def current(installation: Installation) -> list[str]:
-    """The list that kube-proxy goes by."""
+    """Return the list that kube-proxy uses."""
     environment = installation.environment()
     entries = {entry["name"]: entry for entry in installation.container.get("env", [])}
     from_secret = any(dig(source, "secretRef") for source in installation.container.get("envFrom", []))
@@ -22,20 +22,23 @@ def current(installation: Installation) -> list[str]:
 
 
 def both(installation: Installation) -> list[str]:
-    """That list, followed by what only the losing spelling has, so that making the two equal loses nothing."""
+    """Return that list, followed by the entries that only `no_proxy` has, so that making both equal loses none."""
     return added(current(installation), no_proxy.split(installation.environment().get("no_proxy", "")))
 
 
 def as_settings(entries: Sequence[str]) -> Settings:
+    """Return the settings that give both variables this list."""
     return tuple(settings.variable(name, ",".join(entries) or None) for name in no_proxy.NAMES)
 
 
 def added(entries: Sequence[str], more: Sequence[str]) -> list[str]:
+    """Return the list with the entries that it lacks at its end."""
     have = set(map(no_proxy.same, entries))
     return [*entries, *{key: entry for entry in more if (key := no_proxy.same(entry)) not in have}.values()]
 
 
 def removed(entries: Sequence[str], unwanted: Sequence[str]) -> list[str]:
+    """Return the list without these entries, in any spelling."""
     keys = set(map(no_proxy.same, unwanted))
     return [entry for entry in entries if no_proxy.same(entry) not in keys]
 
@@ -43,13 +46,18 @@ def removed(entries: Sequence[str], unwanted: Sequence[str]) -> list[str]:
 def synced(
     entries: Sequence[str], needed: Sequence[str], nodes: Sequence[Node], ours: Sequence[str], *, add_nodes: bool
 ) -> tuple[list[str], list[str]]:
-    """The new list, and those of its entries that a sync added for nodes."""
+    """Return the list that covers `needed` and the nodes, and those of its entries that were added for nodes.
+
+    `ours` are the entries that an earlier sync added for nodes. They are dropped when their node is gone.
+    """
     addresses = [address for node in sorted(nodes, key=lambda node: node.name) for address in node.addresses]
     result = removed(entries, list(set(ours) - set(addresses) - set(needed)))
-    matcher, for_nodes = no_proxy.Matcher(result), set(ours)
+    matcher = no_proxy.Matcher(result)
+    for_nodes = set(ours)
     for entry in [*needed, *(addresses if add_nodes else [])]:
         if not matcher.covers(entry):
             matcher.add(entry)
             result.append(entry)
-            for_nodes |= set() if entry in needed else {entry}
+            if entry not in needed:
+                for_nodes.add(entry)
     return result, [entry for entry in result if entry in for_nodes]

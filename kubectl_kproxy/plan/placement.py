@@ -17,6 +17,8 @@ _ALWAYS = {
 
 
 class Fit(Enum):
+    """What the DaemonSet controller does on a node."""
+
     RUNS = "it gets a pod"
     KEEPS = "it keeps the pod that it has, and would get no other"
     NONE = "its pod is removed"
@@ -24,22 +26,34 @@ class Fit(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Placement:
+    """The scheduling rules of a pod."""
+
     pod_spec: Json
     # For a trial pod: the placement of the DaemonSet as it stands, whose controller would remove the pod elsewhere.
     within: "Placement | None" = None
 
-    def of(self, node: Node) -> Fit:
-        if not self._selects(node) or (self.within and self.within.of(node) is Fit.NONE):
+    def fit(self, node: Node) -> Fit:
+        """Return whether the node gets a pod, only keeps the one that it has, or loses it."""
+        if not self._selects(node) or (self.within and self.within.fit(node) is Fit.NONE):
             return Fit.NONE
         effects = {effect for _, _, effect in self.untolerated(node)}
-        return Fit.NONE if "NoExecute" in effects else Fit.KEEPS if "NoSchedule" in effects else Fit.RUNS
+        if "NoExecute" in effects:
+            return Fit.NONE
+        return Fit.KEEPS if "NoSchedule" in effects else Fit.RUNS
+
+    def obstacle(self, node: Node) -> str:
+        """Return the first of the node's taints that the pod does not tolerate, as kubectl writes it."""
+        key, value, effect = self.untolerated(node)[0]
+        return f"{key}={value}:{effect}" if value else f"{key}:{effect}"
 
     def untolerated(self, node: Node) -> list[tuple[str, str, str]]:
+        """Return the node's taints that the pod does not tolerate."""
         own = [taint for taint in node.taints if not any(_tolerates(each, *taint) for each in self.tolerations)]
         return own + (self.within.untolerated(node) if self.within else [])
 
     @property
     def tolerations(self) -> list[Json]:
+        """The pod's tolerations, with those that the controller adds."""
         added = _ALWAYS | ({"network-unavailable": "NoSchedule"} if self.pod_spec.get("hostNetwork") else {})
         more = [{"key": f"node.kubernetes.io/{k}", "operator": "Exists", "effect": v} for k, v in added.items()]
         return [*self.pod_spec.get("tolerations", []), *more]
@@ -54,16 +68,6 @@ class Placement:
         return required is None or any(_term_holds(term, node) for term in required.get("nodeSelectorTerms", []))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Named(Placement):
-    """Where no controller places anything: these nodes, whatever their taints."""
-
-    names: frozenset[str]
-
-    def of(self, node: Node) -> Fit:
-        return Fit.RUNS if node.name in self.names else Fit.NONE
-
-
 def _tolerates(toleration: Json, key: str, value: str, effect: str) -> bool:
     is_about_it = toleration.get("effect") in (None, "", effect) and toleration.get("key") in (None, "", key)
     return is_about_it and (toleration.get("operator") == "Exists" or toleration.get("value", "") == value)
@@ -76,7 +80,8 @@ def _term_holds(term: Json, node: Node) -> bool:
 
 
 def _holds(rule: Json, value: str | None) -> bool:
-    operator, values = rule["operator"], rule.get("values", [])
+    operator = rule["operator"]
+    values = rule.get("values", [])
     if operator in ("Gt", "Lt"):
         try:
             return int(value or "") > int(values[0]) if operator == "Gt" else int(value or "") < int(values[0])

@@ -1,4 +1,4 @@
-"""Where each setting takes effect."""
+"""Turns settings into edits, at the places where they take effect."""
 
 import json
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from kubectl_kproxy.options.gates import NFTABLES
 from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.plan import edits, places, settings, template
 from kubectl_kproxy.plan.installation import Broken, Installation
-from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.syntax import go_yaml, variables
 from kubectl_kproxy.syntax.credentials import is_redacted
 from kubectl_kproxy.syntax.image import Image
@@ -33,20 +33,25 @@ class Plan:
     findings: list[Finding] = field(default_factory=list)
 
     def put(self, place: Place, value: Any) -> None:
-        if not places.of(place).same(edits.read(self.target, place), value):
+        """Write a value at a place, unless it is already there."""
+        if not places.access_to(place).same(edits.read(self.target, place), value):
             self.target, edit = edits.make(self.target, place, value)
             self.edits.append(edit)
 
     def put_in_container(self, kind: Any, name: str, value: Any) -> None:
+        """Write a flag or a variable of kube-proxy's container."""
         self.put(Place(kind, self.target.container["name"], (name,)), value)
 
-    def note(self, message: str, reason: Reason) -> None:
+    def note(self, message: str, reason: FindingReason) -> None:
+        """Add a note for the operator."""
         self.findings.append(Finding("note", message, reason=reason))
 
 
 def plan(installation: Installation, asked: Settings) -> Plan:
+    """Return the edits that give the installation these settings."""
+
     def order(setting: Setting) -> tuple[int, bool]:
-        """The image decides the version, variables what $(NAME) means, and the mode which section is read."""
+        """Sort by dependency: the image decides the version, variables decide $(NAME), the mode decides the section."""
         return list(_STEPS).index(settings.subject(setting)[0]), setting.name != MODE.name
 
     draft = Plan(installation)
@@ -61,7 +66,7 @@ def plan(installation: Installation, asked: Settings) -> Plan:
 
 
 def options_touched(target: Installation, asked: Settings, made: Sequence[Edit]) -> list[Option]:
-    """The options whose values a change has to be seen running."""
+    """Return the options whose running values show that a change took effect."""
     if target.obstacle:
         return []
     found = [target.configuration.effective(names.resolve(s.name)) for s in asked if s.kind == "arg"]
@@ -70,12 +75,13 @@ def options_touched(target: Installation, asked: Settings, made: Sequence[Edit])
         if not option and edit.place.kind == "field" and edit.after is not None and target.version.is_beyond_table:
             # kube-proxy ignores a key that it does not know, so only its own report shows that it took one.
             option = table.unlisted(str(edit.place)) if edit.place.path[1] != "clusters" else None
-        found += [target.configuration.effective(option)] if option else []
+        if option:
+            found.append(target.configuration.effective(option))
     return list({option.field or option.flag: replace(option, pinned=False) for option in found}.values())
 
 
 def places_touched(target: Installation, asked: Settings) -> list[Place]:
-    """The parts of a pod's spec that show whether it has these settings."""
+    """Return the parts of a pod's spec that show whether it has these settings."""
     name = target.container["name"]
     found = [Place("env", name, (setting.name,)) for setting in asked if setting.kind in ("env", "entry")]
     found += [Place("flag", name, (option.flag,)) for option in options_touched(target, asked, ()) if option.flag]
@@ -119,7 +125,8 @@ def _server(draft: Plan, setting: Setting, _: Settings) -> None:
             raise Refused(
                 error.message, f"this flag beats any kubeconfig: kubectl kproxy set-arg master={setting.value}"
             )
-        place, address = Place("flag", draft.target.container["name"], ("master",)), ""
+        place = Place("flag", draft.target.container["name"], ("master",))
+        address = ""
     if address == setting.value:
         return
     if place:
@@ -149,14 +156,15 @@ def _unlisted(draft: Plan, name: str, text: str) -> None:
             raise Refused(f'invalid value "{text}" for {name}: {error}', "it is read as YAML") from None
         draft.put(_field(draft, option.path), value)
     message = f"{name} is no option up to 1.{NEWEST_READ}, so it is left to the canary, and `apply` will not restore it"
-    draft.findings.append(Finding("note", message, reason=Reason.UNKNOWN_VERSION))
+    draft.findings.append(Finding("note", message, reason=FindingReason.UNKNOWN_VERSION))
 
 
 def _stray(draft: Plan, setting: Setting, _: Settings) -> None:
     if setting.value is not None:
         _unlisted(draft, setting.name, setting.value)
         return
-    config, count = draft.target.configuration, len(draft.edits)
+    config = draft.target.configuration
+    count = len(draft.edits)
     draft.put_in_container("flag", setting.name.replace("_", "-"), None)
     for path, _value in validation.ignored_keys(config.file, config.version):
         if ".".join(map(str, path)) == setting.name:
@@ -192,7 +200,7 @@ def _argument(draft: Plan, setting: Setting, asked: Settings) -> None:
 
 
 def _beside_unseen_file(draft: Plan, option: Option, text: str | None) -> None:
-    """The flag beats the config file, whatever that holds."""
+    """Set a flag that beats the config file, when that file cannot be read."""
     if text is not None:
         expanded = variables.expand(text, draft.target.environment(ANY_NODE))
         settings.check_value(option, expanded, draft.target.version, as_flag=True)
@@ -200,17 +208,22 @@ def _beside_unseen_file(draft: Plan, option: Option, text: str | None) -> None:
 
 
 def _follow_in_init_containers(draft: Plan, asked: Settings) -> None:
-    """One with flags of its own sets up the kernel for what they say, and not for what the main container runs."""
+    """Copy changed kernel options to init containers, which set up the kernel from their own flags."""
     named = {names.resolve(setting.name).flag for setting in asked if setting.kind == "arg"}
     options = [option for option in kernel.OPTIONS if option.flag in named]
-    for container, line in draft.target.init_lines.items() if options and not draft.target.obstacle else ():
-        main, own = draft.target.configuration, Configuration(draft.target.version, line.values())
+    if not options or draft.target.obstacle:
+        return
+    for container, line in draft.target.init_lines.items():
+        main = draft.target.configuration
+        own = Configuration(draft.target.version, line.values())
         if "config" in own.flags:
             if own.flags["config"] != main.flags.get("config"):
                 message = (
                     f"the init container {container} sets up the kernel from a file of its own, which is not changed"
                 )
-                draft.findings.append(Finding("warning", message, "make the same change there", Reason.NO_EFFECT))
+                draft.findings.append(
+                    Finding("warning", message, "make the same change there", FindingReason.NO_EFFECT)
+                )
             continue
         for option in options:
             value, source = main.lookup(option)
@@ -238,7 +251,7 @@ def _set(draft: Plan, option: Option, text: str) -> None:
     if text == "" and option.default:
         draft.note(
             f"an empty {option.name} means the default, {option.text(option.default)}; it does not turn it off",
-            Reason.MEANS_DEFAULT,
+            FindingReason.MEANS_DEFAULT,
         )
     if as_flag:
         if option.type.name == "ip:port" and (bare := as_address(text)):
@@ -248,7 +261,7 @@ def _set(draft: Plan, option: Option, text: str) -> None:
         return
     value = option.type.parse(text)
     if option.zero_is_default and option.means_default(value) and not option.same(value, option.default):
-        draft.note(f"the config file turns {option.name}={text} into {option.default}", Reason.MEANS_DEFAULT)
+        draft.note(f"the config file turns {option.name}={text} into {option.default}", FindingReason.MEANS_DEFAULT)
     if not option.same(edits.read(draft.target, _field(draft, option.path)), value):
         _put_field(draft, option.path, value)
     _remove_rivals(draft, option)
@@ -302,7 +315,7 @@ def _remove_rivals(draft: Plan, option: Option) -> None:
 
 
 def _remove_ignored(draft: Plan, path: Path) -> None:
-    """With the misspelled section around it, if that holds nothing else."""
+    """Remove an ignored key, and the misspelled section around it if that holds nothing else."""
     while len(path) > 1 and path[:-1] not in validation.SECTIONS:
         if len(dig(draft.target.configuration.file, *path[:-1])) > 1:
             break
@@ -311,26 +324,28 @@ def _remove_ignored(draft: Plan, path: Path) -> None:
 
 
 def _follow_mode(draft: Plan, old_mode: str, asked: Settings) -> None:
-    """Each mode reads its own section, and kube-proxy carries nothing over."""
+    """Carry tuned values over to the new mode's section of the file, which kube-proxy does not do."""
     config = draft.target.configuration
     if config.mode == "nftables" and config.version.minor <= 30:
         _set(draft, validation.NFTABLES_GATE, "true")
     before = replace(config, flags={**config.flags, MODE.name: [old_mode]})
     explicit = {config.effective(names.resolve(s.name)).field for s in asked if s.kind == "arg"}
     for role in table.ROLES:
-        old, new = table.for_role(role, old_mode), table.for_role(role, config.mode)
-        tuned, there = before.value(old), config.value(new)
+        old = table.for_role(role, old_mode)
+        new = table.for_role(role, config.mode)
+        tuned = before.value(old)
+        there = config.value(new)
         if new.field in explicit or new.same(tuned, there):
             continue
         is_tuned = before.lookup(old)[1] != "default" and not old.same(tuned, old.default)
         is_free = config.lookup(new)[1] == "default" or new.same(there, new.default)
         if is_tuned and is_free and (config.file is not None or config.flag_for(new)):
             _set(draft, new, old.text(tuned))
-            draft.note(f"{old.field}={old.text(tuned)} is carried over to {new.field}", Reason.MODE_SWITCH)
+            draft.note(f"{old.field}={old.text(tuned)} is carried over to {new.field}", FindingReason.MODE_SWITCH)
         else:
             draft.note(
                 f"{role} will be {new.text(there)}, not {old.text(tuned)}: {config.mode} reads {new.field}",
-                Reason.MODE_SWITCH,
+                FindingReason.MODE_SWITCH,
             )
 
 

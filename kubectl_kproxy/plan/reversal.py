@@ -1,4 +1,4 @@
-"""The plan that takes a finished change back, and leaves everyone else's edits."""
+"""The plan that undoes a finished change, and keeps everyone else's edits."""
 
 from collections.abc import Sequence
 
@@ -8,27 +8,27 @@ from kubectl_kproxy.options.validation import NFTABLES_GATE
 from kubectl_kproxy.plan import edits, planner
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.planner import Plan
-from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.syntax.credentials import is_redacted
 
 _GATE_STAYS = Finding(
     "note",
     f"the gate {NFTABLES_GATE.gate} stays on: only with it are the nftables rules removed",
-    reason=Reason.MODE_SWITCH,
+    reason=FindingReason.MODE_SWITCH,
 )
 
 
 def plan(live: Installation, recorded: Sequence[Edit], number: int) -> Plan:
-    """`recorded` are the edits of change `number`, with their credentials as far as those could be found."""
+    """Return the plan that reverses change `number`. `recorded` are its edits, with the credentials that were found."""
     restored, made, conflicts = edits.backward(live, recorded)
-    for edit in (edit for edit in recorded if edit.place in conflicts):
+    if edit := next((edit for edit in recorded if edit.place in conflicts), None):
         if is_redacted(edit.before):
             message = f"the earlier value of {edit.place} had a credential, and no ControllerRevision holds it now"
             raise Refused(message, "set it again by hand")
         raise Refused(f"{edit.place} has changed since change {number}", "set the value that you want instead")
     if not _needs_gate(live, restored):
         return Plan(restored, made)
-    # One flag holds every gate, so all are taken back and this one is set again.
+    # One flag holds every gate, so all are reversed and this one is set again.
     again = planner.plan(restored, (Setting("arg", NFTABLES_GATE.name, "true"),))
     return Plan(again.target, [*made, *again.edits], [_GATE_STAYS])
 

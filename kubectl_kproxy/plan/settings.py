@@ -1,4 +1,4 @@
-"""From the words of a command to Settings."""
+"""Parses the words of a command into Settings."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _LONGEST_VALUE = 4096
 
 
 def from_arguments(words: Sequence[str], newer: Version | None = None) -> Settings:
-    """With a `newer` version than the table knows, NAME=VALUE may be something that the table lacks."""
+    """Parse the words of set-arg. With a `newer` version than the table knows, unknown options are allowed."""
     found: list[Setting] = []
     rest = list(words)
     while rest:
@@ -40,7 +40,7 @@ def from_arguments(words: Sequence[str], newer: Version | None = None) -> Settin
 
 
 def argument(name: str, text: str | None) -> list[Setting]:
-    """Settings under the option's one name, with values that some version takes."""
+    """Return the settings for one option, under its canonical name. Refuse a value that no version accepts."""
     found = list(_argument(name, text))
     for setting in found:
         _check_in_any_version(setting)
@@ -57,7 +57,7 @@ def _maybe_unlisted(name: str, text: str) -> list[Setting]:
 
 
 def _argument(name: str, text: str | None) -> Iterator[Setting]:
-    """Each feature gate is a setting of its own."""
+    """Yield the settings for one option. Each feature gate is a setting of its own."""
     option = names.resolve(name)
     if text is None:
         yield Setting("arg", option.name, None)
@@ -82,6 +82,7 @@ def _argument(name: str, text: str | None) -> Iterator[Setting]:
 
 
 def check_value(option: Option, text: str, version: Version, *, as_flag: bool = False) -> None:
+    """Refuse an option or a value that this version of kube-proxy would reject."""
     if not option.exists_in(version):
         span = option.flag_in if option.flag else option.field_in
         raise Refused(f"kube-proxy {version} has no option {option.name}", f"it exists in {span}")
@@ -97,7 +98,8 @@ def check_value(option: Option, text: str, version: Version, *, as_flag: bool = 
 def _check_in_any_version(setting: Setting) -> None:
     if setting.value is None or variables.references(setting.value):
         return
-    option, errors = names.resolve(setting.name), []
+    option = names.resolve(setting.name)
+    errors = []
     for version in [Version(""), *(Version.parse(f"1.{minor}") for minor in range(OLDEST_MINOR, NEWEST_MINOR + 1))]:
         if option.exists_in(version):
             try:
@@ -109,10 +111,12 @@ def _check_in_any_version(setting: Setting) -> None:
 
 
 def invalid(option: Option, text: str, reason: str) -> Refused:
+    """Return the refusal of an option's value."""
     return Refused(f'invalid value "{text}" for {option.name}: {reason}', f"see: kubectl kproxy explain {option.name}")
 
 
 def from_variables(words: Sequence[str]) -> Settings:
+    """Parse the words of set-env."""
     found = []
     for word in words:
         name, equals, value = word.partition("=")
@@ -123,6 +127,7 @@ def from_variables(words: Sequence[str]) -> Settings:
 
 
 def variable(name: str, value: str | None) -> Setting:
+    """Return the setting of one variable, or refuse its name or its size."""
     if not re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII):
         raise Refused(f'"{name}" is not a variable name', "use letters, digits and _, and do not begin with a digit")
     if value is not None and len(f"{name}={_printable(name, value)}".encode()) >= no_proxy.LONGEST_VARIABLE:
@@ -132,6 +137,7 @@ def variable(name: str, value: str | None) -> Setting:
 
 
 def from_image(reference: str | None, repository: str | None) -> Settings:
+    """Parse the arguments of set-image."""
     if reference is None and repository is None:
         raise Refused("set-image needs an image or --repository", "see: kubectl kproxy set-image --help")
     found = []
@@ -145,6 +151,7 @@ def from_image(reference: str | None, repository: str | None) -> Settings:
 
 
 def from_server(url: str) -> Settings:
+    """Parse the argument of set-server."""
     hint = "write it like https://api.example:6443"
     try:
         parts = urlsplit(url)
@@ -159,7 +166,7 @@ def from_server(url: str) -> Settings:
 
 
 def hidden(setting: Setting) -> Setting:
-    """An option's name says nothing about its value: a gate may well have Token in it."""
+    """Return the setting with its credentials hidden. An option's name does not count: a gate may contain Token."""
     if setting.value is None:
         return setting
     if setting.kind == "env":
@@ -171,29 +178,31 @@ def hidden(setting: Setting) -> Setting:
         shown = credentials.redact_all({"name": setting.name} | value)
         del shown["name"]
     else:
-        shown = places.of(template.place_of(setting.kind, setting.name)).hide(value)
+        shown = places.access_to(template.place_of(setting.kind, setting.name)).hide(value)
     return (
         setting if shown == value else replace(setting, value=credentials.Hidden(json.dumps(shown, ensure_ascii=False)))
     )
 
 
 def has_placeholder(setting: Setting) -> bool:
-    """Whether a stored value has REDACTED where a credential would be."""
+    """Return whether a stored value has REDACTED where a credential would be."""
     return credentials.has_placeholder(setting.value, lambda text: hidden(replace(setting, value=text)).value)
 
 
 def subject(setting: Setting) -> tuple[str, str]:
-    """What a setting is about, whichever of its names was used."""
+    """Return what a setting is about, whichever of its names was used."""
     option = names.find(setting.name) if setting.kind == "arg" else None
     kind = "env" if setting.kind == "entry" else setting.kind
     return kind, str(option.field or option.flag) if option else setting.name
 
 
 def is_master(setting: Setting) -> bool:
+    """Return whether the setting gives --master a value."""
     return (setting.kind, setting.name) == ("arg", "master") and bool(setting.value)
 
 
 def merged(older: Iterable[Setting], newer: Settings) -> Settings:
+    """Return the older settings that `newer` does not replace, followed by `newer`."""
     taken = set(map(subject, newer))
     without_gates = Setting("arg", GATES.name, None) in newer
     if any(setting.kind == "server" for setting in newer):
@@ -203,6 +212,7 @@ def merged(older: Iterable[Setting], newer: Settings) -> Settings:
 
 
 def distinct(settings: Iterable[Setting]) -> Settings:
+    """Drop repeated settings, and refuse two values for one subject."""
     seen: dict[tuple[str, str], Setting] = {}
     for setting in settings:
         if seen.setdefault(subject(setting), setting).value != setting.value:

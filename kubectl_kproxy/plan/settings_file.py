@@ -20,7 +20,9 @@ T = TypeVar("T")
 
 FORMAT = 2
 LARGEST = 1024 * 1024
-_DEEPEST, _MOST_NODES, _MOST_ALIASES = 16, 20_000, 50
+_DEEPEST = 16
+_MOST_NODES = 20_000
+_MOST_ALIASES = 50
 _KEYS = ("format", "args", "env", "imageRepository", "server", *template.KINDS)
 _SECTIONS = {"arg": "args", "env": "env", "entry": "env"}
 _BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
@@ -35,8 +37,8 @@ _DELETE = {"$patch": "delete"}
 
 
 def document(wanted: Settings) -> Json:
-    """In the oldest format that holds these settings."""
-    result: Json = {"format": FORMAT if any(setting.is_json for setting in wanted) else 1}
+    """Return the contents of a settings file that holds these settings."""
+    result: Json = {"format": FORMAT}
     for setting in wanted:
         value = json.loads(setting.value) if setting.is_json and setting.value else setting.value
         if setting.kind in _SECTIONS:
@@ -59,12 +61,12 @@ def _plant(tree: Json, place: Place, value: Any) -> None:
 
 
 def parse(data: bytes, name: str) -> Settings:
-    """Values are taken as the text that was typed, so 010 and 1.30 and no stay as they are."""
+    """Parse a settings file. Values are taken as the text that was typed, so 010, 1.30 and no stay as they are."""
     return _read(data, name, lambda root: tuple(_settings(root)), _SHAPE)
 
 
 def parse_patch(data: bytes, name: str) -> Any:
-    """A patch is saved in the same ways as a settings file, and is plain YAML or JSON."""
+    """Parse a patch in YAML or JSON, in any encoding that a settings file may have."""
     return _read(data, name, partial(_data, keeps_null=True), "see: kubectl kproxy patch --help")
 
 
@@ -92,7 +94,7 @@ def _read(data: bytes, name: str, convert: Callable[[yaml.Node], T], hint: str) 
 
 
 def _advice(text: str) -> str:
-    """The parser stumbles over these only later, or names them in its own terms."""
+    """Return the hint for a syntax error. The parser notices the usual slips late, or in its own terms."""
     for pattern, advice in _SLIPS.items():
         if found := re.search(pattern, text, re.MULTILINE):
             number = text.count("\n", 0, found.start()) + 1
@@ -109,10 +111,15 @@ def _decode(data: bytes) -> str:
 
 
 def _check_size(text: str) -> None:
-    depth = aliases = 0
+    depth = 0
+    aliases = 0
     for count, event in enumerate(yaml.parse(text, yaml.SafeLoader)):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        aliases += isinstance(event, yaml.AliasEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        elif isinstance(event, yaml.AliasEvent):
+            aliases += 1
         if depth > _DEEPEST or aliases > _MOST_ALIASES or count > _MOST_NODES:
             raise _at(event, "this is nested, aliased or repeated beyond what a settings file needs")
     go_yaml.check_size(text, every_document=True, loader=yaml.SafeLoader)
@@ -156,7 +163,8 @@ def _section(key: str, node: yaml.Node) -> Iterator[tuple[yaml.Node, Setting]]:
 
 def _parts(kind: Any, tree: yaml.Node, under: Path) -> Iterator[tuple[Place, yaml.Node, Any]]:
     for name, node in _entries(tree):
-        path, key = (*under, name), None if under else template.LISTS[kind].get(name)
+        path = (*under, name)
+        key = None if under else template.LISTS[kind].get(name)
         if (key or path in template.MAPS[kind]) and _is_null(node) and node.value:
             raise _at(node, f"{name} cannot be unset as a whole", "name each entry, or use apply --prune")
         if path in template.MAPS[kind]:
@@ -181,7 +189,7 @@ def _entry(key: str, name: str, node: yaml.Node) -> list[Setting]:
         body = _data(node)
         with _at_line(node):
             return [template_settings.entry(name, body)]
-    text = _text(node) if key == "args" else None if _is_null(node) else _scalar(node)
+    text = _text(node) if key == "args" else _scalar_or_none(node)
     with _at_line(node):
         if key == "args":
             return settings.argument(name, text)
@@ -212,7 +220,7 @@ def _items(node: yaml.Node) -> list[yaml.Node]:
 
 
 def _data(node: yaml.Node, *, keeps_null: bool = False) -> Any:
-    """As kubectl reads a manifest, except that a number with a point stays the text of a quantity."""
+    """Convert a node as kubectl reads a manifest, except that a number with a point stays text, for quantities."""
     if isinstance(node, yaml.MappingNode):
         return {
             name: _data(item, keeps_null=keeps_null)
@@ -223,7 +231,9 @@ def _data(node: yaml.Node, *, keeps_null: bool = False) -> Any:
         return [_data(item, keeps_null=keeps_null) for item in node.value]
     is_word = isinstance(node, yaml.ScalarNode) and not node.style and re.fullmatch(r"[-+]?\w{1,20}", node.value)
     value = go_yaml.load(node.value) if is_word else node.value
-    return None if _is_null(node) else value if isinstance(value, int) else _scalar(node)
+    if _is_null(node):
+        return None
+    return value if isinstance(value, int) else _scalar(node)
 
 
 def _entries(node: yaml.Node) -> Iterator[tuple[str, yaml.Node]]:
@@ -241,7 +251,7 @@ def _entries(node: yaml.Node) -> Iterator[tuple[str, yaml.Node]]:
 
 
 def _text(node: yaml.Node) -> str | None:
-    """A list or a mapping stands for its items joined by commas, as in a flag."""
+    """Return a node as the text of a flag. A list or a mapping becomes its items, joined by commas."""
     if isinstance(node, yaml.SequenceNode):
         return ",".join(map(_scalar, node.value))
     if isinstance(node, yaml.MappingNode):
@@ -261,6 +271,10 @@ def _scalar(node: yaml.Node) -> str:
         # JSON spells a character beyond 16 bits as two escapes.
         return text.encode("utf-16", "surrogatepass").decode("utf-16")
     return text
+
+
+def _scalar_or_none(node: yaml.Node) -> str | None:
+    return None if _is_null(node) else _scalar(node)
 
 
 def _is_null(node: yaml.Node) -> bool:

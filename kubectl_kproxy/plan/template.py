@@ -1,4 +1,4 @@
-"""The rest of the pod template, as parts that are set, recorded and taken back one by one.
+"""The rest of the pod template, as parts that are set, recorded and undone one by one.
 
 A part belongs to kube-proxy's own `container` or to the `pod`. It is one entry of a collection, such as an annotation
 or a volume, or else a whole field, such as a probe or the tolerations. The container's image, command line and
@@ -13,8 +13,8 @@ from kubectl_kproxy.model import CHANGE_ANNOTATION, Json, Path, Place, dig
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.syntax import quantity
 
-Kind = Literal["container", "pod"]
-KINDS: tuple[Kind, ...] = ("container", "pod")
+PartKind = Literal["container", "pod"]
+KINDS: tuple[PartKind, ...] = ("container", "pod")
 METADATA = ("annotations", "labels")
 MAPS: dict[str, list[Path]] = {
     "container": [("resources",), ("resources", "limits"), ("resources", "requests")],
@@ -47,7 +47,7 @@ _DEFAULTS: dict[str | tuple[str, str], Any] = {
 
 
 def root(live: Installation, kind: str) -> Json:
-    """What a part's path starts from. The pod's annotations and labels stand beside the fields of its spec."""
+    """Return the tree that a part's path starts from. The pod's annotations and labels join the fields of its spec."""
     if kind == "container":
         return live.container
     metadata = live.template.get("metadata", {})
@@ -55,6 +55,7 @@ def root(live: Installation, kind: str) -> Json:
 
 
 def parts(live: Installation) -> dict[Place, Any]:
+    """Return the value of each part of the template."""
     found = {Place(kind, "", path): value for kind in KINDS for path, value in _split(kind, root(live, kind))}
     del found[Place("pod", "", ("containers", live.container["name"]))]
     return {place: value for place, value in found.items() if place.path not in NO_PARTS[place.kind]}
@@ -71,7 +72,7 @@ def _split(kind: str, tree: Json, under: Path = ()) -> Iterator[tuple[Path, Any]
 
 
 def place_of(kind: Any, name: str) -> Place:
-    """From a name such as `annotations.prometheus.io/port`, whose entry may have dots of its own."""
+    """Return the place of a name such as `annotations.prometheus.io/port`, whose last key may contain dots."""
     for holder in [*reversed(MAPS[kind]), *((key,) for key in LISTS[kind])]:
         if name.startswith(prefix := f"{'.'.join(map(str, holder))}."):
             return Place(kind, "", (*holder, name.removeprefix(prefix)))
@@ -79,7 +80,7 @@ def place_of(kind: Any, name: str) -> Place:
 
 
 def trimmed(value: Any, keys: Path) -> Any:
-    """Without what the API server would fill in or leave out, and None if that is all. `keys` lead to the value."""
+    """Return a value without the API server's defaults, or None if nothing is left. `keys` lead to the value."""
     parent, key = map(str, ("", *keys)[-2:])
     if parent in (*METADATA, "nodeSelector", "matchLabels"):
         return value
@@ -91,7 +92,7 @@ def trimmed(value: Any, keys: Path) -> Any:
 
 
 def same(one: Any, other: Any, keys: Path) -> bool:
-    """Whether the API server would store both alike."""
+    """Return whether the API server would store both values alike."""
     return bool(one == other or _comparable(trimmed(one, keys), keys) == _comparable(trimmed(other, keys), keys))
 
 

@@ -52,8 +52,9 @@ _BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
 
 def part(place: Place, value: Any) -> Setting:
-    """A value of None removes the part."""
-    shapes, field = _SHAPES[place.kind], str(place.path[0])
+    """Validate a part of the template, and return its setting. A value of None removes the part."""
+    shapes = _SHAPES[place.kind]
+    field = str(place.path[0])
     if place.path in template.NO_PARTS[place.kind] or field in ("spec", "metadata"):
         raise Refused(f"{place} cannot be set under {place.kind}", f"use {_HOMES[field]}" if field in _HOMES else "")
     if field not in shapes and (near := get_close_matches(field, shapes, n=1, cutoff=0.85)):
@@ -64,16 +65,17 @@ def part(place: Place, value: Any) -> Setting:
         _check_quantity(str(place.path[2]), value)
     elif value is not None:
         _check_shape(value, shapes.get(field, object), str(place))
-    return of(place, value)
+    return from_stored(place, value)
 
 
-def of(place: Place, value: Any) -> Setting:
-    """For a value that comes from the API server, and so needs no check."""
+def from_stored(place: Place, value: Any) -> Setting:
+    """Return the setting of a part that comes from the API server, and so needs no validation."""
     kind: Any = place.kind
     return Setting(kind, str(place), None if value is None else json.dumps(value, ensure_ascii=False))
 
 
 def entry(name: str, body: Any) -> Setting:
+    """Validate a variable's `value` or `valueFrom`, and return its setting."""
     settings.variable(name, None)
     if not isinstance(body, dict) or list(body) not in (["value"], ["valueFrom"]):
         raise Refused(f"{name} needs a single value, or valueFrom", "quote a value that begins with { or [")
@@ -89,6 +91,7 @@ def entry(name: str, body: Any) -> Setting:
 
 
 def from_secret(words: Sequence[str], source: str) -> Settings:
+    """Parse the arguments of `set-env --from-secret`."""
     hint = "write it like: kubectl kproxy set-env HTTPS_PROXY --from-secret proxy/url"
     if not (match := re.fullmatch(f"(?:secrets?/)?{_REFERENCE}", source, re.ASCII)):
         # Not repeated, since it may be the password itself.
@@ -101,7 +104,7 @@ def from_secret(words: Sequence[str], source: str) -> Settings:
 
 
 def from_resources(requests: Sequence[str], limits: Sequence[str]) -> Settings:
-    """As `kubectl set resources` takes them. A quantity of 0 removes one, as does NAME-."""
+    """Parse --requests and --limits as `kubectl set resources` does. A quantity of 0 removes one, as does NAME-."""
     found = []
     for section, texts in {"requests": requests, "limits": limits}.items():
         for item in (item.strip() for text in texts for item in text.split(",")):
@@ -112,7 +115,7 @@ def from_resources(requests: Sequence[str], limits: Sequence[str]) -> Settings:
                 )
             place = Place("container", "", ("resources", section, name if equals else name[:-1]))
             _check_quantity(str(place.path[2]), text if equals else "0")
-            found.append(of(place, text if equals and quantity.amount(text) else None))
+            found.append(from_stored(place, text if equals and quantity.amount(text) else None))
     if not found:
         raise Refused("set-resources needs --requests or --limits", "see: kubectl kproxy set-resources --help")
     return settings.distinct(found)

@@ -10,7 +10,7 @@ from kubectl_kproxy.options.configuration import MODE
 from kubectl_kproxy.plan import edits, planner, settings, template, template_settings
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.planner import Plan
-from kubectl_kproxy.reasons import Reason
+from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.syntax import variables
 from kubectl_kproxy.syntax.credentials import as_hidden, is_redacted
 
@@ -20,6 +20,8 @@ _GIVE_AGAIN = {"arg": "kubectl kproxy set-arg {}=...", "env": "kubectl kproxy se
 
 @dataclass
 class SortedOut:
+    """Settings, sorted by whether they can be applied to an installation."""
+
     usable: Settings = ()
     # Those that are missing, and cannot be put back without their credential.
     withheld: Settings = ()
@@ -29,6 +31,7 @@ class SortedOut:
 
 
 def sort_out(live: Installation, wanted: Settings) -> SortedOut:
+    """Sort settings by whether they can be applied, with a warning for each that cannot."""
     result = SortedOut()
     groundwork = tuple(s for s in _groundwork(wanted) if not (is_redacted(s.value) or is_dropped(s, live)))
     prepared = planner.plan(live, groundwork).target
@@ -44,19 +47,29 @@ def sort_out(live: Installation, wanted: Settings) -> SortedOut:
                         "warning",
                         message,
                         _GIVE_AGAIN.get(setting.kind, "put it in the settings file").format(setting.name),
-                        reason=Reason.CREDENTIAL_NEEDED,
+                        reason=FindingReason.CREDENTIAL_NEEDED,
                     )
                 )
                 result.withheld += (setting,)
         elif setting.value is not None and is_dropped(setting, live):
             message = f"kube-proxy {live.version} does not take {setting}, so it is left out"
             result.findings.append(
-                Finding("warning", message, f"see: kubectl kproxy explain {setting.name}", reason=Reason.NOT_IN_VERSION)
+                Finding(
+                    "warning",
+                    message,
+                    f"see: kubectl kproxy explain {setting.name}",
+                    reason=FindingReason.NOT_IN_VERSION,
+                )
             )
             result.dropped += (setting,)
         elif setting.kind == "arg" and not live.obstacle and (error := refusal(prepared, setting)):
             result.findings.append(
-                Finding("warning", f"{error.message}, so {setting} is left out", error.hint, reason=Reason.DOES_NOT_FIT)
+                Finding(
+                    "warning",
+                    f"{error.message}, so {setting} is left out",
+                    error.hint,
+                    reason=FindingReason.DOES_NOT_FIT,
+                )
             )
             result.dropped += (setting,)
         else:
@@ -65,7 +78,7 @@ def sort_out(live: Installation, wanted: Settings) -> SortedOut:
 
 
 def refusal(live: Installation, setting: Setting) -> Refused | None:
-    """Why the setting cannot be written here, if it cannot."""
+    """Return why the setting cannot be written, or None if it can."""
     try:
         planner.plan(live, (setting,))
     except Refused as error:
@@ -74,6 +87,7 @@ def refusal(live: Installation, setting: Setting) -> Refused | None:
 
 
 def holds(live: Installation, setting: Setting) -> bool:
+    """Return whether the installation already has the setting."""
     try:
         return not planner.plan(live, (setting,)).edits
     except Refused:
@@ -81,9 +95,9 @@ def holds(live: Installation, setting: Setting) -> bool:
 
 
 def news(live: Installation, asked: Settings, recorded: Settings) -> Settings:
-    """Of settings that are in place already, those that the record lacks or contradicts.
+    """Return the settings, already in place, that the record lacks or contradicts.
 
-    That something is absent anyway is no reason to remove it later, when someone has set it.
+    An unset option that is absent anyway is not recorded, so that a later value is not removed.
     """
     earlier = {settings.subject(setting): setting for setting in recorded}
 
@@ -95,7 +109,7 @@ def news(live: Installation, asked: Settings, recorded: Settings) -> Settings:
 
 
 def plan(live: Installation, asked: Settings, recorded: Settings) -> Plan:
-    """The plan for `asked`. Recorded settings that mean "in the section that the mode reads" follow a new mode."""
+    """Plan `asked`. Recorded settings that mean "in the current mode's section" follow a new mode."""
     plain = planner.plan(live, asked)
     if plain.target.best_guess.mode == live.best_guess.mode:
         return plain
@@ -108,17 +122,17 @@ def plan(live: Installation, asked: Settings, recorded: Settings) -> Plan:
     ]
     result = planner.plan(live, (*asked, *following)) if following else plain
     for setting in following:
-        result.note(f"{setting} was asked for earlier, and is carried over", Reason.MODE_SWITCH)
+        result.note(f"{setting} was asked for earlier, and is carried over", FindingReason.MODE_SWITCH)
     return result
 
 
 def _groundwork(wanted: Settings) -> Settings:
-    """What decides where an option goes, and what it means."""
+    """Return the settings that decide where an option goes and what it means."""
     return tuple(setting for setting in wanted if setting.kind != "arg" or setting.name == MODE.name)
 
 
 def revealed(setting: Setting, live: Installation) -> Setting:
-    """The record has no credentials, but the live objects may still have this one."""
+    """Return the setting with its credential, if the live objects still have that. The record never does."""
     if not is_redacted(setting.value):
         return setting
     if setting.kind == "env":
@@ -129,7 +143,7 @@ def revealed(setting: Setting, live: Installation) -> Setting:
     elif setting.is_json:
         place = template.place_of(setting.kind, setting.name)
         is_there = edits.holds(live, place, as_hidden(json.loads(str(setting.value))))
-        return template_settings.of(place, edits.read(live, place)) if is_there else setting
+        return template_settings.from_stored(place, edits.read(live, place)) if is_there else setting
     else:
         option = names.find(setting.name)
         value = option.text(live.best_guess.value(option)) if option else ""
@@ -138,6 +152,7 @@ def revealed(setting: Setting, live: Installation) -> Setting:
 
 
 def is_dropped(setting: Setting, live: Installation) -> bool:
+    """Return whether this version of kube-proxy rejects the setting."""
     try:
         if setting.kind == "arg":
             option = names.resolve(setting.name)
@@ -149,7 +164,7 @@ def is_dropped(setting: Setting, live: Installation) -> bool:
 
 
 def missing(live: Installation, usable: Settings) -> Settings:
-    """Those that the installation lacks. An option is judged with the wanted mode and variables in place."""
+    """Return the settings that the installation lacks. Options are compared with the wanted mode and variables set."""
     if not planner.plan(live, usable).edits:
         return ()  # a later setting may have overridden an earlier one
     groundwork = _groundwork(usable)

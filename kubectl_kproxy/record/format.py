@@ -14,43 +14,25 @@ from kubectl_kproxy.syntax.credentials import as_hidden, has_placeholder, is_red
 FORMAT = 2
 KEY = "record.json"
 # A ConfigMap holds 1 MiB. Old changes are dropped to stay within the first two limits.
-MOST_CHANGES, USUAL_BYTES, MOST_BYTES = 50, 128 * 1024, 768 * 1024
+MOST_CHANGES = 50
+USUAL_BYTES = 128 * 1024
+MOST_BYTES = 768 * 1024
 
-_SETTINGS_OF_FORMAT_1 = ("arg", "env", "repository", "server")
-_PLACES_OF_FORMAT_1 = ("field", "flag", "env", "image")
-_KEYS_OF_FORMAT_1 = {
-    "id", "command", "user", "started", "outcome", "reason", "error", "finished", "edits", "token", "previousToken",
-    "strategy", "since", "settings", "forgets", "replaced", "synced", "syncedBefore", "undoes", "nodes", "failing",
-}  # fmt: skip
+_PLAIN_SETTINGS = ("arg", "env", "repository", "server")
 
 
 def encode(record: Record) -> str:
-    """As much of the history as fits, with no credential in it."""
+    """Return the record as JSON, with as much of the history as fits, and with no credential."""
     changes = [_write_change(change) for change in record.changes[-MOST_CHANGES:]]
     sizes = [len(json.dumps(change)) for change in changes]
     while len(changes) > 1 and sum(sizes) > USUAL_BYTES:
         del changes[0], sizes[0]
-    wanted = _write_settings(record.wanted)
-    number = 1 if _fits_format_1(wanted, changes) else FORMAT
-    data = {"format": number, "wanted": wanted, "synced": record.synced, "changes": changes}
+    data = {"format": FORMAT, "wanted": _write_settings(record.wanted), "synced": record.synced, "changes": changes}
     return json.dumps(data, separators=(",", ":"))
 
 
-def _fits_format_1(wanted: list[Json], changes: list[Json]) -> bool:
-    """The oldest format that holds the record is written, so that a colleague's older release still opens it."""
-    named = [
-        *wanted,
-        *(s for change in changes for key in ("settings", "forgets", "replaced") for s in change.get(key, ())),
-    ]
-    made = [edit for change in changes for edit in change.get("edits", ())]
-    return (
-        all(change.keys() <= _KEYS_OF_FORMAT_1 for change in changes)
-        and all(each["kind"] in _SETTINGS_OF_FORMAT_1 and "hidden" not in each for each in named)
-        and all(each["place"]["kind"] in _PLACES_OF_FORMAT_1 and "hidden" not in each for each in made)
-    )
-
-
 def decode(text: str | None, where: str) -> Record:
+    """Parse a record of any released format. `where` is the ConfigMap as kubectl's arguments, for the hint."""
     start_over = f"keep a copy, then start a new record with: kubectl delete {where}"
     try:
         data = json.loads(text or "")
@@ -58,10 +40,17 @@ def decode(text: str | None, where: str) -> Record:
             message = f"the record has format {data['format']}, and this release reads up to {FORMAT}"
             raise Refused(message, "upgrade the plugin: kubectl krew upgrade kproxy")
         changes = tuple(map(_read_change, data["changes"]))
+        if data["format"] == 1:
+            changes = tuple(map(_migrate_format_1, changes))
         return Record(_read_settings(data["wanted"]), _read_texts(data["synced"]), changes)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise Refused(f"the record is damaged ({reason})", start_over) from None
+
+
+def _migrate_format_1(change: Change) -> Change:
+    """Mark an unfinished undo, which format 1 shows only as a rollback that has no error."""
+    return replace(change, is_undoing=change.outcome == "rolling-back" and not change.error)
 
 
 def _write_change(change: Change) -> Json:
@@ -79,7 +68,9 @@ def _read_change(data: Json) -> Change:
 
 
 def _write_edit(edit: Edit) -> Json:
-    place, splice, hide = edit.place, edit.splice, places.of(edit.place).hide
+    place = edit.place
+    splice = edit.splice
+    hide = places.access_to(edit.place).hide
     values = {"before": hide(edit.before), "after": hide(edit.after)}
     data = {
         "place": {"kind": place.kind, "owner": place.owner, "path": place.path},
@@ -90,7 +81,7 @@ def _write_edit(edit: Edit) -> Json:
         "revision": edit.revision,
     }
     hidden = [key for key, value in values.items() if is_redacted(value)]
-    if hidden != _hidden_in_format_1(data, hide):
+    if hidden != _sides_that_look_hidden(data, hide):
         data["hidden"] = hidden
     return {key: value for key, value in data.items() if value is not None}
 
@@ -101,17 +92,17 @@ def _read_edit(data: Json) -> Edit:
         raise ValueError("an edit has an unknown place")
     found = data.get("splice")
     splice = found and Splice(found["digest"], found["start"], found["end"], found["earlier"])
-    hidden = data.get("hidden", _hidden_in_format_1(data, places.of(place).hide))
+    hidden = data.get("hidden", _sides_that_look_hidden(data, places.access_to(place).hide))
     before, after = (as_hidden(data.get(key)) if key in hidden else data.get(key) for key in ("before", "after"))
     return Edit(place, before, after, splice, data.get("position"), data.get("revision"))
 
 
-def _hidden_in_format_1(edit: Json, hide: Callable[[Any], Any]) -> list[str]:
-    """Format 1 does not say what is hidden, so it holds only values of which that can be told by the look."""
+def _sides_that_look_hidden(edit: Json, hide: Callable[[Any], Any]) -> list[str]:
+    """Return the sides of an edit that count as hidden where the record has no `hidden` key."""
     return [key for key in ("before", "after") if has_placeholder(edit.get(key), hide)]
 
 
-def _is_hidden_in_format_1(setting: Setting) -> bool:
+def _looks_hidden(setting: Setting) -> bool:
     # The first release also hid the value of a gate with a name like a credential's.
     return settings.has_placeholder(replace(setting, kind="env") if setting.kind == "arg" else setting)
 
@@ -119,7 +110,7 @@ def _is_hidden_in_format_1(setting: Setting) -> bool:
 def _write_settings(items: Settings) -> list[Json]:
     return [
         {"kind": each.kind, "name": each.name, "value": each.value}
-        | ({} if is_redacted(each.value) == _is_hidden_in_format_1(each) else {"hidden": is_redacted(each.value)})
+        | ({} if is_redacted(each.value) == _looks_hidden(each) else {"hidden": is_redacted(each.value)})
         for each in map(settings.hidden, items)
     ]
 
@@ -130,12 +121,12 @@ def _read_settings(items: list[Json]) -> Settings:
 
 def _read_setting(data: Json) -> Setting:
     setting = Setting(data["kind"], data["name"], data["value"])
-    if setting.kind not in _SETTINGS_OF_FORMAT_1 and not setting.is_json:
+    if setting.kind not in _PLAIN_SETTINGS and not setting.is_json:
         raise ValueError("a setting has an unknown kind")
     _read_texts([setting.name, setting.value or ""])
     if setting.is_json:
-        _of_type(dict if setting.kind == "entry" else object)(json.loads(setting.value or "null"))
-    is_hidden = data.get("hidden", _is_hidden_in_format_1(setting))
+        _require_type(dict if setting.kind == "entry" else object)(json.loads(setting.value or "null"))
+    is_hidden = data.get("hidden", _looks_hidden(setting))
     return replace(setting, value=as_hidden(setting.value)) if is_hidden else setting
 
 
@@ -149,8 +140,11 @@ def _read_task(data: Json) -> NodeTask:
     if data["kind"] not in get_args(NodeKind):
         raise ValueError("a change on the nodes has an unknown kind")
     add, remove, only = (_read_texts(data.get(key, [])) for key in ("add", "remove", "only"))
-    repository, follows = _of_type(str)(data.get("repository", "")), _of_type(type(None), int)(data.get("follows"))
-    return NodeTask(data["kind"], add, remove, repository, bool(data.get("restarts")), only, follows)
+    repository = _require_type(str)(data.get("repository", ""))
+    follows = _require_type(type(None), int)(data.get("follows"))
+    return NodeTask(
+        data["kind"], add, remove, repository, restarts=bool(data.get("restarts")), only=only, follows=follows
+    )
 
 
 def _read_texts(items: list[Any]) -> tuple[str, ...]:
@@ -165,7 +159,7 @@ def _read_outcome(value: Any) -> Any:
     return value
 
 
-def _of_type(*types: type) -> Callable[[Any], Any]:
+def _require_type(*types: type) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
         if not isinstance(value, types):
             raise ValueError(f"{value!r:.40} is not a {types[-1].__name__}")
@@ -179,8 +173,11 @@ class _Codec(NamedTuple):
     write: Callable[[Any], Any] = lambda value: value
 
 
-_NUMBER, _TEXT = _Codec(_of_type(int, float)), _Codec(_of_type(str), redact)
-_TEXTS, _SETTINGS, _OUTCOME = _Codec(_read_texts), _Codec(_read_settings, _write_settings), _Codec(_read_outcome)
+_NUMBER = _Codec(_require_type(int, float))
+_TEXT = _Codec(_require_type(str), redact)
+_TEXTS = _Codec(_read_texts)
+_SETTINGS = _Codec(_read_settings, _write_settings)
+_OUTCOME = _Codec(_read_outcome)
 _EDITS = _Codec(lambda items: tuple(map(_read_edit, items)), lambda items: list(map(_write_edit, items)))
 _DEFAULTS = {member.name: member.default for member in fields(Change)}
 
@@ -191,7 +188,7 @@ _CHANGE = {
     "user": ("user", _TEXT),
     "started": ("started", _NUMBER),
     "outcome": ("outcome", _OUTCOME),
-    "reason": ("reason", _Codec(_of_type(str), redact_typed)),
+    "reason": ("reason", _Codec(_require_type(str), redact_typed)),
     "error": ("error", _TEXT),
     "finished": ("finished", _NUMBER),
     "edits": ("edits", _EDITS),
@@ -209,5 +206,5 @@ _CHANGE = {
     "failing": ("failing", _TEXTS),
     "onNodes": ("on_nodes", _Codec(_read_task, _write_task)),
     "until": ("until", _NUMBER),
-    "undoing": ("is_undoing", _Codec(_of_type(bool))),
+    "undoing": ("is_undoing", _Codec(_require_type(bool))),
 }

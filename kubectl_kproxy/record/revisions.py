@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from kubectl_kproxy.cluster import discovery, paths
-from kubectl_kproxy.cluster.api import Api
+from kubectl_kproxy.cluster import discovery
+from kubectl_kproxy.kube import paths
+from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Edit, Json
 from kubectl_kproxy.plan import edits, places
 from kubectl_kproxy.plan.installation import Installation
@@ -14,9 +15,11 @@ from kubectl_kproxy.syntax.credentials import is_redacted
 
 
 def located(api: Api, installation: Installation, made: Sequence[Edit]) -> tuple[Edit, ...]:
-    """The edits, each that replaces a credential with the revision that has it."""
+    """Return the edits, pointing each that replaces a credential to the revision that holds it."""
     secret = [
-        edit for edit in made if edit.place.kind != "field" and is_redacted(places.of(edit.place).hide(edit.before))
+        edit
+        for edit in made
+        if edit.place.kind != "field" and is_redacted(places.access_to(edit.place).hide(edit.before))
     ]
     revisions = _templates(api, installation) if secret else {}
 
@@ -28,7 +31,7 @@ def located(api: Api, installation: Installation, made: Sequence[Edit]) -> tuple
 
 
 def revealed(api: Api, live: Installation, change: Change) -> tuple[Edit, ...]:
-    """The change's edits with their values in full, as far as the revisions still exist."""
+    """Return the change's edits with their credentials, as far as the revisions still exist."""
     hidden = [edit for edit in change.edits if edit.place.kind != "field" and is_redacted((edit.before, edit.after))]
     revisions = _templates(api, live) if hidden else {}
     # Later templates keep the annotation, so the oldest that has it is the one that the change wrote.
@@ -51,7 +54,7 @@ def _templates(api: Api, installation: Installation) -> dict[str, Installation]:
         is_ours = installation.workload["metadata"]["uid"] in owners
         return item if is_ours else None
 
-    path = paths.of("controllerrevisions", installation.namespace)
+    path = paths.build("controllerrevisions", installation.namespace)
     found = discovery.if_allowed(partial(api.listing, path, parse, labelSelector=discovery.selector(installation)))
     ordered = sorted(
         found.items.values() if found else (), key=lambda r: (r["metadata"]["creationTimestamp"], r["revision"])

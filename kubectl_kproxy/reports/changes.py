@@ -8,10 +8,12 @@ from kubectl_kproxy.reports.base import Report, VerdictRow
 
 @dataclass(kw_only=True)
 class ChangeReport(Report):
+    """The result of a changing command."""
+
     context: str
     server: str
-    daemon_set: str
-    version: str
+    daemon_set: str = ""
+    version: str = ""
     outcome: str = "unchanged"
     summary: str = ""
     change: int | None = None
@@ -27,6 +29,7 @@ class ChangeReport(Report):
     until: str | None = None
 
     def data(self) -> Json:
+        """Return the report as JSON."""
         return super().data() | {
             "context": self.context,
             "server": self.server,
@@ -49,6 +52,8 @@ class ChangeReport(Report):
 
 @dataclass(kw_only=True)
 class Difference(Report):
+    """The result of `diff`."""
+
     settings: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     # With --prune: what is set, and not among the settings.
@@ -56,6 +61,7 @@ class Difference(Report):
     diff: str = ""
 
     def data(self) -> Json:
+        """Return the report as JSON."""
         return super().data() | {
             "settings": self.settings,
             "missing": self.missing,
@@ -66,6 +72,8 @@ class Difference(Report):
 
 @dataclass(frozen=True)
 class HistoryRow:
+    """One recorded change."""
+
     id: int
     started: str | None
     finished: str | None
@@ -79,6 +87,7 @@ class HistoryRow:
     until: str | None = None
 
     def data(self) -> Json:
+        """Return the row as JSON."""
         edits = [
             {"kind": e.place.kind, "place": str(e.place), "before": e.before, "after": e.after} for e in self.edits
         ]
@@ -99,7 +108,10 @@ class HistoryRow:
 
 @dataclass(kw_only=True)
 class History(Report):
+    """The result of `history`."""
+
     changes: list[HistoryRow]
 
     def data(self) -> Json:
+        """Return the report as JSON."""
         return super().data() | {"changes": [row.data() for row in self.changes]}

@@ -7,7 +7,9 @@ from kubectl_kproxy.reports.base import Report
 
 
 @dataclass(frozen=True, slots=True)
-class DialRow:
+class AttemptRow:
+    """One connection that a probe tried."""
+
     kind: str
     service: str | None
     origin: str
@@ -18,6 +20,7 @@ class DialRow:
     reason: str
 
     def data(self) -> Json:
+        """Return the row as JSON."""
         return {
             "kind": self.kind,
             "service": self.service,
@@ -32,13 +35,16 @@ class DialRow:
 
 @dataclass(frozen=True, slots=True)
 class TrafficRow:
+    """The result of probing one node."""
+
     name: str
     state: str
     detail: str
     reason: str
-    targets: tuple[DialRow, ...] = ()
+    targets: tuple[AttemptRow, ...] = ()
 
     def data(self) -> Json:
+        """Return the row as JSON."""
         targets = [target.data() for target in self.targets]
         return {
             "name": self.name,
@@ -51,8 +57,11 @@ class TrafficRow:
 
 @dataclass(kw_only=True)
 class Probe(Report):
+    """The result of `probe`."""
+
     summary: str
     nodes: list[TrafficRow]
 
     def data(self) -> Json:
+        """Return the report as JSON."""
         return super().data() | {"summary": self.summary, "nodes": [row.data() for row in self.nodes]}

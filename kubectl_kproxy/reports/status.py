@@ -9,6 +9,8 @@ from kubectl_kproxy.reports.probe import TrafficRow
 
 @dataclass(frozen=True)
 class Workload:
+    """One way in which kube-proxy runs in the cluster."""
+
     runs_as: str
     name: str | None
     version: str
@@ -17,6 +19,7 @@ class Workload:
     nodes: int
 
     def data(self) -> Json:
+        """Return the row as JSON."""
         return {
             "runsAs": self.runs_as,
             "name": self.name,
@@ -38,11 +41,14 @@ class Page:
     events: list[str]
 
     def data(self) -> Json:
+        """Return the row as JSON."""
         return {"lastEnding": self.last_ending, "values": self.values, "errors": self.errors, "events": self.events}
 
 
 @dataclass(frozen=True, slots=True)
 class StatusRow:
+    """The state of one node's kube-proxy."""
+
     name: str
     state: str
     detail: str
@@ -59,6 +65,7 @@ class StatusRow:
     page: Page | None = None
 
     def data(self) -> Json:
+        """Return the row as JSON."""
         return {
             "name": self.name,
             "state": self.state,
@@ -78,6 +85,8 @@ class StatusRow:
 
 @dataclass(kw_only=True)
 class Status(Report):
+    """The result of `status`."""
+
     summary: str
     context: str
     server: str
@@ -93,6 +102,7 @@ class Status(Report):
     is_wide: bool
 
     def data(self) -> Json:
+        """Return the report as JSON."""
         return super().data() | {
             "summary": self.summary,
             "context": self.context,

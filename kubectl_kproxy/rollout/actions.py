@@ -2,98 +2,107 @@
 
 from dataclasses import dataclass
 
-from kubectl_kproxy.model import Node, Pod
-from kubectl_kproxy.nodes.judge import Verdict
+from kubectl_kproxy.model import Node
+from kubectl_kproxy.observe.verdicts import Verdict
 from kubectl_kproxy.record.history import Outcome
-from kubectl_kproxy.rollout.course import Cause
+from kubectl_kproxy.rollout.causes import Cause
+from kubectl_kproxy.rollout.instance import Instance
 
 
 @dataclass(frozen=True, slots=True)
 class Alarm:
+    """Send AlarmRang at this time, for one node or for the whole rollout (None)."""
+
     name: str | None
     at: float
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    """About one node. The answer repeats the ticket, and is dropped if the node has moved on since."""
+class RunCheck:
+    """Run the operator's --check, and send CheckEnded."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeAction:
+    """Do something on one node, and send Answered. The ticket tells whether the node still waits for that answer."""
 
     node: Node
-    ticket: int
+    ticket: int | None
 
 
-@dataclass(frozen=True, slots=True)
-class Supply(Request):
-    """Make the pod that the controller does not make."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Supply(NodeAction):
+    """Make the instance that the controller does not make."""
 
 
-@dataclass(frozen=True, slots=True)
-class AboutPod(Request):
-    pod: Pod
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InstanceAction(NodeAction):
+    """Do something about one instance."""
+
+    instance: Instance
 
 
-@dataclass(frozen=True, slots=True)
-class Survey(AboutPod):
-    """Judge the pod that is about to go. With `probes`, note the traffic that works now."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Survey(InstanceAction):
+    """Judge the instance that is about to go. With `probes`, also note which traffic works now."""
 
     is_untouched: bool
     probes: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Replace(AboutPod):
-    """Delete the pod, in one try. In a trial, put ours in its place."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Replace(InstanceAction):
+    """Delete the instance, in one try. In a trial, put ours in its place."""
 
     is_trial: bool
-    # Whether this pod was made and scheduled before ours could arrive, as the next one may be.
-    was_quicker: bool
+    # Whether the controller made this instance before ours could arrive, as it may make the next one.
+    has_lost_race: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Withdraw(AboutPod):
-    """Delete a pod that cannot start now. Left alone, it would run the change later, with nobody watching."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Withdraw(InstanceAction):
+    """Delete an instance on a node that is set aside. Left alone, it would run the change with nobody watching."""
 
 
-@dataclass(frozen=True, slots=True)
-class Confirm(AboutPod):
-    """Find out, and not from a watch, whether a pod that was deleted long ago is still there and running."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ExplainDeletion(InstanceAction):
+    """Find out, and not from a watch, why an instance that was deleted long ago is still there."""
 
 
-@dataclass(frozen=True, slots=True)
-class Look(AboutPod):
-    """Judge a new pod. A failure that has lasted needs kube-proxy's own words."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verify(InstanceAction):
+    """Judge a new instance. With `wants_quote`, add kube-proxy's own words to any failure."""
 
     is_fresh: bool
-    wants_words: bool
+    wants_quote: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Tidy(AboutPod):
-    pass
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CleanRules(InstanceAction):
+    """Remove the rules of the modes that the instance does not run."""
 
 
-@dataclass(frozen=True, slots=True)
-class Dial(AboutPod):
-    """Probe the node's traffic, and compare it with what worked before. With `is_first`, no node has passed yet."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ProbeTraffic(InstanceAction):
+    """Test the node's traffic, and compare it with what worked before. With `is_first`, no node has passed yet."""
 
     is_first: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Keep(AboutPod):
-    """It has passed every test. Keep the node from restoring itself, or say why it is too late for that."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Keep(InstanceAction):
+    """Keep the node from restoring itself, or say why it is too late for that."""
 
 
-@dataclass(frozen=True, slots=True)
-class Check:
-    """Run the operator's --check."""
-
-    names: tuple[str, ...]
+# The lock is not given up, and no rollback begins, before each of these has been answered.
+WRITES = (Replace, Withdraw, Keep)
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """Something done to the objects that all nodes share, or to the record. Steps are taken one at a time."""
+    """Do something to the record, or to the settings that all nodes share, and send StepEnded. One at a time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,35 +113,35 @@ class Lock(Step):
     failing: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Prepare(Step):
-    """Get ready for a trial, or for the rehearsal of its end."""
+    """Get ready for a stage that writes no shared settings, and return its goal."""
 
-    is_rehearsal: bool
+    with_change: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Write(Step):
-    pass
+    """Write the change, and return the goal of the forward stage."""
 
 
 @dataclass(frozen=True, slots=True)
 class Revert(Step):
-    pass
+    """Undo what was written, and return the goal of the rollback."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Release(Step):
-    """Hand the pace back to the controller, which must spare the `stranded` pods."""
+    """Hand the pace back to the controller, which must spare the `stranded` instances: none would follow them."""
 
-    is_back: bool
-    replaced: tuple[Pod, ...]
-    stranded: tuple[Pod, ...]
+    is_rollback: bool
+    replaced: tuple[Instance, ...] = ()
+    stranded: tuple[Instance, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Store(Step):
-    """The last one also gives up the lock."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SaveOutcome(Step):
+    """Write the outcome into the record. The last one also gives up the lock."""
 
     outcome: Outcome
     causes: tuple[Cause, ...]
@@ -141,52 +150,57 @@ class Store(Step):
 
 
 @dataclass(frozen=True, slots=True)
-class News:
-    """For the operator."""
+class Announcement:
+    """Tell the operator something."""
 
 
-@dataclass(frozen=True, slots=True)
-class Judged(News):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AnnounceVerdict(Announcement):
+    """A node has its verdict."""
+
     name: str
     verdict: Verdict
     is_canary: bool
     is_excused: bool
-    is_back: bool
+    is_rollback: bool
     done: int
     total: int
 
 
 @dataclass(frozen=True, slots=True)
-class Soaking(News):
+class AnnounceSoak(Announcement):
+    """The canary is being watched."""
+
     name: str
     seconds: float
 
 
 @dataclass(frozen=True, slots=True)
-class CheckPassed(News):
+class AnnounceCheck(Announcement):
+    """--check has passed."""
+
     names: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Awaiting(News):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AnnounceWait(Announcement):
     """Nothing can be done until these nodes turn Ready, or NotReady."""
 
     names: tuple[str, ...]
-    ready: bool
+    for_ready: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Sharing(News):
+class AnnounceWrite(Announcement):
     """The trial has passed."""
 
 
 @dataclass(frozen=True, slots=True)
-class Turning(News):
+class AnnounceRollback(Announcement):
+    """The rollback begins, after this many nodes had passed."""
+
     cause: Cause
     passed: int
 
 
-Action = Alarm | Request | Check | Step | News
-
-# The lock is not given up, and no rollback begins, before each of these has been answered.
-WRITES = (Replace, Withdraw, Keep)
+Action = Alarm | RunCheck | NodeAction | Step | Announcement

@@ -5,305 +5,234 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from kubectl_kproxy.model import Node, Pod
-from kubectl_kproxy.plan.placement import Fit
-from kubectl_kproxy.reasons import Reason
-from kubectl_kproxy.record.history import UNFINISHED, Outcome
-from kubectl_kproxy.rollout import actions, events, outcomes, pacing, replacement
-from kubectl_kproxy.rollout.actions import Action, Step
-from kubectl_kproxy.rollout.course import BACK, FORWARD, TEMPORARY, Cause
-from kubectl_kproxy.rollout.events import Event
-from kubectl_kproxy.rollout.outcomes import Stop
-from kubectl_kproxy.rollout.policy import LONGEST_CHECK, PATIENCE
-from kubectl_kproxy.rollout.replacement import Move, View
-from kubectl_kproxy.rollout.seat import Seat
+from kubectl_kproxy.observe.reasons import NodeReason
+from kubectl_kproxy.record.history import Outcome
+from kubectl_kproxy.rollout import actions, agenda, events, node_steps, pacing
+from kubectl_kproxy.rollout.actions import Action
+from kubectl_kproxy.rollout.causes import Cause, StopReason
+from kubectl_kproxy.rollout.policy import API_PATIENCE, LONGEST_CHECK
+from kubectl_kproxy.rollout.progress import NodeProgress
 from kubectl_kproxy.rollout.state import Rollout
 from kubectl_kproxy.syntax.duration import roughly
 
 # After a signal, how long an API server that does not answer is waited for.
-_HURRY_SECONDS = 8
+_HURRIED_SECONDS = 8
 # Each outage gives the nodes their time anew. Endless short ones must not make the rollout endless.
 _MOST_FRESH_STARTS = 5
-_MOST_FAILING_RECORDED = 200
+# Besides two --node-timeouts: for a new leader of the controller manager to be elected.
+_ELECTION_SECONDS = 30
 
 
-def step(state: Rollout, now: float, event: Event) -> tuple[Rollout, list[Action]]:
-    """The state is not changed. Apart from the start and the end of a course, the work is the same at any size."""
-    state, out = copy(state), list[Action]()
+def step(state: Rollout, now: float, event: events.Event) -> tuple[Rollout, list[Action]]:
+    """Return the state after the event, and what is to be done. The given state is not changed.
+
+    Only ordering the nodes and ending a stage cost more in a larger cluster.
+    """
+    state = copy(state)
     state.now = now
+    todo: list[Action] = []
     if not state.is_over:
-        _take_in(state, event, out)
-        _carry_on(state, out)
-    return state, out
+        _HANDLERS[type(event)](state, event, todo)
+        _do_what_is_due(state, todo)
+    return state, todo
 
 
 def as_stored(state: Rollout, outcome: Outcome) -> Rollout:
-    """A write of the record that was given up on may have landed since."""
-    store = state.pending
-    if not (isinstance(store, actions.Store) and store.outcome == outcome != state.stored):
+    """Return the last state, corrected if a write of the record that was given up on has landed since."""
+    save = state.pending
+    if not (isinstance(save, actions.SaveOutcome) and save.outcome == outcome != state.stored):
         return state
-    return replace(state, stored=outcome, causes=store.causes if store.is_last else state.causes)
+    return replace(state, stored=outcome, causes=save.causes if save.is_last else state.causes)
 
 
-def _take_in(state: Rollout, event: Event, out: list[Action]) -> None:
-    match event:
-        case events.Started():
-            state.deadline = state.now + (state.terms.policy.timeout or math.inf)
-            _plan(state, actions.Lock("rolling-back" if state.course.is_back else "open", _failing(state)))
-        case events.Rang(name) if name is not None:
-            _move(state, name, replacement.advance, out)
-        case events.Rang():
-            state.alarm = math.inf if state.now >= state.alarm else state.alarm
-        case events.NodeSeen(name, node):
-            _see_node(state, name, node, out)
-        case events.PodsSeen(name, pods):
-            _see_pods(state, name, pods, out)
-        case events.ControllerSeen(generation):
-            state.observed, could_delete = max(state.observed, generation), pacing.may_delete(state)
-            if pacing.may_delete(state) and not could_delete:
-                _move_all(state, out)
-        case events.SightChanged(kind, error):
-            _see_sight(state, kind, error, out)
-        case events.Answered():
-            _hear(state, event, out)
-        case events.Checked(code) if state.goal and state.checking:
-            names, state.checking = state.checking, ()
-            if code:
-                _stop(state, Cause(Reason.CHECK_FAILED, names, evidence=str(code)), out)
-            else:
-                out.append(actions.CheckPassed(names))
-            for name in names:
-                _move(state, name, replacement.checked, out)
-        case events.Finished():
-            _finish_step(state, event, out)
-        case events.Halted(cause):
-            _halt(state, cause, out)
+# After every event.
 
 
-def _carry_on(state: Rollout, out: list[Action]) -> None:
-    """Whatever is due, now that the event has been taken in."""
-    if _has_passed(state, state.deadline, out):
+def _do_what_is_due(state: Rollout, todo: list[Action]) -> None:
+    if state.check_deadline(state.deadline, todo):
         state.deadline = math.inf
-        _halt(state, Cause(Reason.TIMEOUT, evidence=roughly(state.terms.policy.timeout)), out)
+        agenda.halt(state, Cause(StopReason.TIMEOUT, evidence=roughly(state.config.policy.timeout)), todo)
     if state.goal:
-        _roll(state, out)
+        _run_stage(state, todo)
     if state.is_over:
         return
-    if not state.pending and state.agenda and not (state.unanswered and _needs_answers(state.agenda[0])):
-        state.pending, state.agenda, state.pending_since = state.agenda[0], state.agenda[1:], state.now
-        state.is_shared = state.is_shared or isinstance(state.pending, actions.Write)
-        out.append(state.pending)
-    if state.is_hurried and not state.goal and _has_passed(state, state.pending_since + _HURRY_SECONDS, out):
-        state.causes += (*filter(None, [state.deferred]), Cause(Reason.API_SERVER_AWAY))
+    agenda.take_next_step(state, todo)
+    if state.is_hurried and not state.goal and state.check_deadline(state.pending_since + _HURRIED_SECONDS, todo):
+        state.causes += (*filter(None, [state.deferred]), Cause(StopReason.API_SERVER_AWAY))
         state.is_over = True
 
 
-def _roll(state: Rollout, out: list[Action]) -> None:
-    if not (state.deferred or pacing.obstacle(state)):
-        pacing.admit(state, out)
-    if cause := state.deferred or pacing.obstacle(state) or _outage(state, out):
-        return _stop(state, cause, out)
-    schedule = state.schedule
-    if schedule.busy or schedule.held or state.unsighted or state.unanswered:
+def _run_stage(state: Rollout, todo: list[Action]) -> None:
+    """Admit further nodes, and end the stage if it has failed, is stuck, or is through."""
+    if not (state.deferred or pacing.find_failure(state)):
+        pacing.admit_nodes(state, todo)
+    if cause := state.deferred or pacing.find_failure(state) or _find_outage(state, todo):
+        agenda.stop(state, cause, todo)
+    elif state.schedule.busy or state.schedule.awaiting_check or state.api_errors or state.unanswered:
         state.stalled_since = None
-    elif impasse := pacing.impasse(state):
-        cause, seconds = impasse
-        if state.stalled_since is None:
-            state.stalled_since = state.now
-            out += [actions.Awaiting(cause.nodes, cause.reason is not Reason.KUBELET_SILENT)] * bool(seconds)
-        if _has_passed(state, state.stalled_since + seconds, out):
-            _stop(state, cause, out)
-    elif state.course.is_rehearsal:
-        state.course, state.trial = TEMPORARY, None
-        state.is_proven = state.has_flowed = False
-        _head_for(state)
-    elif state.course.ends_with_canary:
-        state.course = FORWARD
-        out.append(actions.Sharing())
-        _head_for(state)
+    elif impasse := pacing.find_impasse(state):
+        _wait_out(state, impasse, todo)
     else:
-        _close(state)
+        agenda.end_stage(state, todo)
+
+
+def _wait_out(state: Rollout, impasse: pacing.Impasse, todo: list[Action]) -> None:
+    cause = impasse.cause
+    if state.stalled_since is None:
+        state.stalled_since = state.now
+        if impasse.seconds:
+            for_ready = cause.reason is not StopReason.KUBELET_NOT_RESPONDING
+            todo.append(actions.AnnounceWait(names=cause.nodes, for_ready=for_ready))
+    if state.check_deadline(state.stalled_since + impasse.seconds, todo):
+        agenda.stop(state, cause, todo)
+
+
+def _find_outage(state: Rollout, todo: list[Action]) -> Cause | None:
+    """Return a cause if --check, the API server or the controller has been waited for too long."""
+    policy = state.config.policy
+    if state.checking and state.check_deadline(state.check_began + max(policy.timeout, LONGEST_CHECK), todo):
+        return Cause(StopReason.CHECK_HANGS, state.checking, evidence=roughly(LONGEST_CHECK))
+    if state.api_errors:
+        if state.check_deadline(state.api_changed + _api_patience(state), todo):
+            return Cause(StopReason.API_SERVER_AWAY, evidence=min(state.api_errors.values()))
+    elif state.schedule.busy and not pacing.may_delete(state):
+        since = max(state.stage_began, state.api_reachable_since)
+        if state.check_deadline(since + 2 * policy.node_timeout + _ELECTION_SECONDS, todo):
+            return Cause(StopReason.CONTROLLER_NOT_RESPONDING)
     return None
 
 
-def _outage(state: Rollout, out: list[Action]) -> Cause | None:
-    """A wait for the API server, the controller or --check that has gone on for too long."""
-    if state.checking and _has_passed(state, state.check_began + max(state.terms.policy.timeout, LONGEST_CHECK), out):
-        return Cause(Reason.CHECK_HANGS, state.checking, evidence=roughly(LONGEST_CHECK))
-    patience = _HURRY_SECONDS if state.is_hurried else PATIENCE
-    if state.unsighted:
-        is_over = _has_passed(state, state.sight_changed + patience, out)
-        return Cause(Reason.API_SERVER_AWAY, evidence=min(state.unsighted.values())) if is_over else None
-    if state.schedule.busy and not pacing.may_delete(state):
-        since = max(state.course_began, state.sighted_since)
-        if _has_passed(state, since + 2 * state.terms.policy.node_timeout + 30, out):
-            return Cause(Reason.CONTROLLER_SILENT)
-    return None
+def _api_patience(state: Rollout) -> float:
+    return _HURRIED_SECONDS if state.is_hurried else API_PATIENCE
 
 
-def _head_for(state: Rollout) -> None:
-    course = state.course
-    forward = actions.Prepare(course.is_rehearsal) if course.is_trial else actions.Write()
-    _plan(state, actions.Revert() if course.is_back else forward)
+# For each kind of event.
 
 
-def _plan(state: Rollout, *steps: Step) -> None:
-    """Leave the nodes as they are, and take these steps."""
-    state.goal, state.agenda, state.pending_since = None, steps, state.now
+def _on_started(state: Rollout, event: events.Started, todo: list[Action]) -> None:
+    state.deadline = state.now + (state.config.policy.timeout or math.inf)
+    agenda.open_change(state)
 
 
-def _needs_answers(upcoming: Step) -> bool:
-    """A rollback has to know which pods are gone, and no deletion may come after the lock is given up."""
-    return isinstance(upcoming, actions.Revert) or (isinstance(upcoming, actions.Store) and upcoming.is_last)
+def _on_alarm(state: Rollout, event: events.AlarmRang, todo: list[Action]) -> None:
+    if event.name is not None:
+        pacing.move(state, event.name, node_steps.advance, todo)
+    elif state.now >= state.alarm:
+        state.alarm = math.inf
 
 
-def _finish_step(state: Rollout, event: events.Finished, out: list[Action]) -> None:
-    done, state.pending, cause = state.pending, None, event.cause
-    state.is_partial = state.is_partial or event.is_partial
-    if isinstance(done, actions.Lock):
-        state.stored, state.is_over = None if cause else done.outcome, cause is not None
-        state.causes += (cause,) if cause else ()
-        _stop(state, state.deferred, out) if state.deferred and not cause else _head_for(state)
-    elif isinstance(done, actions.Store):
-        state.stored = state.stored if cause else done.outcome
-        state.causes += (cause,) if cause else ()
-        # A rollback matters more than the record of it, unless another run has the lock.
-        state.is_over = done.is_last or (cause is not None and cause.reason is Reason.LOCK_LOST)
-    elif cause and isinstance(done, actions.Release) and (state.agenda or cause.reason is not Reason.OTHER_WRITER):
-        state.causes += (cause,)  # the change itself is sound, and `resume` closes it
-        _plan(state, _store(state, "rolling-back" if state.course.is_back else "open"))
-    elif cause:
-        _stop(state, cause, out)
-    elif isinstance(done, actions.Release):
-        _plan(state, *state.agenda or [_store(state, outcomes.at_the_end(state))])
-    elif event.goal and state.deferred and not state.course.is_back:
-        _stop(state, state.deferred, out)
-    elif event.goal and state.terms.policy.no_wait and not state.is_partial:
-        pacing.begin(state, replace(event.goal, generation=state.observed + 1), [])
-        state.unanswered = 0
-        _close(state)
-    elif event.goal:
-        pacing.begin(state, event.goal, out)
+def _on_node_seen(state: Rollout, event: events.NodeSeen, todo: list[Action]) -> None:
+    node = state.schedule.nodes.get(event.node.name) or NodeProgress(event.node)
+    _update(state, replace(node, node=event.node, is_reachable=event.is_reachable), todo)
 
 
-def _close(state: Rollout) -> None:
-    assert state.goal
-    seats, placement = state.schedule.seats.values(), state.goal.placement
-    replaced = tuple(seat.pod for seat in outcomes.covered(state) if seat.pod)
-    stranded = tuple(
-        seat.pod for seat in seats if seat.pod and placement.of(seat.node) is Fit.KEEPS and seat.node.ready
-    )
-    return _plan(state, actions.Release(state.course.is_back, replaced, stranded))
+def _on_node_left(state: Rollout, event: events.NodeLeft, todo: list[Action]) -> None:
+    node = state.schedule.nodes.get(event.name)
+    # One that the change may have killed goes on counting.
+    if node and node.reason is not NodeReason.NODE_LOST and not node.has_failed:
+        state.schedule = state.schedule.without(event.name)
 
 
-def _halt(state: Rollout, cause: Cause, out: list[Action]) -> None:
-    stop = outcomes.stop_of(cause)
-    if stop is Stop.INTERRUPTION and not state.is_hurried:
-        state.is_hurried, state.pending_since = True, state.now
-        state.sight_changed = state.now
-    is_closing = any(
-        isinstance(each, actions.Release) or (isinstance(each, actions.Store) and each.is_last)
-        for each in (state.pending, *state.agenda)
-    )
-    if is_closing or (state.course.is_back and cause.reason is Reason.OTHER_WRITER):
+def _on_instances_seen(state: Rollout, event: events.InstancesSeen, todo: list[Action]) -> None:
+    old = state.schedule.nodes.get(event.name)
+    if old is None:
         return
-    if state.pending or (state.course.is_back and not state.goal):
-        state.deferred = state.deferred or cause
-    else:
-        _stop(state, cause, out)
+    known = {(each.id, each.is_scheduled) for each in old.instances}
+    if any((each.id, each.is_scheduled) not in known for each in event.instances):
+        state.last_progress = state.now
+    node = replace(old, instances=event.instances)
+    # An instance that was never scheduled goes without its node having a part in that.
+    deleted = old.history.deleted
+    was_scheduled = any(each.id == deleted and each.is_scheduled for each in old.instances)
+    if was_scheduled and all(each.id != deleted for each in event.instances):
+        node = node.with_history(has_responded=True)
+    # Until the change is written, a process that starts is as it would be without us.
+    if not (state.is_written or old.is_touched):
+        node = node.with_history(original=node.process)
+    _update(state, node, todo)
 
 
-def _stop(state: Rollout, cause: Cause, out: list[Action]) -> None:
-    state.causes, state.deferred, state.deadline = (*state.causes, cause), None, math.inf
-    outcome = outcomes.after_stop(state, cause)
-    if outcome and outcome in UNFINISHED:
-        return _plan(state, _store(state, outcome))
-    if outcome:
-        return _plan(state, actions.Release(is_back=True, replaced=(), stranded=()), _store(state, outcome))
-    out.append(actions.Turning(cause, state.passed))
-    state.course, state.forward = BACK, state.schedule.seats
-    return _plan(state, _store(state, "rolling-back", is_last=False), actions.Revert())
+def _on_controller_seen(state: Rollout, event: events.ControllerSeen, todo: list[Action]) -> None:
+    could_delete = pacing.may_delete(state)
+    state.controller_generation = max(state.controller_generation, event.generation)
+    if pacing.may_delete(state) and not could_delete:
+        _advance_busy_nodes(state, todo)
 
 
-def _store(state: Rollout, outcome: Outcome, *, is_last: bool = True) -> actions.Store:
-    return actions.Store(outcome, state.causes, _failing(state), is_last)
+def _on_api_seen(state: Rollout, event: events.ApiSeen, todo: list[Action]) -> None:
+    was_reachable = not state.api_errors
+    if event.error:
+        state.api_errors = state.api_errors.set(event.kind, event.error)
+    elif event.kind in state.api_errors:
+        state.api_errors = state.api_errors.delete(event.kind)
+    if was_reachable and state.api_errors:
+        state.api_changed = state.now
+        state.api_outages += 1
+    elif not was_reachable and not state.api_errors:
+        state.api_changed = state.now
+        if state.api_outages <= _MOST_FRESH_STARTS:
+            state.api_reachable_since = state.now
+        _advance_busy_nodes(state, todo)
 
 
-def _failing(state: Rollout) -> tuple[str, ...]:
-    """The nodes whose trouble a later run must not take for ours."""
-    seats = (seat for seat in state.schedule.seats.values() if not (seat.was_failing and seat.was_serving))
-    names = (seat.name for seat in seats if seat.was_failing or not (seat.node.ready or seat.has_acted))
-    return tuple(sorted(names)[:_MOST_FAILING_RECORDED])
-
-
-def _hear(state: Rollout, answer: events.Answered, out: list[Action]) -> None:
-    state.unanswered -= answer.was_write
+def _on_answered(state: Rollout, event: events.Answered, todo: list[Action]) -> None:
+    is_write = isinstance(event.action, actions.WRITES)
+    if is_write:
+        state.unanswered -= 1
     if not state.goal:
         return
-    if cause := answer.cause:
-        state.refused_since = state.now if state.refused_since is None else state.refused_since
-        patience = _HURRY_SECONDS if state.is_hurried else PATIENCE
-        is_withdrawal = answer.ticket < 0
-        if cause.reason is not Reason.API_SERVER_AWAY or is_withdrawal or state.now > state.refused_since + patience:
-            _stop(state, cause, out)
-    elif answer.was_write:
+    if event.cause:
+        if state.refused_since is None:
+            state.refused_since = state.now
+        is_transient = event.cause.reason is StopReason.API_SERVER_AWAY and not isinstance(
+            event.action, actions.Withdraw
+        )
+        if not is_transient or state.now > state.refused_since + _api_patience(state):
+            agenda.stop(state, event.cause, todo)
+    elif is_write:
         state.refused_since = None
-    _move(state, answer.name, partial(replacement.answered, answer=answer), out)
+    pacing.move(state, event.action.node.name, partial(node_steps.take_answer, answer=event), todo)
 
 
-def _see_node(state: Rollout, name: str, node: Node | None, out: list[Action]) -> None:
-    seat = state.schedule.seats.get(name)
-    if node:
-        _see(state, replace(seat, node=node) if seat else Seat(node), out)
-    elif seat and seat.reason is not Reason.NODE_LOST and not seat.has_failed:
-        state.schedule = state.schedule.put(name, None)
-
-
-def _see_pods(state: Rollout, name: str, pods: tuple[Pod, ...], out: list[Action]) -> None:
-    if not (seat := state.schedule.seats.get(name)):
+def _on_check_ended(state: Rollout, event: events.CheckEnded, todo: list[Action]) -> None:
+    names = state.checking
+    if not (state.goal and names):
         return
-    if {(pod.uid, pod.is_scheduled) for pod in pods} - {(pod.uid, pod.is_scheduled) for pod in seat.pods}:
-        state.last_progress = state.now
-    # A pod that was never scheduled goes without its kubelet.
-    was_scheduled = any(pod.uid == seat.taken and pod.is_scheduled for pod in seat.pods)
-    has_acted = seat.has_acted or (was_scheduled and all(pod.uid != seat.taken for pod in pods))
-    fresh = replace(seat, has_acted=has_acted).with_pods(pods)
-    # Until something shared is written, a process that starts is as it would be without us.
-    _see(state, fresh if state.is_shared or seat.is_touched else replace(fresh, original=fresh.process), out)
+    state.checking = ()
+    if event.code:
+        agenda.stop(state, Cause(StopReason.CHECK_FAILED, names, evidence=str(event.code)), todo)
+        return
+    todo.append(actions.AnnounceCheck(names))
+    for name in names:
+        pacing.move(state, name, node_steps.pass_check, todo)
 
 
-def _see(state: Rollout, seat: Seat, out: list[Action]) -> None:
-    state.schedule = state.schedule.put(seat.name, seat)
-    _move(state, seat.name, replacement.advance, out)
+def _on_halted(state: Rollout, event: events.Halted, todo: list[Action]) -> None:
+    agenda.halt(state, event.cause, todo)
 
 
-def _see_sight(state: Rollout, kind: str, error: str, out: list[Action]) -> None:
-    was_sighted = not state.unsighted
-    if error:
-        state.unsighted = state.unsighted.set(kind, error)
-    elif kind in state.unsighted:
-        state.unsighted = state.unsighted.delete(kind)
-    if was_sighted == bool(state.unsighted):
-        state.sight_changed, state.outages = state.now, state.outages + was_sighted
-        if not was_sighted:
-            state.sighted_since = state.now if state.outages <= _MOST_FRESH_STARTS else state.sighted_since
-            _move_all(state, out)
+def _update(state: Rollout, node: NodeProgress, todo: list[Action]) -> None:
+    state.schedule = state.schedule.put(node)
+    pacing.move(state, node.name, node_steps.advance, todo)
 
 
-def _move(state: Rollout, name: str, change: Callable[[Seat, View], Move], out: list[Action]) -> None:
-    if state.goal and name in state.schedule.seats:
-        pacing.move(state, name, change, out)
-
-
-def _move_all(state: Rollout, out: list[Action]) -> None:
+def _advance_busy_nodes(state: Rollout, todo: list[Action]) -> None:
     for name in sorted(state.schedule.busy):
-        _move(state, name, replacement.advance, out)
+        pacing.move(state, name, node_steps.advance, todo)
 
 
-def _has_passed(state: Rollout, moment: float, out: list[Action]) -> bool:
-    """If not, an alarm is set for it."""
-    if state.now < moment < state.alarm:
-        state.alarm = moment
-        out.append(actions.Alarm(None, moment))
-    return state.now >= moment
+_HANDLERS: dict[type[events.Event], Callable[[Rollout, Any, list[Action]], None]] = {
+    events.Started: _on_started,
+    events.AlarmRang: _on_alarm,
+    events.NodeSeen: _on_node_seen,
+    events.NodeLeft: _on_node_left,
+    events.InstancesSeen: _on_instances_seen,
+    events.ControllerSeen: _on_controller_seen,
+    events.ApiSeen: _on_api_seen,
+    events.Answered: _on_answered,
+    events.CheckEnded: _on_check_ended,
+    events.StepEnded: agenda.end_step,
+    events.Halted: _on_halted,
+}

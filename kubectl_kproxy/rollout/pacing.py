@@ -1,237 +1,256 @@
-"""Within one course: whose turn it is, and whether the course is through or stuck.
+"""Within one stage: whose turn it is, and whether the stage is through or stuck.
 
-The budget is the whole safety argument. A node counts against it from before its pod is deleted until it is seen
-working again, whatever keeps it from that; and the limit is one until a node has passed.
+The budget is the whole safety argument. A node counts against it from before its instance is deleted until it is seen
+working again, whatever keeps it from that; and the limit is one until a node has passed and has shown working traffic.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
-from kubectl_kproxy.nodes.judge import PASSING
-from kubectl_kproxy.reasons import Reason
-from kubectl_kproxy.rollout import actions, replacement
+from kubectl_kproxy.observe.reasons import NodeReason
+from kubectl_kproxy.observe.verdicts import Verdict
+from kubectl_kproxy.rollout import actions, node_steps, ordering, phases
 from kubectl_kproxy.rollout.actions import Action
-from kubectl_kproxy.rollout.course import Cause, Goal
+from kubectl_kproxy.rollout.causes import Cause, StopReason
+from kubectl_kproxy.rollout.moves import Move, View
 from kubectl_kproxy.rollout.policy import MOST_IN_FLIGHT, UNTIL_NOT_READY
-from kubectl_kproxy.rollout.replacement import Move, View
+from kubectl_kproxy.rollout.progress import NodeProgress
 from kubectl_kproxy.rollout.schedule import Schedule
-from kubectl_kproxy.rollout.seat import Phase, Seat
+from kubectl_kproxy.rollout.stages import RESTART_TEST, Goal
 from kubectl_kproxy.rollout.state import Rollout
 
 # Each of these gets the change unwatched if its kubelet comes back, so only a few are passed over for a canary.
-_MOST_SILENT_CANARIES = 2
-# How many nodes are tried for a canary whose traffic works. A full node tells at once, and dead traffic takes a while.
-_MOST_TRIED_CANARIES = {Reason.TRAFFIC_DEAD: 3, Reason.NOT_PROBED: 50}
-_FEW_IN_FLIGHT = 4
+_MOST_UNRESPONSIVE_CANARIES = 2
+
+
+class Impasse(NamedTuple):
+    """Why a stage has not succeeded, and for how many seconds that may still change."""
+
+    cause: Cause
+    seconds: float = 0
 
 
 def limit(state: Rollout) -> int:
-    """One more than have passed, so waves double."""
-    return 1 if _awaits_traffic(state) else min(state.passed + 1, state.terms.budget)
+    """Return how many nodes may be out at once.
+
+    It is 1 until traffic has been seen to work, and then grows with each node that passes, up to the budget.
+    """
+    return 1 if ordering.awaits_traffic(state) else min(state.passed + 1, state.config.budget)
 
 
-def _awaits_traffic(state: Rollout) -> bool:
-    """Return whether no node has shown working traffic yet. Until one has, each is probed, and goes alone."""
-    terms = state.terms
-    return terms.policy.probe != "none" and not (state.has_flowed or terms.was_proven or state.course.is_back)
+def begin_stage(state: Rollout, goal: Goal, todo: list[Action]) -> None:
+    """Work out what is left to do, from the nodes and instances as they are.
+
+    So `resume` is only another start. Its target says which nodes the earlier run has reached (NodeHistory), whether
+    that run got past its canary (RunConfig), and which of its instances may stay (Goal).
+    """
+    state.goal = goal
+    state.stage_began = state.now
+    state.passed = 0
+    state.checking = ()
+    state.stalled_since = None
+    state.is_past_canary = state.is_past_canary or state.stage.is_rollback
+    nodes = sorted(state.schedule.nodes.values(), key=lambda node: node.name)
+    best = ordering.best_canary(state, nodes)
+
+    def start(node: NodeProgress) -> NodeProgress:
+        is_canary = not state.is_past_canary and node is best and node.name in state.config.preferred
+        is_probed = (node.turn.is_probed and state.stage.is_rollback) or node.traffic_before is NodeReason.TRAFFIC_DEAD
+        return node_steps.start_stage(node, goal).with_turn(is_canary=is_canary, is_probed=is_probed)
+
+    state.schedule = Schedule.from_nodes(map(start, nodes))
+    for node in nodes:
+        move(state, node.name, node_steps.advance, todo)
+    state.schedule = state.schedule.in_order(ordering.order(state))
 
 
-def begin(state: Rollout, goal: Goal, out: list[Action]) -> None:
-    """Work out from the nodes and pods as they are what is left to do. This is all that `resume` needs."""
-    seats, is_back = sorted(state.schedule.seats.values(), key=lambda seat: seat.name), state.course.is_back
-    state.goal, state.passed, state.checking, state.course_began = goal, 0, (), state.now
-    state.is_proven, state.stalled_since, state.schedule = state.is_proven or is_back, None, Schedule()
-    best = min(seats, key=lambda seat: _rank(state, seat, keeps_looking=True), default=None)
-    for seat in seats:
-        is_canary = not state.is_proven and seat is best and seat.name in state.terms.preferred
-        is_probed = (seat.is_probed and is_back) or seat.traffic_before is Reason.TRAFFIC_DEAD
-        entered = replace(replacement.entered(seat, goal), is_canary=is_canary, is_probed=is_probed)
-        state.schedule = state.schedule.put(seat.name, entered)
-    for seat in seats:
-        move(state, seat.name, replacement.advance, out)
-    _put_in_order(state)
-
-
-def _put_in_order(state: Rollout) -> None:
-    """Queue the best canary first, then the first node of each other kind, then the rest, and the servers last."""
-    seats = sorted(state.schedule.seats.values(), key=lambda seat: seat.name)
-    troubles = Counter(seat.traffic_before for seat in seats)
-    keeps_looking = all(troubles[reason] < most for reason, most in _MOST_TRIED_CANARIES.items())
-    ranked = sorted(seats, key=lambda seat: _rank(state, seat, keeps_looking=keeps_looking))
-    firsts = {_kind(seat): seat.name for seat in reversed(ranked) if not (seat.was_failing or seat.traffic_before)}
-    early = {ranked[0].name, *firsts.values()} if ranked else set()
-    ranked.sort(key=lambda seat: not (seat.name in early or seat.has_trial))
-    ranked.sort(key=lambda seat: _goes_last(state, seat))
-    state.schedule = state.schedule.in_order(seat.name for seat in ranked)
-
-
-def move(state: Rollout, name: str, change: Callable[[Seat, View], Move], out: list[Action]) -> None:
-    """Take one node's step, and count what came of it."""
-    old = state.schedule.seats[name]
-    seat, asked = change(old, _view(state, name))
-    out += asked
-    state.unanswered += sum(isinstance(each, actions.WRITES) for each in asked)
-    if seat is old:
+def move(state: Rollout, name: str, step: Callable[[NodeProgress, View], Move], todo: list[Action]) -> None:
+    """Take one node's step, if a stage is under way, and count what came of it."""
+    old = state.schedule.nodes.get(name)
+    if state.goal is None or old is None:
         return
-    state.schedule = schedule = state.schedule.put(name, seat)
-    if seat.reason in PASSING and old.phase is not Phase.SETTLED:
-        state.passed, state.is_proven = state.passed + 1, True
-        state.trial = seat if state.course.ends_with_canary else state.trial
-        state.has_flowed = state.has_flowed or (seat.is_probed and not (seat.traffic and seat.traffic.traffic))
-    elif seat.traffic_before and not old.traffic_before and _awaits_traffic(state):
-        _put_in_order(state)
-    is_news = seat.phase in (Phase.HELD, Phase.SETTLED) and (old.phase, old.verdict) != (seat.phase, seat.verdict)
-    is_news = is_news and not state.course.is_rehearsal
-    is_news = is_news and not (seat.phase is Phase.HELD and state.goal and state.goal.confirms)
-    if is_news and seat.verdict and (old.phase is not Phase.HELD or seat.reason not in PASSING):
-        done = len(schedule.settled) + len(schedule.held)
-        total = done + len(schedule.queued) + len(schedule.busy)
-        out.append(
-            actions.Judged(name, seat.verdict, seat.is_canary, seat.is_excused, state.course.is_back, done, total)
-        )
-    if seat.reason is Reason.NODE_LOST and seat.is_canary and not state.deferred:
-        state.deferred = _failure(seat)
+    node, asked = step(old, _view(state, state.goal, name))
+    todo += asked
+    state.unanswered += len([each for each in asked if isinstance(each, actions.WRITES)])
+    if node is old:
+        return
+    state.schedule = state.schedule.put(node)
+    if node.has_passed and not old.has_passed:
+        _count_pass(state, node)
+    elif node.traffic_before and not old.traffic_before and ordering.awaits_traffic(state):
+        state.schedule = state.schedule.in_order(ordering.order(state))
+    verdict = _verdict_to_announce(node, state.goal)
+    if verdict and verdict != _verdict_to_announce(old, state.goal) and state.stage is not RESTART_TEST:
+        todo.append(_announce(state, node, verdict))
+    if node.reason is NodeReason.NODE_LOST and node.turn.is_canary and not state.deferred:
+        state.deferred = _blame(node)
 
 
-def obstacle(state: Rollout) -> Cause | None:
-    """What stops the course at once."""
+def admit_nodes(state: Rollout, todo: list[Action]) -> None:
+    """Begin the turns that the budget has room for. With --check, a wave ends and is checked before the next begins."""
     schedule = state.schedule
-    if len(schedule.failed) > state.course.failures_allowed:
-        return _failure(schedule.seats[min(schedule.failed)])
-    if len(schedule.silent) > _MOST_SILENT_CANARIES and not state.passed and not state.course.is_back:
-        return Cause(Reason.KUBELET_SILENT, tuple(sorted(schedule.silent)))
-    return None
-
-
-def admit(state: Rollout, out: list[Action]) -> None:
-    has_check = state.terms.policy.check and not state.course.is_back
-    if has_check and (state.schedule.busy or state.schedule.held):
-        if not (state.schedule.busy or state.checking):
-            state.checking, state.check_began = tuple(sorted(state.schedule.held)), state.now
-            out.append(actions.Check(state.checking))
+    if state.config.policy.check and not state.stage.is_rollback and (schedule.busy or schedule.awaiting_check):
+        if not (schedule.busy or state.checking):
+            state.checking = tuple(sorted(schedule.awaiting_check))
+            state.check_began = state.now
+            todo.append(actions.RunCheck(state.checking))
         return
-    while not is_through(state) and len(state.schedule.busy) < MOST_IN_FLIGHT and (seat := _next(state)):
-        probe, kind = state.terms.policy.probe, _kind(seat)
-        is_first = not state.is_proven or (kind not in state.probed_kinds and not seat.was_failing)
-        is_named = seat.name in state.terms.only and not state.course.is_trial  # by `restart --node`
-        is_due = is_first or is_named or _awaits_traffic(state)
-        if not state.course.is_back and (probe == "all" or (probe == "canary" and is_due)):
-            state.probed_kinds |= {kind}
-            state.schedule = state.schedule.put(seat.name, replace(seat, is_probed=True))
-        move(state, seat.name, replacement.admitted, out)
-
-
-def is_through(state: Rollout) -> bool:
-    """Whether no further node is to have its turn."""
-    stops_early = state.course.ends_with_canary or (state.terms.policy.canary_only and not state.course.is_back)
-    return not state.schedule.queued or (stops_early and state.passed > 0)
-
-
-def impasse(state: Rollout) -> tuple[Cause, float] | None:
-    """With no node in flight: why the course has not succeeded, and for how long that may still change."""
-    schedule, course = state.schedule, state.course
-    if schedule.failed:
-        return _failure(schedule.seats[min(schedule.failed)]), 0
-    if not (is_through(state) or schedule.out):
-        return Cause(Reason.SERVER_DOWN, _unwell_servers(state)), state.terms.policy.node_timeout
-    if not is_through(state):
-        seat = schedule.seats[min(schedule.out)]
-        return replace(_failure(seat), reason=Reason.NODE_LOST), state.terms.policy.node_timeout
-    if course.is_back or (course.ends_with_canary and state.passed and not state.terms.policy.canary_only):
-        return None
-    if schedule.queued or (course.ends_with_canary and state.passed):
-        return Cause(Reason.CANARY_ONLY), 0
-    if schedule.silent:
-        return Cause(Reason.KUBELET_SILENT, tuple(sorted(schedule.silent))), UNTIL_NOT_READY
-    return None if state.is_proven else (Cause(Reason.NO_NODE_READY), 0)
+    while not _is_through(state) and len(state.schedule.busy) < MOST_IN_FLIGHT and (node := _pop_next(state)):
+        if _should_probe(state, node):
+            state.probed_kinds |= {ordering.kind(node)}
+            state.schedule = state.schedule.put(node.with_turn(is_probed=True))
+        move(state, node.name, node_steps.admit, todo)
 
 
 def may_delete(state: Rollout) -> bool:
-    if state.goal is None or state.unsighted:
+    """Return whether what we know is current, and a deleted instance would be followed by the right one."""
+    if state.goal is None or state.api_errors:
         return False
-    is_left_to_us = state.terms.may_supply and any(each.reason is Reason.CONTROLLER_SILENT for each in state.causes)
-    return state.observed >= state.goal.generation or is_left_to_us
+    has_no_controller = any(cause.reason is StopReason.CONTROLLER_NOT_RESPONDING for cause in state.causes)
+    return state.controller_generation >= state.goal.generation or (has_no_controller and state.config.may_supply)
 
 
-def _next(state: Rollout) -> Seat | None:
-    if state.is_proven and state.schedule.free:
-        state.schedule, seat = state.schedule.next(is_free=True)
-        if seat and _suits_the_servers(state, seat):
-            return seat
+def find_failure(state: Rollout) -> Cause | None:
+    """Return what stops the stage at once."""
+    schedule = state.schedule
+    if len(schedule.failed) > state.stage.failures_allowed:
+        return _blame(schedule.nodes[min(schedule.failed)])
+    if len(schedule.not_responding) > _MOST_UNRESPONSIVE_CANARIES and not state.passed and not state.stage.is_rollback:
+        return Cause(StopReason.KUBELET_NOT_RESPONDING, tuple(sorted(schedule.not_responding)))
+    return None
+
+
+def find_impasse(state: Rollout) -> Impasse | None:
+    """Return why the stage has not succeeded, now that no node is in its turn."""
+    schedule = state.schedule
+    if schedule.failed:
+        return Impasse(_blame(schedule.nodes[min(schedule.failed)]))
+    if not _is_through(state):
+        return Impasse(_explain_blockage(state), state.config.policy.node_timeout)
+    has_passed_trial = state.stage.then is not None and state.passed > 0
+    if state.stage.is_rollback or (has_passed_trial and not state.config.policy.canary_only):
+        return None
+    if schedule.queued or has_passed_trial:
+        return Impasse(Cause(StopReason.CANARY_ONLY))
+    if schedule.not_responding:
+        cause = Cause(StopReason.KUBELET_NOT_RESPONDING, tuple(sorted(schedule.not_responding)))
+        return Impasse(cause, UNTIL_NOT_READY)
+    return None if state.is_past_canary else Impasse(Cause(StopReason.NO_NODE_READY))
+
+
+def _view(state: Rollout, goal: Goal, name: str) -> View:
+    out = state.schedule.out
+    others_out = len(out) - 1 if name in out else len(out)
+    return View(
+        now=state.now,
+        config=state.config,
+        stage=state.stage,
+        goal=goal,
+        is_past_canary=state.is_past_canary,
+        awaits_traffic=ordering.awaits_traffic(state),
+        may_delete=may_delete(state),
+        has_room=others_out < limit(state),
+        api_reachable_since=None if state.api_errors else state.api_reachable_since,
+        last_progress=state.last_progress,
+    )
+
+
+def _count_pass(state: Rollout, node: NodeProgress) -> None:
+    state.passed += 1
+    state.is_past_canary = True
+    if state.stage.then:
+        state.trial_canary = node
+    traffic = node.turn.traffic
+    if node.turn.is_probed and not (traffic and traffic.traffic):
+        state.has_seen_traffic = True
+
+
+def _verdict_to_announce(node: NodeProgress, goal: Goal) -> Verdict | None:
+    """Return the node's verdict. Where nothing but --check is left, it is announced before the check."""
+    if isinstance(node.phase, phases.AwaitingCheck) and not goal.needs_confirmation:
+        return node.phase.verdict
+    return node.verdict
+
+
+def _announce(state: Rollout, node: NodeProgress, verdict: Verdict) -> actions.AnnounceVerdict:
+    schedule = state.schedule
+    done = len(schedule.ended) + len(schedule.awaiting_check)
+    return actions.AnnounceVerdict(
+        name=node.name,
+        verdict=verdict,
+        is_canary=node.turn.is_canary,
+        is_excused=node.is_excused,
+        is_rollback=state.stage.is_rollback,
+        done=done,
+        total=done + len(schedule.queued) + len(schedule.busy),
+    )
+
+
+def _is_through(state: Rollout) -> bool:
+    """Return whether no further node is to have its turn."""
+    ends_with_canary = state.stage.then or (state.config.policy.canary_only and not state.stage.is_rollback)
+    return not state.schedule.queued or bool(ends_with_canary and state.passed)
+
+
+def _should_probe(state: Rollout, node: NodeProgress) -> bool:
+    probe = state.config.policy.probe
+    if state.stage.is_rollback or probe == "none":
+        return False
+    is_first_of_kind = ordering.kind(node) not in state.probed_kinds and not node.was_failing
+    is_named = node.name in state.config.only and not state.stage.skips_write  # by `restart --node`
+    return probe == "all" or not state.is_past_canary or is_first_of_kind or is_named or ordering.awaits_traffic(state)
+
+
+def _pop_next(state: Rollout) -> NodeProgress | None:
+    """Return the node whose turn may begin now, if there is one."""
+    if state.is_past_canary and state.schedule.free:
+        state.schedule, node = state.schedule.pop_free()
+        if node and _suits_the_servers(state, node):
+            return node
     if len(state.schedule.out) >= limit(state):
         return None
     # The canary's trial ends before any other node is touched, so that its deadline can never cost a second node.
-    canary = state.trial and state.schedule.seats.get(state.trial.name)
-    if canary and canary.phase is Phase.QUEUED and canary.has_trial:
-        return canary
-    schedule, seat = state.schedule.next(is_free=False)
-    if seat and not _suits_the_servers(state, seat):
+    if state.trial_canary and state.trial_canary.name in state.schedule.queued:
+        canary = state.schedule.nodes[state.trial_canary.name]
+        if canary.has_trial:
+            return canary
+    schedule, node = state.schedule.pop_next()
+    if node and not _suits_the_servers(state, node):
         return None
     state.schedule = schedule
-    return seat
+    return node
 
 
-def _goes_last(state: Rollout, seat: Seat) -> bool:
-    return seat.name in state.terms.servers and seat.name != state.terms.policy.canary_node
+def _suits_the_servers(state: Rollout, node: NodeProgress) -> bool:
+    schedule = state.schedule
+    if node.name not in state.config.servers:
+        return not any(name in schedule.busy for name in state.config.servers)
+    return not (schedule.busy or schedule.out or _find_unwell_servers(state))
 
 
-def _suits_the_servers(state: Rollout, seat: Seat) -> bool:
-    schedule, servers = state.schedule, state.terms.servers
-    if seat.name not in servers:
-        return not any(name in schedule.busy for name in servers)
-    return not (schedule.busy or schedule.out or _unwell_servers(state))
+def _find_unwell_servers(state: Rollout) -> tuple[str, ...]:
+    """Return the servers with no vote in etcd. One that was found dead at its own turn may still look Ready."""
+    servers = filter(None, map(state.schedule.nodes.get, sorted(state.config.servers)))
+    is_forced = state.config.policy.force
+    return tuple(each.name for each in servers if not each.is_reachable or (each.has_failed and not is_forced))
 
 
-def _unwell_servers(state: Rollout) -> tuple[str, ...]:
-    """One that was found dead at its own turn is excused, and may still look Ready, but it has no vote in etcd."""
-    seats = filter(None, map(state.schedule.seats.get, sorted(state.terms.servers)))
-    is_forced = state.terms.policy.force
-    return tuple(seat.name for seat in seats if not seat.node.ready or (seat.has_failed and not is_forced))
+def _explain_blockage(state: Rollout) -> Cause:
+    """Return what keeps the queued nodes from their turn."""
+    if not state.schedule.out:
+        return Cause(StopReason.SERVER_DOWN, _find_unwell_servers(state))
+    return replace(_blame(state.schedule.nodes[min(state.schedule.out)]), reason=StopReason.NODE_LOST)
 
 
-def _view(state: Rollout, name: str) -> View:
-    assert state.goal
-    terms, out = state.terms, state.schedule.out
-    return View(
-        state.now, state.course, state.goal, terms.policy, terms.only, terms.min_ready, state.is_proven, terms.is_blind,
-        probes_any_canary=terms.policy.probe != "none" and not terms.was_proven,
-        awaits_traffic=_awaits_traffic(state),
-        may_delete=may_delete(state),
-        may_supply=terms.may_supply and state.course.is_back,
-        looks_early=_looks_early(state),
-        has_room=len(out) - (name in out) < limit(state),
-        sighted_since=None if state.unsighted else state.sighted_since,
-        last_progress=state.last_progress,
-    )  # fmt: skip
-
-
-def _looks_early(state: Rollout) -> bool:
-    """It pays while another node waits for its turn, and costs requests. The canary needs its kubelet's word too, and
-    whatever follows the last node, be it a --check or a runbook's next command, must find the pods reported."""
-    policy, schedule = state.terms.policy, state.schedule
-    is_last = not schedule.queued or policy.check or policy.canary_only
-    is_plain = state.is_proven and not (state.goal and state.goal.confirms)
-    return is_plain and not is_last and len(schedule.busy) <= _FEW_IN_FLIGHT
-
-
-def _rank(state: Rollout, seat: Seat, *, keeps_looking: bool) -> tuple[bool, ...]:
-    """Who makes the best canary. A node that an unfinished change has already reached is the one to risk again."""
-    terms, reason = state.terms, seat.before and seat.before.reason
-    # Once enough nodes have been tried, the best of those goes next.
-    by_traffic = bool(seat.traffic_before) == keeps_looking, seat.traffic_before is Reason.NOT_PROBED
-    if state.is_proven:
-        return by_traffic if _awaits_traffic(state) else ()
-    is_passed_over = not seat.node.ready, seat.name != terms.policy.canary_node, seat.name not in terms.preferred
-    is_doubtful = seat.was_failing or (not seat.is_touched and (reason is Reason.UNREADABLE or seat.has_trial))
-    return *is_passed_over, is_doubtful, not seat.is_touched, *by_traffic, reason is not Reason.VERIFIED
-
-
-def _kind(seat: Seat) -> object:
-    return seat.node.kernel, seat.node.os_image, seat.node.architecture
-
-
-def _failure(seat: Seat) -> Cause:
-    assert seat.verdict
-    is_unchanged = seat.before is not None and seat.before.reason is seat.verdict.reason is Reason.SYNC_FAILS
-    return Cause(seat.verdict.reason, (seat.name,), seat.verdict, seat.is_canary, is_unchanged)
+def _blame(node: NodeProgress) -> Cause:
+    verdict = node.verdict
+    assert verdict
+    before = node.history.before
+    return Cause(
+        StopReason.NODE_LOST if verdict.reason is NodeReason.NODE_LOST else StopReason.NODE_FAILED,
+        (node.name,),
+        verdict,
+        is_canary=node.turn.is_canary,
+        is_unchanged=before is not None and before.reason is verdict.reason is NodeReason.SYNC_FAILS,
+    )

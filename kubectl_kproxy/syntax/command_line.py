@@ -19,6 +19,8 @@ _EXITS = {"--cleanup", "--version", "--init-only"}
 
 @dataclass(frozen=True)
 class Flag:
+    """One flag, with the words that spell it."""
+
     name: str
     value: str
     words: tuple[Word, ...]
@@ -26,7 +28,10 @@ class Flag:
 
 @dataclass(frozen=True)
 class CommandLine:
-    """Words are spans of `argv`, or, in a shell string, spans of the characters of `argv[script]`."""
+    """kube-proxy's command line.
+
+    Words are spans of `argv`, or, in a shell string, spans of the characters of `argv[script]`.
+    """
 
     argv: tuple[str, ...]
     command_length: int  # how much of argv is `command`; the rest is `args`
@@ -37,7 +42,10 @@ class CommandLine:
 
     @classmethod
     def find(cls, container: Json, booleans: Container[str], *, is_init: bool = False) -> "CommandLine | None":
-        """None if the container runs no kube-proxy. ValueError if it cannot be told with which flags."""
+        """Parse a container's command line. Return None if it runs no kube-proxy.
+
+        Raise ValueError if the flags cannot be determined.
+        """
         command = container.get("command") or []
         argv = (*command, *(container.get("args") or []))
         script = _script_index(argv)
@@ -63,13 +71,14 @@ class CommandLine:
         return cls(argv, len(command), script, words[start - 1].end if start else 0, flags, positionals)
 
     def values(self) -> dict[str, list[str]]:
+        """Return the values of each flag, in order."""
         found: dict[str, list[str]] = {}
         for flag in self.flags:
             found.setdefault(flag.name, []).append(flag.value)
         return found
 
     def with_flag(self, name: str, values: Sequence[str]) -> Json:
-        """`command` and `args` with the flag given once for each value, in the place where it stood."""
+        """Return `command` and `args` with the flag given once for each value, in the place where it stood."""
         fresh = [f"--{name}={variables.escape(value)}" for value in values]
         old = [flag for flag in self.flags if flag.name == name]
         line = self
@@ -97,7 +106,8 @@ class CommandLine:
                 length += len(fresh) - (end - start)
             return replace(self, argv=tuple(argv), command_length=length)
         text = argv[self.script]
-        head, quoted = text[:start], " ".join(map(shlex.quote, fresh))
+        head = text[:start]
+        quoted = " ".join(map(shlex.quote, fresh))
         if start == end:
             head += " "
         elif not fresh:
@@ -124,8 +134,9 @@ def _after_program(words: Sequence[Word]) -> int | None:
 
 
 def _is_run(argv: Sequence[str], start: int, *, has_command: bool, is_own_image: bool) -> bool:
-    """Whether the word before `start` is the program, and not a folder or a unit that is named after it."""
-    word, first = argv[start - 1], basename(argv[0])
+    """Return whether the word before `start` is the program, and not a folder or a unit named after it."""
+    word = argv[start - 1]
+    first = basename(argv[0])
     has_flags = start < len(argv) and argv[start].startswith("-")
     if has_flags and ("bin/" in word or (is_own_image and "/" not in word)):
         return True
@@ -159,7 +170,8 @@ def _parse(words: Sequence[Word], booleans: Container[str]) -> Iterator[Flag | s
         if not match:
             yield word.text
             continue
-        name, value = (match[1] or match[3]).replace("_", "-"), match[2] or match[4]
+        name = (match[1] or match[3]).replace("_", "-")
+        value = match[2] or match[4]
         if value is not None:
             yield Flag(name, variables.unescape(value), (word,))
         elif name in booleans or not rest or rest[0].text.startswith("--"):

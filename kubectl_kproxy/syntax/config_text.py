@@ -1,4 +1,4 @@
-"""Changing one key of a YAML or JSON text, and no other byte.
+"""Changes one key of a YAML or JSON text, and no other byte.
 
 No library's load and dump keeps every byte. So positions come from ruamel.yaml's composer, the text is spliced,
 and the result is read as kube-proxy would read it, to check that nothing else changed.
@@ -11,17 +11,17 @@ from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Path, dig
 from kubectl_kproxy.syntax import go_yaml
 
-Node = Any  # ruamel.yaml's nodes are untyped
+YamlNode = Any  # ruamel.yaml's nodes are untyped
 _MOST_COPIES = 10
 
 
 def put(text: str, path: Path, value: Any) -> str:
-    """The text with the value at this path, or without the key if the value is None."""
+    """Return the text with the value at this path, or without the key if the value is None."""
     name = ".".join(map(str, path))
     by_hand = "edit the ConfigMap by hand, then run: kubectl kproxy restart"
     try:
         expected = _with(go_yaml.load(text), path, value)
-        result = _Text(text).without(path) if value is None else _Text(text).with_value(path, value)
+        result = _Editable(text).without(path) if value is None else _Editable(text).with_value(path, value)
         if _pruned(go_yaml.load(result)) != _pruned(expected):
             raise ValueError("the edit would change other keys too")
     except ValueError as error:
@@ -40,7 +40,7 @@ def _with(data: Any, path: Path, value: Any) -> Any:
 
 
 def _pruned(data: Any) -> Any:
-    """A key that is null, an empty mapping or absent means the same to kube-proxy."""
+    """Drop null values and empty mappings, which kube-proxy treats like absent keys."""
     if not isinstance(data, dict):
         return data
     return {key: kept for key, item in data.items() if (kept := _pruned(item)) is not None} or None
@@ -50,7 +50,9 @@ def _nested(path: Path, value: Any) -> Any:
     return {path[0]: _nested(path[1:], value)} if path else value
 
 
-class _Text:
+class _Editable:
+    """A YAML or JSON text, with the position of each node."""
+
     def __init__(self, text: str) -> None:
         # Slow to import, and only a change of the file needs it.
         from ruamel.yaml import YAML
@@ -60,31 +62,36 @@ class _Text:
         self.newline = "\r\n" if "\r\n" in text else "\n"
         self.is_json = bool(re.match(r'\ufeff?\s*\{\s*"', text))
         try:
-            self.root: Node = next(iter(YAML(typ="safe", pure=True).compose_all(text)), None)
+            self.root: YamlNode = next(iter(YAML(typ="safe", pure=True).compose_all(text)), None)
         except YAMLError:
             raise ValueError("the file uses YAML that cannot be spliced") from None
         if self.root is None or self.root.id != "mapping":
             raise ValueError("the file is not a mapping")
 
     def with_value(self, path: Path, value: Any) -> str:
+        """Return the text with the value set at this path."""
         parent, key, node, rest = self._walk(path)
         if node is None:
             return self._added(parent, rest, value)
         if rest and not parent.flow_style and node.id == "scalar":
             # A null parent: its word goes, and its children follow on lines of their own.
-            colon, end = self._after_colon(key), self._end(key, node)
+            colon = self._after_colon(key)
+            end = self._end(key, node)
             lines = self._block(rest, value, key.start_mark.column + self._step())
             return self.text[:colon] + self.text[end : self._line_end(end)] + lines + self.text[self._line_end(end) :]
         return self._replaced(key, node, self._inline(_nested(rest, value), parent))
 
     def without(self, path: Path, copies: int = _MOST_COPIES) -> str:
+        """Return the text without the key at this path, and without its duplicates."""
         parent, key, node, rest = self._walk(path)
         if node is None or rest:
             return self.text
         if not copies:
             raise ValueError(f"the file has that key over {_MOST_COPIES} times")
-        start, end = key.start_mark.index, self._end(key, node)
-        head, tail = self.text[:start], self.text[end:]
+        start = key.start_mark.index
+        end = self._end(key, node)
+        head = self.text[:start]
+        tail = self.text[end:]
         if parent.flow_style:
             at = [entry[0] for entry in parent.value].index(key)
             if following := re.match(r"\s*,\s*", tail):
@@ -96,20 +103,22 @@ class _Text:
         elif self.text[end : self._line_end(end)].strip():
             tail = tail.lstrip(" \t")  # a comment stays, on a line of its own
         else:
-            head, tail = head.rstrip(" "), self.text[self._line_end(end) :]
+            head = head.rstrip(" ")
+            tail = self.text[self._line_end(end) :]
             if tail:
                 tail = tail.partition("\n")[2]
             else:
                 head = head.removesuffix(self.newline)
         # An earlier duplicate of the key would now count.
-        return _Text(head + tail).without(path, copies - 1)
+        return _Editable(head + tail).without(path, copies - 1)
 
-    def _walk(self, path: Path) -> tuple[Node, Node, Node, Path]:
-        """The last collection on the path, its key and value there if it has them, and what is left of the path."""
+    def _walk(self, path: Path) -> tuple[YamlNode, YamlNode, YamlNode, Path]:
+        """Return the last collection on the path, its key and value if it has them, and the rest of the path."""
         parent = self.root
         for depth, step in enumerate(path):
             if parent.id == "sequence":
-                key, node = None, parent.value[step]
+                key = None
+                node = parent.value[step]
             else:
                 key, node = next(((k, v) for k, v in reversed(parent.value) if k.value == step), (None, None))
             if node is None:
@@ -121,8 +130,9 @@ class _Text:
             parent = node
         return parent, key, node, path[depth + 1 :]
 
-    def _replaced(self, key: Node, node: Node, fresh: str) -> str:
-        colon, end = self._after_colon(key), self._end(key, node)
+    def _replaced(self, key: YamlNode, node: YamlNode, fresh: str) -> str:
+        colon = self._after_colon(key)
+        end = self._end(key, node)
         if end == colon:
             return f"{self.text[:colon]} {fresh}{self.text[colon:]}"
         if node.id != "scalar" and not node.flow_style:
@@ -130,7 +140,7 @@ class _Text:
             return f"{self.text[:colon]} {fresh}{comments}{self.text[end:]}"
         return self.text[: node.start_mark.index] + fresh + self.text[end:]
 
-    def _added(self, mapping: Node, path: Path, value: Any) -> str:
+    def _added(self, mapping: YamlNode, path: Path, value: Any) -> str:
         if not mapping.flow_style:
             at = self._line_end(self._end(*mapping.value[-1]))
             return self.text[:at] + self._block(path, value, mapping.value[0][0].start_mark.column) + self.text[at:]
@@ -138,7 +148,8 @@ class _Text:
         if not mapping.value:
             at = mapping.end_mark.index - 1
             return self.text[:at] + entry + self.text[at:]
-        last, at = mapping.value[-1][0], self._end(*mapping.value[-1])
+        last = mapping.value[-1][0]
+        at = self._end(*mapping.value[-1])
         gap = " " if last.start_mark.line == mapping.start_mark.line else self.newline + " " * last.start_mark.column
         return f"{self.text[:at]},{gap}{entry}{self.text[at:]}"
 
@@ -146,21 +157,21 @@ class _Text:
         keys = (f"{self.newline}{' ' * (indent + at * self._step())}{go_yaml.inline(k)}:" for at, k in enumerate(path))
         return f"{''.join(keys)} {go_yaml.inline(value)}"
 
-    def _inline(self, value: Any, parent: Node) -> str:
+    def _inline(self, value: Any, parent: YamlNode) -> str:
         return go_yaml.inline(value, as_json=self.is_json, in_flow=bool(parent.flow_style))
 
     def _step(self) -> int:
         nested = ((k, v) for k, v in self.root.value if v.id == "mapping" and not v.flow_style and not v.anchor)
         return next((int(v.start_mark.column - k.start_mark.column) for k, v in nested), 2)
 
-    def _after_colon(self, key: Node) -> int:
+    def _after_colon(self, key: YamlNode) -> int:
         match = re.compile(r"\s*:").match(self.text, key.end_mark.index)
         if not match:
             raise ValueError(f"{key.value} has no colon")
         return match.end()
 
-    def _end(self, key: Node, node: Node) -> int:
-        """Where a value's own text ends. The composer's mark for a block takes in the comments that follow."""
+    def _end(self, key: YamlNode, node: YamlNode) -> int:
+        """Return where a value's own text ends. The composer's mark for a block includes the comments after it."""
         if key and node.start_mark.index < key.start_mark.index:
             return self.text.index(f"*{node.anchor}", key.end_mark.index) + len(node.anchor) + 1
         if node.id != "scalar" and not node.flow_style:

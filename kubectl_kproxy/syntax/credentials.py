@@ -1,4 +1,4 @@
-"""Keeping credentials out of everything that is printed or recorded. Each function takes time linear in its text."""
+"""Hides credentials in everything that is printed or recorded. Each function takes time linear in its text."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -70,6 +70,7 @@ class Hidden(str):
 
 
 def is_redacted(value: object) -> bool:
+    """Return whether a credential was hidden anywhere in this value."""
     if isinstance(value, dict | list | tuple):
         return any(map(is_redacted, value.values() if isinstance(value, dict) else value))
     return isinstance(value, Hidden)
@@ -114,7 +115,7 @@ def redact_value(value: str) -> str:
 
 
 def redact_all(value: Any, under: tuple[str, ...] = ()) -> Any:
-    """JSON data. `under` holds the keys that lead to it, since they may say that it is a credential."""
+    """Hide the credentials in JSON data. `under` holds the keys that lead to it, which may name a credential."""
     if isinstance(value, str):
         return _marked(value, HIDDEN) if value and _is_secret(under) else redact_value(value)
     if isinstance(value, list | tuple):
@@ -130,7 +131,7 @@ def redact_all(value: Any, under: tuple[str, ...] = ()) -> Any:
 
 @lru_cache(maxsize=64, typed=True)
 def redact_file(text: str) -> str:
-    """YAML or JSON, of which every other byte stays. A text that is neither is taken line by line."""
+    """Hide the credentials in YAML or JSON, and keep every other byte. Other text is taken line by line."""
     try:
         documents = go_yaml.nodes(str(text))
     except ValueError:
@@ -138,7 +139,8 @@ def redact_file(text: str) -> str:
     if all(isinstance(root, yaml.ScalarNode) for root in documents):
         return _marked(text, _by_line(text))
     spans = {(node.start_mark.index, node.end_mark.index): new for node, new in _secrets(documents)}
-    pieces, at = [], 0
+    pieces = []
+    at = 0
     for (start, end), new in sorted(spans.items()):
         old = text[start:end]
         anchor = re.match(r"(?:&\S+\s+)?", old)
@@ -149,13 +151,14 @@ def redact_file(text: str) -> str:
 
 
 def has_placeholder(value: Any, hide: Callable[[Any], Any]) -> bool:
-    """For text that was stored without saying so: whether REDACTED stands where `hide` would have put it."""
+    """Return whether REDACTED stands where `hide` would have put it, in text that has lost its `Hidden` type."""
     probe = "StandsForSomething"
     filled = _each_text(value, lambda text: text.replace(HIDDEN, probe))
     return filled != value and repr(hide(filled)).count(probe) < repr(filled).count(probe)
 
 
 def as_hidden(value: Any) -> Any:
+    """Mark each string that contains REDACTED as `Hidden`."""
     return _each_text(value, lambda text: Hidden(text) if HIDDEN in text else text)
 
 
@@ -172,13 +175,14 @@ def _marked(text: str, result: str) -> str:
 
 
 def _address(word: str) -> str:
-    """Go takes the last @ as the end of the user info."""
+    """Hide the password in an address. Go takes the last @ as the end of the user info."""
     if "@" not in word:
         return word
     end = word.rindex("@")
     user = _URL_USER.search(word, 0, end)
     if not user and (hosts := [host.start() for host in _BARE_HOST.finditer(word)]):
-        user, end = _BARE_USER.search(word, 0, hosts[-1]), hosts[-1]
+        user = _BARE_USER.search(word, 0, hosts[-1])
+        end = hosts[-1]
     if not user or user.end() == end:
         return _TOKEN_AS_USER.sub(rf"\1{HIDDEN}@", word)
     return _TOKEN_AS_USER.sub(rf"\1{HIDDEN}@", word[: user.end()]) + HIDDEN + word[end:]
@@ -195,7 +199,7 @@ def _is_bare_flag(word: Any, following: Any) -> bool:
 
 
 def _secrets(nodes: list[yaml.Node], under: tuple[str, ...] = (), flag: str = "") -> Iterator[tuple[yaml.Node, str]]:
-    """As `redact_all`, on the nodes of a text, which include the entries that a duplicate key replaces."""
+    """Yield each YAML node that holds a credential, with its redacted text. Duplicate keys are included."""
     for node in nodes:
         if isinstance(node, yaml.MappingNode):
             name = next((str(item.value) for key, item in node.value if key.value == "name"), "")
@@ -210,7 +214,8 @@ def _secrets(nodes: list[yaml.Node], under: tuple[str, ...] = (), flag: str = ""
         elif not node.tag.endswith((":null", ":bool")):
             new = redact_all(node.value, (flag,) if _is_bare_flag(flag, node.value) else under)
             new = redact_file(new) if "\n" in new.strip() else new
-            yield from [(node, new)] if is_redacted(new) else []
+            if is_redacted(new):
+                yield node, new
         flag = node.value
 
 

@@ -9,6 +9,7 @@ _PART = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h)"
 
 
 def nanoseconds(text: str) -> int:
+    """Parse a duration such as 1m30s, in nanoseconds. Raise ValueError if Go would reject it."""
     if not re.fullmatch(rf"[-+]?(0|({_PART})+)", text):
         raise ValueError("expected a duration with a unit, such as 30s, 1m30s or 24h")
     total = sum(int(Decimal(number) * _NANOSECONDS[unit]) for number, unit in re.findall(_PART, text))
@@ -18,18 +19,21 @@ def nanoseconds(text: str) -> int:
 
 
 def seconds(text: str) -> float:
+    """Parse a duration, in seconds."""
     return nanoseconds(text) / 1e9
 
 
 def roughly(span: float) -> str:
-    """A span of seconds, for people."""
+    """Format a number of seconds in at most two units, such as 1m05s."""
     minutes, rest = divmod(round(span), 60)
     hours, minutes = divmod(minutes, 60)
-    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
 
 
 def age(span: float) -> str:
-    """In one unit, as a table has it."""
+    """Format a number of seconds in one unit, as kubectl's AGE column does."""
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if span >= 2 * size:
             return f"{int(span // size)}{unit}"

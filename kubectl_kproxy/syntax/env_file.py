@@ -12,11 +12,12 @@ _ENTRY = re.compile(
 
 
 def read(text: str) -> dict[str, str]:
+    """Return the variables that the file sets."""
     return {match[2]: _unquoted(match[3].strip()) for match in _ENTRY.finditer(text) if match[2]}
 
 
 def put(text: str, name: str, value: str | None) -> str:
-    """The last assignment gets the value, or all go if that is None."""
+    """Return the text with the value in the last assignment, or with no assignment if the value is None."""
     found = [match for match in _ENTRY.finditer(text) if match[2] == name]
     if value is None:
         for match in reversed(found):
@@ -32,7 +33,7 @@ def put(text: str, name: str, value: str | None) -> str:
 
 
 def mapped(text: str, change: Callable[[str, str], str]) -> str:
-    """With `change(name, value)` for each value."""
+    """Return the text with each value replaced by `change(name, value)`."""
 
     def entry(match: re.Match[str]) -> str:
         value = _unquoted((match[3] or "").strip())

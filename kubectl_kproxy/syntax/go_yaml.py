@@ -10,12 +10,16 @@ from typing import Any
 import yaml
 
 _TAG = "tag:yaml.org,2002:"
-_DEEPEST_OPTION, _DEEPEST = 4, 64
+_DEEPEST_OPTION = 4
+_DEEPEST = 64
 # How many times its own length aliases may add to a text, beyond an allowance that any honest file stays within.
-_MOST_GROWTH, _ALLOWANCE = 10, 100_000
+_MOST_GROWTH = 10
+_ALLOWANCE = 100_000
 
 
 class _Loader(yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader):  # type: ignore[misc]
+    """A loader with Go's rules for the types of plain scalars."""
+
     yaml_implicit_resolvers: Any = {}  # noqa: RUF012
 
 
@@ -32,14 +36,17 @@ _Loader.add_constructor(_TAG + "bool", lambda _, node: node.value.lower() in ("y
 
 
 def load(text: str) -> Any:
-    """Raises ValueError with a line number, and with none of the text, which may hold a credential."""
+    """Parse the first document.
+
+    Raise ValueError with a line number and with none of the text, which may hold a credential.
+    """
     with _errors():
         check_size(text)
         return next(yaml.load_all(text, _Loader), None)
 
 
 def nodes(text: str) -> list[yaml.Node]:
-    """Every document, with marks that are offsets into the text. Raises ValueError as `load` does."""
+    """Return the root node of every document, with marks that are offsets into the text."""
     with _errors():
         # The reader does not count a byte order mark.
         text = text.replace("\ufeff", "\n", 1) if text.startswith("\ufeff") else text
@@ -48,13 +55,18 @@ def nodes(text: str) -> list[yaml.Node]:
 
 
 def value_of(node: yaml.Node) -> Any:
+    """Return the Python value of a node."""
     with _errors():
         return _Loader("").construct_document(node)
 
 
 def check_size(text: str, *, every_document: bool = False, loader: Any = _Loader) -> None:
-    """A few aliases can stand for billions of values, and libyaml's composer has no limit on its recursion."""
-    size, most = 0, _MOST_GROWTH * len(text) + _ALLOWANCE
+    """Raise a YAML error for a text that is nested too deeply, or whose aliases expand too far.
+
+    A few aliases can stand for billions of values, and libyaml's composer has no limit on its recursion.
+    """
+    size = 0
+    most = _MOST_GROWTH * len(text) + _ALLOWANCE
     sizes: dict[str, int] = {}
     opened: list[tuple[str, int]] = []
     for event in yaml.parse(text, loader):
@@ -92,7 +104,7 @@ def _errors() -> Iterator[None]:
 
 
 def overridden(text: str) -> Iterator[dict[str, Any]]:
-    """For each entry that a later duplicate of its key replaces, a document with only that entry."""
+    """Yield a document for each entry that a later duplicate of its key replaces, with only that entry."""
 
     def walk(node: yaml.Node | None, depth: int) -> Iterator[dict[str, Any]]:
         entries = node.value if isinstance(node, yaml.MappingNode) and depth else []
@@ -108,18 +120,19 @@ def overridden(text: str) -> Iterator[dict[str, Any]]:
 
 
 def decode(data: bytes) -> str:
-    """PowerShell's > writes UTF-16, which Go's YAML reader takes too."""
+    """Decode UTF-8, or the UTF-16 that PowerShell's > writes. Go's YAML reader takes both."""
     return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
 
 
 def describe(error: yaml.YAMLError) -> str:
+    """Describe a YAML error without quoting the text."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"line {error.problem_mark.line + 1}: {error.problem}"
     return "it holds a control character"
 
 
 def inline(value: Any, *, as_json: bool = False, in_flow: bool = False) -> str:
-    """A value on one line, quoted only where a reader could take it for something else."""
+    """Format a value on one line, quoted only where a parser could take it for something else."""
     if isinstance(value, list) and not as_json:
         return f"[{', '.join(inline(item, in_flow=True) for item in value)}]"
     if isinstance(value, dict) and not as_json:
@@ -136,13 +149,17 @@ def inline(value: Any, *, as_json: bool = False, in_flow: bool = False) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
+    """A dumper that writes no anchors."""
+
     def ignore_aliases(self, data: Any) -> bool:
+        """Write a repeated value in full each time."""
         return True
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
     is_other_type = bool(re.fullmatch(r"[yYnN]|[-+]?[\d.]+[eE][-+]?\d+|0[oO]?\d+", text))
-    return dumper.represent_scalar(_TAG + "str", text, "|" if "\n" in text else '"' if is_other_type else None)
+    quote = '"' if is_other_type else None
+    return dumper.represent_scalar(_TAG + "str", text, "|" if "\n" in text else quote)
 
 
 _Dumper.add_representer(str, _represent_text)
@@ -150,4 +167,5 @@ _Dumper.add_multi_representer(str, _represent_text)
 
 
 def dump(*documents: Any) -> str:
+    """Format documents as YAML, with keys in their given order."""
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)

@@ -1,4 +1,4 @@
-"""Finding the line that matters in kube-proxy's log. Healthy pods log errors too."""
+"""Finds the line that matters in kube-proxy's log. Healthy pods log errors too."""
 
 import json
 import re
@@ -33,11 +33,12 @@ _LONGEST = 400
 
 
 def trouble(log: str) -> str:
+    """Return the latest error that shows a running kube-proxy not working, or ""."""
     return next((_essence(line) for line in reversed(_entries(log)) if _TROUBLE.search(line)), "")
 
 
 def failing_family(log: str) -> str:
-    """Before 1.33 only the log tells which IP family cannot sync, if anything does."""
+    """Return "IPv6" if only IPv6 syncs fail. Before 1.33, only the log names the family."""
     families = {
         "IPv6" if re.search(r'ip6tables|ipFamily"?[=:]"IPv6', line) else "other"
         for line in _entries(log)
@@ -47,7 +48,7 @@ def failing_family(log: str) -> str:
 
 
 def last_failed_sync(stamped_log: str) -> float:
-    """From the timestamp that the kubelet puts before each line when asked to."""
+    """Return when the last sync failed, from the kubelet's timestamp on each line, or 0."""
     stamps = [line.partition(" ")[0] for line in _entries(stamped_log) if _SYNC_FAILED.search(line)]
     try:
         return datetime.fromisoformat(stamps[-1]).timestamp() if stamps else 0
@@ -56,18 +57,18 @@ def last_failed_sync(stamped_log: str) -> float:
 
 
 def unknown_name(log: str) -> str:
-    """The name under which kube-proxy looked for its Node, and gave up."""
+    """Return the name under which kube-proxy failed to find its Node, or ""."""
     match = None if re.search("Successfully retrieved (node IP|NodeIPs)", log) else _NO_SUCH_NODE.search(log)
     return (match[1] or match[2]) if match else ""
 
 
 def awaits_its_node(log: str) -> bool:
-    """From 1.34 it waits for 30 s before it tells under which name."""
+    """Return whether kube-proxy is waiting for its Node. From 1.34 it waits 30 s before it logs the name."""
     return re.search(r'"Caches are synced" controller="node informer cache"\s*\Z', log) is not None
 
 
 def errors(log: str) -> list[str]:
-    """Each once, with its latest time, and the latest last."""
+    """Return each distinct error with its latest time, the latest last."""
     found: dict[str, str] = {}
     for line in _entries(log):
         if re.match(r'[EF]\d{4} |\{.*"err":', line):
@@ -77,7 +78,7 @@ def errors(log: str) -> list[str]:
 
 
 def last_words(log: str) -> str:
-    """Why a kube-proxy that exited did so."""
+    """Return the line that says why kube-proxy exited."""
     lines = [line for line in _entries(log) if line.strip()]
     fatal = [
         line for line in lines if re.match(r'[EF]\d{4} |Error: |panic: |unknown (shorthand )?flag|\{.*"err":', line)
@@ -86,12 +87,12 @@ def last_words(log: str) -> str:
 
 
 def last_words_of_service(log: str) -> str:
-    """Its other components log errors until the very end, so only a line that announces an exit counts."""
+    """Return the line that says why k3s or RKE2 exited. Their other components log errors until the end."""
     return next((_essence(line) for line in reversed(_entries(log)) if _EXIT.search(line)), "")
 
 
 def _entries(log: str) -> list[str]:
-    """klog writes a value of several lines as err=<, indented lines, and >."""
+    """Split a log into entries, without the harmless ones. klog spreads `err=<...>` over several lines."""
     lines = re.sub(r"err=<\n((?:\t.*\n)+) >", lambda match: f"err={json.dumps(match[1])}", log).splitlines()
     return [line for line in lines if not _HARMLESS.search(line)]
 

@@ -1,4 +1,4 @@
-"""What kube-proxy's /metrics, /proxyMode and /configz say, as a Reading."""
+"""Parses kube-proxy's /metrics, /proxyMode, /configz and /healthz pages."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from collections import defaultdict
 from datetime import datetime
 from functools import lru_cache
 
-from kubectl_kproxy.model import Json, Pulse, Reading
+from kubectl_kproxy.model import Healthz, Json, Reading
 
 _SAMPLE = re.compile(
     rb"\n(process_(?:start_time_seconds|resident_memory_bytes|cpu_seconds_total)"
@@ -24,7 +24,7 @@ CONFIG_KEY = b"kubeproxy.config.k8s.io"
 
 
 def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> Reading | None:
-    """None if this is not kube-proxy."""
+    """Return the Reading in these pages, or None if they are not kube-proxy's."""
     if not metrics or b"kubeproxy_" not in metrics:
         return None
     totals: dict[str, float] = defaultdict(float)
@@ -32,9 +32,11 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
     failures: dict[str, float] = defaultdict(float)
     queued: dict[str, float] = {}
     durations: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-    version, server = "", ""
+    version = ""
+    server = ""
     for raw_name, raw_labels, number in _SAMPLE.findall(b"\n" + metrics):
-        name, value = raw_name.decode(), float(number)
+        name = raw_name.decode()
+        value = float(number)
         labels = dict(re.findall(r'(\w+)="([^"]*)"', raw_labels.decode(errors="replace")))
         if name.endswith("last_timestamp_seconds"):
             synced[labels.get("ip_family", "")] = value
@@ -46,9 +48,12 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
         elif name.endswith("failures_total"):
             failures[labels.get("ip_family", "")] += value
         elif name == "rest_client_requests_total":
-            code, server = labels.get("code", ""), labels.get("host", "")
-            kind = "successes" if code.startswith("2") else "errors" if code in ("<error>", "401", "403") else ""
-            totals[kind] += value
+            code = labels.get("code", "")
+            server = labels.get("host", "")
+            if code.startswith("2"):
+                totals["successes"] += value
+            elif code in ("<error>", "401", "403"):
+                totals["errors"] += value
         else:
             totals[name] += value
             version = labels.get("git_version", version)
@@ -79,15 +84,16 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
     )
 
 
-def pulse(page: bytes | None) -> Pulse | None:
-    """None if this is not kube-proxy's health page. Times that cannot be read show no lag."""
+def healthz(page: bytes | None) -> Healthz | None:
+    """Parse the health page, or return None if it is not kube-proxy's. Unreadable times show no lag."""
     text = (page or b"").decode(errors="replace")
     found = (re.search(_TIME.format(name), text) for name in ("currentTime", "lastUpdated"))
     try:
         now, updated = (datetime.fromisoformat(f"{each[1]}T{each[2]}Z").timestamp() for each in found if each)
     except ValueError:
-        now = updated = 0
-    return Pulse(now, updated) if "lastUpdated" in text else None
+        now = 0
+        updated = 0
+    return Healthz(now, updated) if "lastUpdated" in text else None
 
 
 @lru_cache(maxsize=64)

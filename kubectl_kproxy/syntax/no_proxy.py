@@ -19,18 +19,20 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 def lookup(environment: Mapping[str, str], name: str) -> str:
-    """Go takes the first that is not empty, upper case before lower, and never merges them."""
+    """Return a proxy variable as Go does: the first that is not empty, upper case before lower."""
     return environment.get(name.upper()) or environment.get(name.lower()) or ""
 
 
 def split(text: str) -> list[str]:
+    """Return the entries of a list."""
     return [entry.strip() for entry in text.split(",") if entry.strip()]
 
 
 def proxy_for(url: str, environment: Mapping[str, str]) -> str:
-    """The proxy that a Go program with this environment uses for a URL, or "" for none."""
+    """Return the proxy that a Go program with this environment uses for a URL, or "" for none."""
     parts = urlsplit(url)
-    host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    host = parts.hostname or ""
+    port = parts.port or (443 if parts.scheme == "https" else 80)
     address = as_address(host)
     if host == "localhost" or (address and address.is_loopback):
         return ""
@@ -49,6 +51,7 @@ class Matcher:
             self.add(entry)
 
     def add(self, entry: str) -> None:
+        """Add an entry to the list."""
         if network := _as_network(entry):
             self._networks.append(network)
         else:
@@ -56,7 +59,7 @@ class Matcher:
             self._hosts.add((str(as_address(host) or re.sub(r"^\*\.", ".", host)), port))
 
     def covers(self, target: str, port: int | None = None) -> bool:
-        """Whether a host, every address of a CIDR, or every name under a .domain goes direct."""
+        """Return whether a host, every address of a CIDR, or every name under a .domain bypasses the proxy."""
         target = target.lower()
         if ("*", "") in self._hosts:
             return True
@@ -72,7 +75,7 @@ class Matcher:
 
 
 def same(entry: str) -> str:
-    """A form in which two spellings of one entry are equal."""
+    """Return a form in which two spellings of one entry are equal."""
     return str(_as_network(entry) or as_address(entry) or re.sub(r"^\*\.", ".", entry.lower()))
 
 
@@ -86,6 +89,7 @@ def check(entry: str) -> None:
 
 
 def as_address(text: str) -> Address | None:
+    """Parse an IP address without a zone, or return None."""
     with suppress(ValueError):
         return None if "%" in text else ipaddress.ip_address(text)
     return None

@@ -9,6 +9,7 @@ _SCALES |= {f"{letter}i": Fraction(1024**power) for power, letter in enumerate("
 
 
 def amount(text: str) -> Fraction:
+    """Return the exact value of a quantity. Raise ValueError for any other text."""
     match = re.fullmatch(r"\+?((?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(?:[eE][-+]?[0-9]{1,2}$)?)(\w*)", text)
     if not match or match[2] not in _SCALES:
         raise ValueError("expected a quantity, such as 100m or 256Mi")

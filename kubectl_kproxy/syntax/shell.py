@@ -18,14 +18,18 @@ _VARIABLE = re.compile(r"\$\$|\$\{(\w+)\}|\$([A-Za-z_]\w*)")
 
 @dataclass(frozen=True)
 class Word:
+    """A word of a shell command, and where it stands in the script."""
+
     text: str  # without its quoting, and with $NAME spelled $(NAME) as the kubelet would
     start: int
     end: int
 
 
 def commands(script: str) -> list[list[Word]]:
+    """Return the words of each simple command, without comments and redirections."""
     found: list[list[Word]] = [[]]
-    at, is_target = 0, False
+    at = 0
+    is_target = False
     while at < len(script):
         token = _TOKEN.match(script, at)
         if not token:

@@ -7,16 +7,18 @@ _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
 
 def references(text: str) -> list[str]:
+    """Return the names of the variables that a text refers to."""
     return [match[1] for match in _REFERENCE.finditer(text, 0, _end(text)) if match[1]]
 
 
 def expand(text: str, values: Mapping[str, str]) -> str:
+    """Replace each $(NAME) that has a value, and each $$ with $."""
     head = _REFERENCE.sub(lambda match: "$" if match[0] == "$$" else values.get(match[1], match[0]), text[: _end(text)])
     return head + unescape(text[_end(text) :])
 
 
 def _end(text: str) -> int:
-    """Where the last reference ends. Beyond it, the pattern would search to the end from every $(."""
+    """Return where the last reference ends. Beyond it, the pattern would search to the end from every $(."""
     return text.rfind(")") + 1
 
 
@@ -26,4 +28,5 @@ def escape(text: str) -> str:
 
 
 def unescape(text: str) -> str:
+    """Replace each $$ with $."""
     return text.replace("$$", "$")

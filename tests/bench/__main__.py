@@ -157,7 +157,8 @@ def growth(folder, sizes):
                     runs.append(run(kproxy, f"{script()} --debug"))
                     simulated.settle(cluster, 600)
                 middle = sorted(runs, key=lambda each: each.seconds)[1]
-                times[count], requests = middle.seconds, len(re.findall(r"(?m)^[A-Z]+ https://", middle.output))
+                times[count] = middle.seconds
+                requests = len(re.findall(r"(?m)^[A-Z]+ https://", middle.output))
                 used = f"{middle.cpu:.1f} s", f"{middle.cluster_cpu:.1f} s", f"{max(r.megabytes for r in runs):.0f} MB"
                 row(f"{count:,}", name, spread([each.seconds for each in runs], " s"), *used, f"{requests:,}")
         heading(*COMPARISON)

@@ -30,7 +30,8 @@ def run(kproxy, script, exits=0, env=None):
         # Linux starts a child's peak memory at its parent's, so a parent smaller than this one has to measure it.
         command = programs.tool("time"), "--quiet", "--format=%U %S %M", f"--output={usage.name}", "sh", "-ec", script
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        used, began = cpu_of(kproxy.cluster), time.perf_counter()
+        used = cpu_of(kproxy.cluster)
+        began = time.perf_counter()
         code = kproxy.cluster.popen(*command, env=kproxy.environment | (env or {}), **streams).wait()
         seconds = time.perf_counter() - began
         user, system, kilobytes = map(float, usage.read().split())
@@ -50,7 +51,8 @@ def cpu_of(cluster):
 
 def phases(kproxy, words, ends):
     """How long each phase of a run takes. `ends` has, for each, a pattern of the line of --debug that ends it."""
-    began, times = time.perf_counter(), []
+    began = time.perf_counter()
+    times = []
     with kproxy.start(f"{words} --debug", stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT) as process:
         for line in process.stdout:
             if len(times) < len(ends) and re.search(ends[len(times)], line):

@@ -17,7 +17,8 @@ KINDS = {
     "_simulated": lambda: simulated.running("--kube-api-qps=200", "--kube-api-burst=200", stop_seconds=STOP_SECONDS),
     "_real": real_nodes.running,
 }
-_running, _shutdown = {}, ExitStack()
+_running = {}
+_shutdown = ExitStack()
 
 
 def kinds(item):

@@ -46,7 +46,7 @@ BY_HAND = {
 
 def test_real_kubeadms_objects_have_no_drift_and_each_edit_by_hand_is_seen(sim, sim_kproxy):
     fresh = sim_kproxy("export settings --live")
-    assert yaml.safe_load(fresh.out) == {"format": 1, "args": ZERO}
+    assert yaml.safe_load(fresh.out) == {"format": 2, "args": ZERO}
     assert "the server, the repository and cluster-cidr" in fresh.err
     sim_kproxy("diff --prune")
     edit_by_hand(sim)
@@ -122,7 +122,8 @@ def test_a_cluster_that_was_edited_by_hand_is_adopted_and_outlives_a_real_upgrad
 
 @pytest.mark.more
 def test_each_kind_of_edit_reaches_the_process_and_is_undone_to_the_exact_bytes(cluster, kproxy):
-    operator, before = users.from_the_docs(cluster, "change"), contents(cluster)
+    operator = users.from_the_docs(cluster, "change")
+    before = contents(cluster)
     assert "there is no Secret proxy" in kproxy.refuses("set-env PIN --from-secret proxy/pin").err
     cluster.kubectl("create secret generic proxy --from-literal=pin=sesame")
     operations = [
@@ -154,7 +155,8 @@ def test_each_kind_of_edit_reaches_the_process_and_is_undone_to_the_exact_bytes(
 
 
 def test_a_memory_limit_that_kills_the_canary_is_rolled_back(cluster, kproxy):
-    before, pods = contents(cluster), pod_ids(cluster)
+    before = contents(cluster)
+    pods = pod_ids(cluster)
     result = kproxy("set-resources --limits=memory=6Mi -o json", exits=3)
     assert "LimitBelowUse" in [finding["reason"] for finding in result.json["findings"]]
     assert [node["reason"] for node in result.json["nodes"]] == ["OOMKilled"]
@@ -187,7 +189,8 @@ def test_a_patch_is_judged_by_what_the_real_server_makes_of_it(sim, sim_kproxy):
 
 
 def test_a_patch_may_bring_kube_proxy_to_more_nodes_and_takes_it_away_only_by_force(_simulated, sim_kproxy):
-    objects, nodes = layouts.kubeadm(_simulated), [simulated.node(f"sim{n}", {"pool": "aab"[n]}) for n in range(3)]
+    objects = layouts.kubeadm(_simulated)
+    nodes = [simulated.node(f"sim{n}", {"pool": "aab"[n]}) for n in range(3)]
     objects[0]["spec"]["template"]["spec"]["nodeSelector"]["pool"] = "a"
     simulated.install(_simulated, objects, nodes)
     result = sim_kproxy("patch --type merge -o json --probe none -p", template(nodeSelector={"pool": None}))

@@ -39,7 +39,8 @@ def test_a_dry_run_in_each_spelling_shows_the_diff_and_writes_nothing(sim, kprox
     ids=["OnDelete", "maxSurge", "minReadySeconds"],
 )
 def test_a_daemonset_keeps_its_strategy(bare, binary, own):
-    objects, kproxy = layouts.kubeadm(bare), Plugin(bare, binary.parent, probes=False)
+    objects = layouts.kubeadm(bare)
+    kproxy = Plugin(bare, binary.parent, probes=False)
     objects[0]["spec"] |= own
     layouts.install(bare, objects)
     kproxy("set-arg profiling")
@@ -71,7 +72,8 @@ def test_a_missing_right_is_refused_before_any_write(sim, kproxy, resource, verb
 
 
 def test_what_admission_would_deny_is_refused_before_any_write(sim, kproxy):
-    base, api = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic", {"metadata": {"name": "frozen"}}
+    base = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+    api = {"metadata": {"name": "frozen"}}
     rule = {"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["daemonsets"]}
     denial = {"expression": "false", "message": "change freeze"}
     sim.api(

@@ -23,9 +23,9 @@ def problems(kproxy, line=""):
 def test_what_the_next_pod_would_crash_on_gets_no_hint_to_restart(sim, kproxy):
     edit_config(sim, "clusters:", "clusters: [", key="kubeconfig.conf")
     edit_config(sim, "burst: 0", "burst: 33")
-    (fatal, mend), (drift, later) = problems(kproxy, "--context kubernetes-super-admin@kubernetes").items()
+    (fatal, fix), (drift, later) = problems(kproxy, "--context kubernetes-super-admin@kubernetes").items()
     assert "kubeconfig.conf is not valid YAML" in fatal
-    assert "`kubectl --context=kubernetes-super-admin@kubernetes -n kube-system edit configmap" in mend
+    assert "`kubectl --context=kubernetes-super-admin@kubernetes -n kube-system edit configmap" in fix
     assert "configured as 33" in drift
     assert "restart" not in later
 
@@ -141,7 +141,8 @@ def test_a_paused_change_gets_resume_or_undo_only(sim, kproxy):
 
 
 def test_real_processes_that_fail_in_three_ways(bare, binary):
-    kproxy, (one, two, three) = Plugin(bare, binary.parent), bare.nodes.values()
+    kproxy = Plugin(bare, binary.parent)
+    one, two, three = bare.nodes.values()
     objects = layouts.kubeadm(bare)
     layouts.container(objects[0])["command"].remove(layouts.HOSTNAME)
     layouts.install(bare, objects)

@@ -24,16 +24,16 @@ def spec(daemonset):
 
 def talos_with_a_file(cluster):
     daemonset, config, _ = layouts.kubeadm(cluster)
-    config["metadata"]["name"] = spec(daemonset)["volumes"][0]["configMap"]["name"] = (
-        "kube-proxy-config-0123456789abcdef"
-    )
+    config["metadata"]["name"] = "kube-proxy-config-0123456789abcdef"
+    spec(daemonset)["volumes"][0]["configMap"]["name"] = config["metadata"]["name"]
     return [daemonset, config]
 
 
 def k0s(cluster):
     daemonset, config, _ = layouts.kubeadm(cluster)
     own = layouts.container(daemonset)
-    own["command"], own["args"] = own["command"][:1], ["--config", "/var/lib/kube-proxy/config.conf", layouts.HOSTNAME]
+    own["command"] = own["command"][:1]
+    own["args"] = ["--config", "/var/lib/kube-proxy/config.conf", layouts.HOSTNAME]
     config["data"]["config.conf"] += '\nfeatureGates:\nipvs: {"strictARP":false}\n'
     return [daemonset, config]
 
@@ -71,10 +71,8 @@ def projected(cluster):
     spec(daemonset)["volumes"][0] = {"name": "kube-proxy", "projected": {"sources": [source]}}
     own = layouts.container(daemonset)
     own["volumeMounts"][0] |= {"mountPath": "/etc/proxy.yaml", "subPath": "deep/file"}
-    own["command"], own["args"] = (
-        ["/go-runner"],
-        ["--log-file=/log", layouts.PROGRAM, "--config=/etc/proxy.yaml", layouts.HOSTNAME],
-    )
+    own["command"] = ["/go-runner"]
+    own["args"] = ["--log-file=/log", layouts.PROGRAM, "--config=/etc/proxy.yaml", layouts.HOSTNAME]
     return [daemonset, config, landmark]
 
 

@@ -67,7 +67,8 @@ def test_a_long_sync_period_does_not_turn_the_traffic_test_off(bare, kproxy):
 
 
 def test_traffic_that_failed_before_is_named_with_whether_it_works_now(cluster, kproxy):
-    node, rule = cluster.nodes["node1"], "OUTPUT -d 10.96.0.0/12 -j DROP"
+    node = cluster.nodes["node1"]
+    rule = "OUTPUT -d 10.96.0.0/12 -j DROP"
     with meanwhile(node, f"iptables-nft -t raw -I {rule}", f"iptables-nft -t raw -D {rule}"):
         result = kproxy("restart --node node1 --node-timeout 6s", exits=5)
         assert "failed before this change, and still fails" in " ".join(result.out.split())
@@ -166,7 +167,8 @@ def test_values_that_would_break_traffic_are_refused(cluster, kproxy):
 
 @pytest.mark.unprobed
 def test_a_liveness_probe_that_fails_late_costs_one_node_and_status_says_to_wait(cluster, kproxy):
-    before, pods = contents(cluster), pod_ids(cluster)
+    before = contents(cluster)
+    pods = pod_ids(cluster)
     probe = {"exec": {"command": ["cat", "/nowhere"]}, "initialDelaySeconds": 12, "periodSeconds": 1}
     patch = {"spec": {"template": {"spec": {"containers": [{"name": "kube-proxy", "livenessProbe": probe}]}}}}
     process = kproxy.start("patch -p", json.dumps(patch))

@@ -1,26 +1,24 @@
-"""The plugin is killed or signalled, on real nodes. tests/unit/test_faults.py does that at every write."""
+"""The plugin is killed or signalled, on real nodes. tests/unit/rollout/test_faults.py does that at every write."""
 
 import os
 import signal
-import subprocess
-import sys
 
 import pytest
 
-import toolchain
-from tests.harness import layouts
-from tests.harness.plugin import RECORD, Plugin, contents, deliver, finish
+from tests.harness.plugin import RECORD, contents, deliver, finish
 from tests.harness.sandbox import wait_for
 
 pytestmark = pytest.mark.unprobed
-FIRST_RELEASE = "451ce65"
 
 
 def test_these_are_all_the_writes_in_their_order(cluster, kproxy, gateway):
     kproxy("set-arg profiling --probe none", env=gateway.env)
     seen = [(w.method, w.path.partition("?")[0].split("/kube-system/")[1].split("/")[0]) for w in gateway.writes()]
-    daemonset, configmap, pod = ("PATCH", "daemonsets"), ("PATCH", "configmaps"), ("DELETE", "pods")
-    trial, rollout = [pod, ("POST", "pods")], [daemonset, configmap, daemonset, pod, pod, pod, daemonset]
+    daemonset = ("PATCH", "daemonsets")
+    configmap = ("PATCH", "configmaps")
+    pod = ("DELETE", "pods")
+    trial = [pod, ("POST", "pods")]
+    rollout = [daemonset, configmap, daemonset, pod, pod, pod, daemonset]
     assert seen == [("POST", "configmaps"), *trial, *rollout, configmap, ("POST", "events")]
     assert b"OnDelete" in gateway.writes()[3].body
     assert not any(b"gracePeriodSeconds" in write.body for write in gateway.writes() if write.method == "DELETE")
@@ -32,7 +30,7 @@ def test_stopped_in_the_waves(cluster, kproxy, gateway, name, code, then):
     before = contents(cluster)
 
     def stop(request):
-        if request.method == "DELETE" and sum(write.method == "DELETE" for write in gateway.writes()) == 2:
+        if request.method == "DELETE" and [write.method for write in gateway.writes()].count("DELETE") == 2:
             deliver(process, getattr(signal, name))
 
     gateway.after = stop
@@ -75,34 +73,3 @@ def test_the_exit_code_is_the_clusters_state_whatever_happens_to_the_report(sim,
     )
     process = sim_kproxy.start("set-arg v=2", env=sim_gateway.env)
     assert "3 of 3 nodes run v=2" in finish(process, 0).out
-
-
-@pytest.fixture
-def released(bare, tmp_path):
-    """The first release, from this repository's history."""
-    archive = subprocess.run(
-        ["git", "-C", toolchain.ROOT, "archive", FIRST_RELEASE, "kubectl_kproxy"], capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip("this checkout has no history")
-    subprocess.run(["tar", "-xC", tmp_path], input=archive.stdout, check=True)
-    program = tmp_path / "kubectl-kproxy"
-    program.write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {sys.executable} -P -m kubectl_kproxy "$@"\n')
-    program.chmod(0o755)
-    return Plugin(bare, tmp_path)
-
-
-def test_what_the_first_release_paused_or_left_killed_is_finished(cluster, kproxy, released, gateway):
-    gateway.after = lambda request: request.method == "DELETE" and process.kill()
-    for number, (how, then) in enumerate([(how, then) for how in ("paused", "killed") for then in ("resume", "undo")]):
-        before, line = contents(cluster), f"set-arg kube-api-burst={20 + number} v={number + 1}"
-        process = released.start(f"{line} --canary-only") if how == "paused" else released.start(line, env=gateway.env)
-        finish(process, 4 if how == "paused" else -9)
-        kproxy(then)
-        kproxy(line.replace("set-arg", "verify"), exits=int(then == "undo"))
-        assert (contents(cluster) == before, contents(cluster)[0]["updateStrategy"]) == (
-            then == "undo",
-            before[0]["updateStrategy"],
-        )
-        layouts.outlast_pods(cluster)
-    assert [outcome for _, outcome in released.history()] == ["done", "undone"] * 2

@@ -29,7 +29,8 @@ def test_prometheus_scrapes_every_node_afterwards_and_a_second_run_writes_nothin
     assert flags == sorted(flags)
     assert ("--metrics-bind-address=0.0.0.0:10249" in flags) == (layout is layouts.talos)
 
-    before, pods = written(bare), pod_ids(bare)
+    before = written(bare)
+    pods = pod_ids(bare)
     assert "nothing to do" in kproxy(MAIN_JOB).out
     assert (written(bare), pod_ids(bare)) == (before, pods)
 
@@ -62,7 +63,8 @@ def test_services_answer_after_nftables_and_back(bare, kproxy, layout):
 @both_layouts
 def test_ipvs_fails_here_and_is_rolled_back(bare, kproxy, layout, no_ipvs):
     layouts.install(bare, layout(bare))
-    before, pods = contents(bare), pod_ids(bare)
+    before = contents(bare)
+    pods = pod_ids(bare)
     result = kproxy("set-mode ipvs --canary-node node2", exits=3)
     assert "error: kube-proxy failed on node2 (canary): can't use the IPVS proxier" in result.err
     assert "node1 and node3 were never touched" in result.out
@@ -121,7 +123,8 @@ def test_older_versions(capable, no_ipvs, binary, minor):
         assert all(cluster.fetch(node.address, 10249, "/proxyMode") for node in cluster.nodes.values())
         kproxy("verify v=2 masquerade-all")
         kproxy("status")
-        before, pods = contents(cluster), pod_ids(cluster)
+        before = contents(cluster)
+        pods = pod_ids(cluster)
         if minor == 25:
             assert "it runs proxy-mode=iptables, not ipvs" in kproxy("set-mode ipvs", exits=3).err
             assert (contents(cluster), len(replaced(cluster, pods))) == (before, 1)

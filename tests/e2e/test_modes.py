@@ -40,7 +40,8 @@ def nftables(bare):
 
 
 def test_cleanup_removes_another_modes_rules_and_keeps_the_running_ones(nftables, kproxy):
-    node, before = nftables.nodes["node2"], (contents(nftables), pod_ids(nftables))
+    node = nftables.nodes["node2"]
+    before = (contents(nftables), pod_ids(nftables))
     # More than one pod can be told to remove.
     leave_chains(node, 1000)
     with traffic.service(nftables), traffic.steady_connections(nftables) as (made, lost):
@@ -57,7 +58,8 @@ def test_cleanup_removes_another_modes_rules_and_keeps_the_running_ones(nftables
 @pytest.mark.more
 def test_cleanup_after_kube_proxy_is_removed_spares_one_that_no_object_shows(cluster, kproxy):
     layouts.remove(cluster)
-    hidden, image = cluster.nodes["node3"], images.kube_proxy_name(cluster.minor)
+    hidden = cluster.nodes["node3"]
+    image = images.kube_proxy_name(cluster.minor)
     layouts.plain_process(cluster, hidden)
     cluster.api("PATCH", "/api/v1/nodes/node3", {"metadata": {"annotations": {"k3s.io/node-args": None}}})
     try:
@@ -99,7 +101,8 @@ def test_an_init_container_that_sets_up_the_kernel_follows_the_mode(bare, kproxy
 
 
 def test_the_version_of_an_image_without_one_comes_from_its_process(bare, kproxy):
-    objects, plain = layouts.kubeadm(bare), "images.test/kube-proxy:stable"
+    objects = layouts.kubeadm(bare)
+    plain = "images.test/kube-proxy:stable"
     for node in bare.nodes.values():
         node.sh(f"ctr -n k8s.io images tag --force {images.kube_proxy_name(bare.minor)} {plain}")
     layouts.container(objects[0])["image"] = plain

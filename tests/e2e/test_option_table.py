@@ -78,7 +78,8 @@ STRICTER = {
 
 class Binary:
     def __init__(self, minor, folder):
-        self.minor, self.folder = minor, folder
+        self.minor = minor
+        self.folder = folder
         self.version = Version.parse(f"v{programs.RELEASES[minor]}")
 
     def run(self, *flags):
@@ -141,7 +142,8 @@ def test_every_flag_and_field_is_known_with_its_versions_and_default(binary):
 @pytest.mark.parametrize("binary", versions(21, 25, 29, 31, 34), indirect=True)
 @pytest.mark.parametrize("has_file", [True, False], ids=["file", "flags"])
 def test_values_are_accepted_and_land_as_in_the_binary(binary, has_file):
-    rng, disagreements = random.Random(f"{binary.minor} {has_file}"), []
+    rng = random.Random(f"{binary.minor} {has_file}")
+    disagreements = []
     for option in table.OPTIONS:
         mode = option.modes[0] if option.modes and option.modes[0] != "userspace" else "iptables"
         before = binary.installation(mode, has_file) if option.exists_in(binary.version) else None
@@ -171,7 +173,8 @@ def disagreement(binary, before, option, text):
     written = binary.given(after)
     if written is None:
         return "only the binary rejects it"
-    ours, theirs = after.configuration.value(option), dig(written, *option.path)
+    ours = after.configuration.value(option)
+    theirs = dig(written, *option.path)
     is_kept = option.has_field(binary.version) and not (option.field == "portRange" and binary.minor >= 31)
     if is_kept and not option.same(ours, option.default if theirs is None else theirs):
         return f"we expect {ours}, and the binary has {theirs}"

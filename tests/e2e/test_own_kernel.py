@@ -42,10 +42,14 @@ class Scene:
     """The virtual node, and Services whose backends answer with `old` or `new`."""
 
     def __init__(self, cluster, node, kproxy, stack):
-        self.cluster, self.node, self.kproxy, self.count = cluster, node, kproxy, 0
+        self.cluster = cluster
+        self.node = node
+        self.kproxy = kproxy
+        self.count = 0
         self.ports = {w: stack.enter_context(traffic.listening(cluster, (API_ADDRESS, 0), w)) for w in ("old", "new")}
         # All are made before kube-proxy starts, since each of its syncs takes seconds there.
-        self.steady, self.empty = self.service("old"), self.service(None)
+        self.steady = self.service("old")
+        self.empty = self.service(None)
         self.unused = [self.service("old") for _ in range(9)]
 
     def service(self, backend):
@@ -95,7 +99,8 @@ class Scene:
     @contextmanager
     def refusals(self):
         """Yields the times at which the node had no rule for a NodePort. A slow node only answers late."""
-        times, stop = [], threading.Event()
+        times = []
+        stop = threading.Event()
 
         def watch():
             while not stop.wait(0.2):
@@ -115,7 +120,8 @@ class Scene:
 
     def switch(self, mode, flags=QUICK):
         """The Services change after the switch, which is when old rules do their harm."""
-        moved, deleted = self.unused.pop(), self.unused.pop()
+        moved = self.unused.pop()
+        deleted = self.unused.pop()
         self.await_answers({moved: "old", deleted: "old"})
         with self.refusals() as times:
             result = self.kproxy(f"set-mode {mode} {flags}")
@@ -171,7 +177,8 @@ def the_conntrack_table_is_sized(scene):
 
 
 def a_failed_switch_is_taken_back(scene):
-    before, number = contents(scene.cluster), scene.unused.pop()
+    before = contents(scene.cluster)
+    number = scene.unused.pop()
     result = scene.kproxy(f"set-arg proxy-mode=ipvs ipvs-strict-arp=true --check false {QUICK}", exits=3)
     assert result.states("oldRules") == {scene.node.name: "cleaned"}
     assert contents(scene.cluster) == before

@@ -54,7 +54,8 @@ def test_the_release_follows_krews_rules_and_works_as_krew_lays_it_out(cluster, 
     assert binary.stat().st_size <= 20_000_000
     assert (2, 2) < release.glibc_needed(binary) <= (2, 28)
     plugin = yaml.safe_load((tmp_path / "kproxy.yaml").read_text())
-    spec, (platform,) = plugin["spec"], plugin["spec"]["platforms"]
+    spec = plugin["spec"]
+    (platform,) = plugin["spec"]["platforms"]
     assert (plugin["apiVersion"], plugin["kind"]) == ("krew.googlecontainertools.github.com/v1alpha2", "Plugin")
     assert plugin["metadata"] == {"name": "kproxy"}
     assert re.fullmatch(r"v\d+\.\d+\.\d+", spec["version"])
@@ -66,7 +67,8 @@ def test_the_release_follows_krews_rules_and_works_as_krew_lays_it_out(cluster, 
     assert platform["sha256"] == hashlib.sha256(archive.read_bytes()).hexdigest()
     run("sha256sum", "--check", "checksums.txt", cwd=tmp_path)
 
-    store, links = tmp_path / f"store/kproxy/{spec['version']}", tmp_path / "bin"
+    store = tmp_path / f"store/kproxy/{spec['version']}"
+    links = tmp_path / "bin"
     with tarfile.open(archive) as contents:
         assert [member.name for member in contents] == [platform["bin"], "LICENSE", "THIRD_PARTY_NOTICES"]
         assert all(member.isfile() for member in contents)
@@ -116,7 +118,8 @@ def test_the_release_workflow_passes_actionlint():
 
 @pytest.mark.more
 def test_a_wheel_and_a_git_install_outside_the_checkout(cluster, tmp_path):
-    source, venv = tmp_path / "source", tmp_path / "venv"
+    source = tmp_path / "source"
+    venv = tmp_path / "venv"
     shutil.copytree(toolchain.ROOT, source, ignore=shutil.ignore_patterns(".*", "dist", "__pycache__"))
     run(
         "sh",

@@ -238,7 +238,8 @@ def test_extras_compression_and_verbosity(cluster, sim_kproxy, sim_gateway):
 
 
 def test_an_inline_key_never_reaches_the_disk(cluster, sim_kproxy, sim_gateway, tmp_path):
-    key, found = (cluster.pki / "admin.key").read_bytes(), []
+    key = (cluster.pki / "admin.key").read_bytes()
+    found = []
     sim_gateway.before = lambda _: found.append(
         [p for p in tmp_path.rglob("*") if p.is_file() and key in p.read_bytes()]
     )

@@ -76,7 +76,8 @@ def test_nftables_with_a_range_that_misses_a_node_and_with_the_rights_of_the_doc
 @pytest.mark.more
 def test_dual_stack(capable, binary):
     with real_nodes.running(nodes=1, is_dual_stack=True) as cluster:
-        kproxy, node = Plugin(cluster, binary.parent), cluster.nodes["node1"]
+        kproxy = Plugin(cluster, binary.parent)
+        node = cluster.nodes["node1"]
         layouts.install(cluster, layouts.kubeadm(cluster))
         (row,) = kproxy(f"status --probe --probe-image {images.BUSYBOX} -o json").json["traffic"]
         over_ipv6 = {(t["from"], t["kind"]) for t in row["targets"] if (t["family"], t["state"]) == ("IPv6", "ok")}
@@ -89,7 +90,8 @@ def test_dual_stack(capable, binary):
 
 
 def test_a_change_that_starts_and_syncs_but_kills_traffic(cluster, kproxy):
-    before, pods = contents(cluster), pod_ids(cluster)
+    before = contents(cluster)
+    pods = pod_ids(cluster)
     result = kproxy("set-arg iptables-min-sync-period=30m iptables-sync-period=1h --node-timeout 8s -o json", exits=3)
     (canary,) = replaced(cluster, pods)
     assert [(node["name"], node["reason"]) for node in result.json["nodes"]] == [(canary, "TrafficDead")]

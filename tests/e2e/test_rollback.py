@@ -15,7 +15,8 @@ OTHER_PORT = "set-arg metrics-bind-address=0.0.0.0:19249 bind-address-hard-fail"
 
 
 def rolled_back(cluster, kproxy, *words):
-    before, pods = contents(cluster), pod_ids(cluster)
+    before = contents(cluster)
+    pods = pod_ids(cluster)
     result = kproxy(*words, exits=3)
     assert contents(cluster) == before
     assert len(replaced(cluster, pods)) == 1
@@ -68,7 +69,8 @@ def test_a_failure_on_only_the_last_node_is_rolled_back_on_all(cluster, kproxy):
 
 
 def test_an_untouched_pod_whose_container_restarted_onto_the_new_file_is_replaced(cluster, kproxy, tmp_path):
-    node, pods = cluster.nodes["node3"], pod_ids(cluster)
+    node = cluster.nodes["node3"]
+    pods = pod_ids(cluster)
     check = f"touch {tmp_path}/reached; until [ -e {tmp_path}/go ]; do sleep 0.1; done; exit 1"
     process = kproxy.start("set-arg metrics-bind-address=127.0.0.1:19249 --no-trial --check", check)
     wait_for((tmp_path / "reached").exists, "the canary")

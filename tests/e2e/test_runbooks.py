@@ -23,7 +23,8 @@ def follow(cluster, kproxy, tmp_path):
     def run(title):
         for line in SECTIONS[title].splitlines():
             command, _, code = line.partition("  # exit ")
-            command += " --dry-run" * bool(ONLY_DRY.search(command))
+            if ONLY_DRY.search(command):
+                command += " --dry-run"
             finish(cluster.popen("sh", "-c", command, env=kproxy.environment | VARIABLES, cwd=tmp_path), int(code or 0))
 
     return run

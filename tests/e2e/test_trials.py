@@ -44,7 +44,8 @@ def a_crashing_change_writes_nothing_shared(cluster, kproxy):
 
 
 def a_pod_deleted_during_canary_only_has_the_old_settings(cluster, kproxy):
-    before, old = shared(cluster), pod_ids(cluster)["node2"]
+    before = shared(cluster)
+    old = pod_ids(cluster)["node2"]
     kproxy("set-arg profiling --canary-only", exits=4)
     cluster.kubectl(f"delete pod {cluster.pods()['node2']['metadata']['name']}")
     wait_for(lambda: pod_ids(cluster).get("node2", old) != old and cluster.nodes["node2"].has_synced(), "the new pod")

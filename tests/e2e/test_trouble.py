@@ -120,7 +120,9 @@ def test_someone_overwrites_our_edit_during_the_rollout(cluster, kproxy, gateway
 def test_busy_and_failing_answers_lost_answers_dropped_and_expired_watches_and_an_expired_token(
     cluster, kproxy, gateway
 ):
-    counter, lost, token = itertools.count(), set(), cluster.home / "rotating-token"
+    counter = itertools.count()
+    lost = set()
+    token = cluster.home / "rotating-token"
     token.write_text("first\n")
     expired = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410}}) + "\n"
 
@@ -141,7 +143,8 @@ def test_busy_and_failing_answers_lost_answers_dropped_and_expired_watches_and_a
         what = request.path, b"OnDelete" in request.body, b'"done' in request.body, b"template" in request.body
         return request.is_write and what not in lost and not lost.add(what)
 
-    gateway.before, gateway.after = before, lose_each_writes_first_answer
+    gateway.before = before
+    gateway.after = lose_each_writes_first_answer
     env = users.kubeconfig(cluster, {"tokenFile": str(token)}, server=gateway.url)
     assert kproxy("set-arg profiling --probe none -o json", env=env).states() == ALL_VERIFIED
     assert kproxy.history() == [("set-arg profiling=true", "done")]

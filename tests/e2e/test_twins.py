@@ -59,7 +59,8 @@ def test_as_in_the_simulator(bare, kproxy, twin):
     objects = layouts.kubeadm(bare)
     del objects[0]["spec"]["template"]["spec"]["tolerations"]
     layouts.install(bare, objects)
-    env, before = users.from_the_docs(bare, "change") if twin.released else None, pod_ids(bare)
+    env = users.from_the_docs(bare, "change") if twin.released else None
+    before = pod_ids(bare)
     with TROUBLES[twin.trouble](bare):
         report = kproxy(f"{twin.line} -o json", exits=twin.exit, env=env).json
         wait_for(lambda: has_caught_up(bare), "the controller")

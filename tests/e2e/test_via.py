@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from kubectl_kproxy.nodes import script
+from kubectl_kproxy.targets.nodefiles import script
 from tests.harness import images, layouts, machines, workloads
 from tests.harness.cluster import CORE
 from tests.harness.node import API_ADDRESS
@@ -15,7 +15,8 @@ from tests.harness.plugin import Plugin, deliver, finish
 from tests.harness.sandbox import wait_for
 
 FILES = ("/etc/rancher", "/etc/systemd", "/etc/init.d", "/etc/runlevels")
-DROP_IN, ARMED = "/etc/rancher/k3s/config.yaml.d/90-kproxy.yaml", "/var/lib/kubectl-kproxy/armed"
+DROP_IN = "/etc/rancher/k3s/config.yaml.d/90-kproxy.yaml"
+ARMED = "/var/lib/kubectl-kproxy/armed"
 # The stand-in's server relays the API, so its restart is an outage.
 THROUGH_THE_SERVER = f"--server https://10.231.0.11:6443 --tls-server-name {API_ADDRESS}"
 
@@ -73,10 +74,8 @@ class TestK3s:
         workloads.assert_undisturbed(fleet)
 
     def test_what_keeps_it_from_a_node_is_found_before_any_write(self, fleet, kproxy):
-        before, running = (
-            {name: n.snapshot(*FILES, "/var/lib/kubectl-kproxy") for name, n in fleet.nodes.items()},
-            processes(fleet),
-        )
+        before = {name: n.snapshot(*FILES, "/var/lib/kubectl-kproxy") for name, n in fleet.nodes.items()}
+        running = processes(fleet)
         assert "--via ssh" in kproxy.refuses("set-mode nftables").err
         obstacles = {"User guest": "sudo", "UserKnownHostsFile none": "host key", "Port 23": "Connection refused"}
         try:
@@ -104,7 +103,9 @@ class TestK3s:
         assert fleet.api("GET", f"{CORE}/pods?labelSelector=!{workloads.LABEL}")["items"] == []
 
     def test_a_value_that_kills_the_service_costs_one_agent_also_when_the_plugin_is_killed(self, fleet, kproxy):
-        before, server, agent = files(fleet), processes(fleet)["node1"], fleet.nodes["node2"]
+        before = files(fleet)
+        server = processes(fleet)["node1"]
+        agent = fleet.nodes["node2"]
         line = "set-arg feature-gates=Nope=true --via ssh"
         result = kproxy(f"{line} -o json", exits=3)
         assert "unrecognized feature gate: Nope" in result.json["error"]
@@ -115,7 +116,8 @@ class TestK3s:
         assert "is undone" in kproxy("undo --via ssh").out
 
     def test_a_node_that_is_not_confirmed_restores_itself_in_time_or_at_its_next_boot(self, fleet, kproxy):
-        before, agent = files(fleet), fleet.nodes["node2"]
+        before = files(fleet)
+        agent = fleet.nodes["node2"]
 
         def outcome():
             return agent.sh("cat $(ls -dt /var/lib/kubectl-kproxy/*/ | head -n 1)outcome").strip()
@@ -206,7 +208,8 @@ class TestKubeadm:
         assert "NO_PROXY" not in joined.kube_proxy_environment()
 
     def test_a_forced_change_over_an_unfinished_one_makes_both_halves(self, fleet, kproxy):
-        first, flags = fleet.nodes["node1"], "--static-pods --via ssh --probe none"
+        first = fleet.nodes["node1"]
+        flags = "--static-pods --via ssh --probe none"
         kproxy("no-proxy add .one.example --probe none")
         process = kproxy.start(f"no-proxy add .one.example {flags} --soak 1h --node-timeout 5s")
         wait_for(lambda: first.has("/var/lib/kubectl-kproxy/armed"), "the node's turn", pause=0.05)
@@ -220,10 +223,8 @@ class TestKubeadm:
 
     @pytest.mark.more
     def test_a_new_pod_uses_the_moved_pause_image(self, fleet, kproxy):
-        line, nodes = (
-            "set-image --repository mirror.test/k8s --pause-image --via ssh --probe none",
-            fleet.nodes.values(),
-        )
+        line = "set-image --repository mirror.test/k8s --pause-image --via ssh --probe none"
+        nodes = fleet.nodes.values()
 
         def mirror(name):
             for node in nodes:

@@ -23,11 +23,11 @@ CORE = "/api/v1/namespaces/kube-system"
 
 
 @contextmanager
-def running(minor=programs.LATEST, nodes=3, controller_flags=(), is_dual_stack=False):
+def running(minor=programs.LATEST, nodes=3, controller_flags=(), *, is_dual_stack=False):
     """A cluster with workloads, and no kube-proxy yet: see `layouts`. It fails if a workload pod was deleted."""
     with (
         tempfile.TemporaryDirectory(prefix="kproxy-") as home,
-        closing(Cluster(Path(home), minor, is_dual_stack)) as cluster,
+        closing(Cluster(Path(home), minor, is_dual_stack=is_dual_stack)) as cluster,
     ):
         try:
             cluster.boot(controller_flags)
@@ -43,12 +43,15 @@ def running(minor=programs.LATEST, nodes=3, controller_flags=(), is_dual_stack=F
 
 
 class Cluster(Sandbox):
-    def __init__(self, home, minor, is_dual_stack=False):
-        self.minor, self.nodes, self.is_dual_stack = minor, {}, is_dual_stack
-        self.pod_range = "10.244.0.0/16" + ",fd00:244::/56" * is_dual_stack
-        self.service_range = "10.96.0.0/12" + ",fd00:96::/112" * is_dual_stack
+    def __init__(self, home, minor, *, is_dual_stack=False):
+        self.minor = minor
+        self.nodes = {}
+        self.is_dual_stack = is_dual_stack
+        self.pod_range = "10.244.0.0/16,fd00:244::/56" if is_dual_stack else "10.244.0.0/16"
+        self.service_range = "10.96.0.0/12,fd00:96::/112" if is_dual_stack else "10.96.0.0/12"
         self.workloads = set()
-        self.pki, self.kubeconfig = home / "pki", home / "kubeconfig"
+        self.pki = home / "pki"
+        self.kubeconfig = home / "kubeconfig"
         super().__init__(home, programs.environment(minor) | {"KUBECONFIG": str(self.kubeconfig), "HOME": str(home)})
 
     def boot(self, controller_flags):
@@ -139,7 +142,8 @@ class Cluster(Sandbox):
 
     def upgrade(self, minor):
         """The kube-proxy step of a real `kubeadm upgrade apply`, with what it looks for on a control-plane node."""
-        version, kubeadm = f"v{programs.RELEASES[minor]}", programs.kubernetes(minor) / "kubeadm"
+        version = f"v{programs.RELEASES[minor]}"
+        kubeadm = programs.kubernetes(minor) / "kubeadm"
         endpoint = {"kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint": f"{API_ADDRESS}:6443"}
         labels = {"component": "kube-apiserver", "tier": "control-plane"}
         container = {"name": "kube-apiserver", "image": f"kube-apiserver:{version}", "imagePullPolicy": "Never"}
@@ -176,7 +180,8 @@ class Cluster(Sandbox):
         return [o | {"metadata": {k: v for k, v in o["metadata"].items() if k in kept}, "status": {}} for o in found]
 
     def _issue_certificates(self):
-        config, admin = self.home / "kubeadm.yaml", "super-admin" if self.minor >= 29 else "admin"
+        config = self.home / "kubeadm.yaml"
+        admin = "super-admin" if self.minor >= 29 else "admin"
         config.write_text(yaml.safe_dump_all(self.kubeadm_config()))
         self.sh(f"""kubeadm init phase certs all --config {config}
                     kubeadm init phase kubeconfig {admin} --config {config} --kubeconfig-dir {self.home}

@@ -43,8 +43,11 @@ class Gateway:
     """
 
     def __init__(self, cluster):
-        self.cluster, self.requests, self.watches = cluster, [], []
-        self.before = self.after = lambda request: None
+        self.cluster = cluster
+        self.requests = []
+        self.watches = []
+        self.before = lambda request: None
+        self.after = lambda request: None
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._tls.load_cert_chain(cluster.pki / "apiserver.crt", cluster.pki / "apiserver.key")
         self._tls.load_verify_locations(cluster.pki / "ca.crt")
@@ -77,22 +80,30 @@ class Gateway:
 
     def _serve(self, plain):
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with suppress(OSError), plain, self._tls.wrap_socket(plain, server_side=True) as client, self._dial() as server:
+        with (
+            suppress(OSError),
+            plain,
+            self._tls.wrap_socket(plain, server_side=True) as client,
+            self._connect() as server,
+        ):
             relay(client, server, self._forwarder(client, server))
 
-    def _dial(self):
+    def _connect(self):
         with self.cluster.network(), socket.create_connection((API_ADDRESS, 6443)) as plain:
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return self.cluster.tls.wrap_socket(plain, server_hostname=API_ADDRESS)
 
     def _forwarder(self, client, server):
-        buffer, awaiting, is_upgraded = b"", None, False
+        buffer = b""
+        awaiting = None
+        is_upgraded = False
         subject = str((client.getpeercert() or {}).get("subject", "")) or None
 
         def forward(source, data):
             nonlocal buffer, awaiting, is_upgraded
             if source is server:
-                request, awaiting = awaiting, None
+                request = awaiting
+                awaiting = None
                 if request and self.after(request):
                     raise ConnectionAbortedError
                 return client.sendall(data)
@@ -104,13 +115,16 @@ class Gateway:
             headers = http.client.parse_headers(io.BytesIO(fields))
             if not separator or len(body) < int(headers.get("Content-Length", 0)):
                 return None
-            request, whole, buffer = Request(*line.decode().split()[:2], headers, body, subject), buffer, b""
+            request = Request(*line.decode().split()[:2], headers, body, subject)
+            whole = buffer
+            buffer = b""
             if answer := self.before(request):
                 return client.sendall(answer)
             self.requests.append(request)
             if "watch=true" in request.path:
                 self.watches.append(client)
-            awaiting, is_upgraded = request, "Upgrade" in headers
+            awaiting = request
+            is_upgraded = "Upgrade" in headers
             return server.sendall(whole)
 
         return forward
@@ -123,13 +137,13 @@ def relay(one, other, forward=None):
             selector.register(each, selectors.EVENT_READ)
         while True:
             for source in [key.fileobj for key, _ in selector.select()]:
-                source.setblocking(False)
+                source.settimeout(0)
                 try:
                     data = source.recv(1 << 20)
                 except (ssl.SSLWantReadError, BlockingIOError):
                     continue
                 finally:
-                    source.setblocking(True)
+                    source.settimeout(None)
                 if not data:
                     return
                 if forward:

@@ -53,7 +53,8 @@ def coredns():
 @cache
 def kube_proxy(minor, flavour="upstream"):
     """Both variants of iptables are there. Upstream picks one at the first call; here it is always nf_tables."""
-    root, environment = programs.debian(), programs.environment(minor)
+    root = programs.debian()
+    environment = programs.environment(minor)
     tools = {"usr/local/bin/kube-proxy": programs.kubernetes(minor) / "kube-proxy"}
     for name in ("xtables-nft-multi", "xtables-legacy-multi", *FLAVOURS[flavour]):
         folder = "bin" if name in ("dash", "cat", "tee") else "usr/sbin"
@@ -99,7 +100,8 @@ def _image(name, files, links, entrypoint):
                 layer.add(source, inside)
             for inside, target in links.items():
                 link = tarfile.TarInfo(inside)
-                link.type, link.linkname = tarfile.SYMTYPE, target
+                link.type = tarfile.SYMTYPE
+                link.linkname = target
                 layer.addfile(link, io.BytesIO())
         digest = hashlib.sha256((parts / "layer.tar").read_bytes()).hexdigest()
         config = {

@@ -149,7 +149,8 @@ def settle(cluster):
         return "deletionTimestamp" not in pod["metadata"] and pod["status"].get("phase") == "Running"
 
     def is_settled():
-        daemonset, pods = cluster.daemonset(), cluster.pods()
+        daemonset = cluster.daemonset()
+        pods = cluster.pods()
         status = daemonset["status"]
         is_seen = status.get("observedGeneration") == daemonset["metadata"]["generation"]
         is_current = (

@@ -77,7 +77,8 @@ def running(*roles):
 class Fleet(Cluster):
     def make_keys(self):
         """`ssh` on the plugin's PATH is the real one, with a config of the test's in place of the user's."""
-        programs_at, self.keys = _packages()[0] / "usr/bin", self.home / "ssh"
+        programs_at = _packages()[0] / "usr/bin"
+        self.keys = self.home / "ssh"
         self.keys.mkdir()
         self.sh(f"cd {self.keys}; for key in host user; do {programs_at}/ssh-keygen -q -t ed25519 -N '' -f $key; done")
         (self.keys / "known_hosts").write_text(f"10.231.0.* {(self.keys / 'host.pub').read_text()}")
@@ -145,7 +146,8 @@ class Machine(Node):
 
     def install_control_plane(self, variables):
         """What real kubeadm writes with these variables, but for the program: the test cluster's own runs elsewhere."""
-        scratch, config = "/run/manifests", self.cluster.home / "kubeadm.yaml"
+        scratch = "/run/manifests"
+        config = self.cluster.home / "kubeadm.yaml"
         generate = f"{variables} kubeadm init phase control-plane all --config {config}"
         self.sh(f"mkdir {scratch}; unshare -m sh -ec 'mount --bind {scratch} /etc/kubernetes/manifests; {generate}'")
         for path in self.path(scratch).iterdir():
@@ -182,7 +184,7 @@ class Machine(Node):
                 f"mkdir -p /run/{folder}/upper /run/{folder}/work; mount -t overlay -o {layers} own /{folder}"
             )
         self.sh("\n".join(script))
-        packages = _packages()[: 1 + (self.role == "openrc")]
+        packages = _packages()[: 2 if self.role == "openrc" else 1]
         for source in (root / each for root in packages for each in ("usr/bin", "usr/sbin", "usr/lib", "usr/libexec")):
             self.sh(f"[ ! -d {source} ] || cp -a --remove-destination {source} /usr")
         for source in (root / each for root in packages for each in ("bin", "sbin", "lib")):

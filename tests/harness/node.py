@@ -9,7 +9,8 @@ from tests.harness import images, programs
 from tests.harness.cgroups import Cgroups
 from tests.harness.sandbox import Sandbox, wait_for
 
-API_ADDRESS, API_ADDRESS6 = "10.231.0.1", "fd00:231::1"
+API_ADDRESS = "10.231.0.1"
+API_ADDRESS6 = "fd00:231::1"
 MOST_NODES = 9
 SYNCED = r'sync_proxy_rules_last_timestamp_seconds({ip_family="IPv4"})? [1-9]'
 # The kubelet insists on writing these. They are machine-wide, so each node sees private copies.
@@ -38,8 +39,11 @@ bin_dir = "{cni}"
 
 class Node(Sandbox):
     def __init__(self, cluster, number):
-        self.cluster, self.name, self.address = cluster, f"node{number}", f"10.231.0.{10 + number}"
-        self.addresses, self.pod_ranges = [self.address], [f"10.244.{number}.0/24"]
+        self.cluster = cluster
+        self.name = f"node{number}"
+        self.address = f"10.231.0.{10 + number}"
+        self.addresses = [self.address]
+        self.pod_ranges = [f"10.244.{number}.0/24"]
         if cluster.is_dual_stack:
             self.addresses.append(f"fd00:231::{10 + number}")
             self.pod_ranges.append(f"fd00:244:0:{number}::/64")
@@ -134,7 +138,8 @@ class Node(Sandbox):
     def _configure(self):
         for folder in ("cni", "manifests"):
             (self.home / folder).mkdir()
-        ranges, everywhere = [[{"subnet": pods}] for pods in self.pod_ranges], ["0.0.0.0/0", "::/0"]
+        ranges = [[{"subnet": pods}] for pods in self.pod_ranges]
+        everywhere = ["0.0.0.0/0", "::/0"]
         ipam = {"type": "host-local", "ranges": ranges, "routes": [{"dst": to} for to in everywhere[: len(ranges)]]}
         network = {"cniVersion": "0.3.1", "name": "pods", "plugins": [{"type": "ptp", "ipam": ipam}]}
         (self.home / "cni/pods.conflist").write_text(json.dumps(network))

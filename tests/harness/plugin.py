@@ -34,12 +34,15 @@ class Result:
 
 class Plugin:
     def __init__(self, cluster, folder, seconds=300, *, probes=True):
-        self.cluster, self.seconds, self.probes = cluster, seconds, probes
+        self.cluster = cluster
+        self.seconds = seconds
+        self.probes = probes
         self.environment = {"PATH": f"{folder}:{cluster.environment['PATH']}"}
 
     def start(self, line, *more, env=None, **options):
         words = [*shlex.split(line), *more]
-        words += ["--probe=none"] * bool(not self.probes and _CHANGES.match(line) and "--probe" not in line)
+        if not self.probes and _CHANGES.match(line) and "--probe" not in line:
+            words.append("--probe=none")
         return self.cluster.popen("kubectl", "kproxy", *words, env=self.environment | (env or {}), **options)
 
     def __call__(self, line, *more, exits=0, stdin=None, env=None):

@@ -15,7 +15,8 @@ from tests.harness.node import API_ADDRESS
 @contextmanager
 def running(cluster):
     """Yields its address, and a set of (protocol, user:password) that grows with each use."""
-    uses, tls = set(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    uses = set()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(cluster.pki / "apiserver.crt", cluster.pki / "apiserver.key")
 
     class Handler(socketserver.BaseRequestHandler):

@@ -65,7 +65,9 @@ class Network:
 class Sandbox(Network):
     def __init__(self, home, environment, prefix=()):
         """`prefix` is a command that every process is started through."""
-        self.home, self.environment, self.prefix = home, environment, prefix
+        self.home = home
+        self.environment = environment
+        self.prefix = prefix
         self.daemons = {}
         home.mkdir(parents=True, exist_ok=True)
         # Process 1 reaps orphans while it waits for the end of a pipe that only we hold.

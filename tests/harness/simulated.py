@@ -65,9 +65,10 @@ def settle(cluster, seconds=90):
     nodes = [each["metadata"]["labels"] for each in cluster.api("GET", "/api/v1/nodes")["items"]]
 
     def is_settled(daemonset):
-        status, selector = daemonset["status"], daemonset["spec"]["template"]["spec"].get("nodeSelector", {})
+        status = daemonset["status"]
+        selector = daemonset["spec"]["template"]["spec"].get("nodeSelector", {})
         counts = {status.get(key, 0) for key in ("desiredNumberScheduled", "updatedNumberScheduled", "numberReady")}
-        wanted = sum(selector.items() <= labels.items() for labels in nodes)
+        wanted = sum(1 for labels in nodes if selector.items() <= labels.items())
         return status.get("observedGeneration") == daemonset["metadata"]["generation"] and counts == {wanted}
 
     wait_for(lambda: all(map(is_settled, cluster.api("GET", "/apis/apps/v1/daemonsets")["items"])), "the pods", seconds)

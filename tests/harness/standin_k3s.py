@@ -32,7 +32,7 @@ def items(arguments):
         if path.is_file() and (path == main or path.suffix.lower() in (".yaml", ".yml")):
             for key, value in (yaml.safe_load(path.read_text()) or {}).items():
                 if key.rstrip("+") == "kube-proxy-arg":
-                    found = found * key.endswith("+") + (value if isinstance(value, list) else [value])
+                    found = (found if key.endswith("+") else []) + (value if isinstance(value, list) else [value])
     return found + [value for flag, value in pairwise(arguments) if flag == "--kube-proxy-arg"]
 
 
@@ -60,12 +60,14 @@ def relay(address):
                 threading.Thread(target=copy, args=(upstream, self.request), daemon=True).start()
                 copy(self.request, upstream)
 
-    socketserver.ThreadingTCPServer.allow_reuse_address = socketserver.ThreadingTCPServer.daemon_threads = True
+    socketserver.ThreadingTCPServer.allow_reuse_address = True
+    socketserver.ThreadingTCPServer.daemon_threads = True
     threading.Thread(target=socketserver.ThreadingTCPServer(("", 6443), Handler).serve_forever, daemon=True).start()
 
 
 def main(role, *arguments):
-    own, given = json.loads(Path("/etc/standin-k3s.json").read_text()), items(arguments)
+    own = json.loads(Path("/etc/standin-k3s.json").read_text())
+    given = items(arguments)
     os.environ.update(own["environment"])
     named = {item.partition("=")[0] for item in given}
     flags = [f"{name}={value}" for name, value in own["defaults"].items() if name not in named] + given

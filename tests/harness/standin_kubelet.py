@@ -49,8 +49,13 @@ def stamp():
 
 class Kubelet:
     def __init__(self, session, stop_seconds):
-        self.session, self.stop_seconds = session, stop_seconds
-        self.processes, self.handled, self.dead, self.embedded, self.tasks = {}, set(), set(), set(), set()
+        self.session = session
+        self.stop_seconds = stop_seconds
+        self.processes = {}
+        self.handled = set()
+        self.dead = set()
+        self.embedded = set()
+        self.tasks = set()
         self.files = {}
 
     async def watch(self):
@@ -104,7 +109,8 @@ class Kubelet:
         )
         config = effective(kept, file)
         self.processes[pod["metadata"]["name"]] = pod["spec"]["nodeName"], own["image"], config, time.time()
-        running, failed = {"running": {"startedAt": stamp()}}, {"terminated": {"exitCode": 1}}
+        running = {"running": {"startedAt": stamp()}}
+        failed = {"terminated": {"exitCode": 1}}
         base = {
             "ready": True,
             "restartCount": 0,
@@ -177,9 +183,12 @@ kubeproxy_sync_proxy_rules_last_timestamp_seconds{{ip_family="IPv4"}} {started}
         pages = self.pages(*process) | {"/livez": health, "/healthz": health}
         async for message in socket:
             for page in re.findall(r"GET (\S+)", message.data.decode()):
-                body, is_packed = pages[page].encode(), page == "/metrics"
+                body = pages[page].encode()
+                is_packed = page == "/metrics"
                 body = gzip.compress(body, 1) if is_packed else body
-                head = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n" + "Content-Encoding: gzip\r\n" * is_packed
+                head = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n"
+                if is_packed:
+                    head += "Content-Encoding: gzip\r\n"
                 await socket.send_bytes(message.data[:1] + head.encode() + b"\r\n" + body)
         return socket
 
@@ -208,7 +217,8 @@ async def main(pki, stop_seconds):
     server.load_cert_chain(f"{pki}/apiserver.crt", f"{pki}/apiserver.key")
     connector = aiohttp.TCPConnector(ssl=client, limit=16)
     async with aiohttp.ClientSession(SERVER, connector=connector, timeout=aiohttp.ClientTimeout()) as session:
-        kubelet, app = Kubelet(session, stop_seconds), web.Application()
+        kubelet = Kubelet(session, stop_seconds)
+        app = web.Application()
         app.router.add_get("/portForward/{namespace}/{pod}", kubelet.port_forward)
         app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", kubelet.log)
         app.router.add_get("/control/{what}", kubelet.control)

@@ -13,7 +13,8 @@ from tests.harness import programs
 from tests.harness.node import API_ADDRESS
 from tests.harness.sandbox import wait_for
 
-CLUSTER_IP, NODE_PORT = "10.96.7.7", 30077
+CLUSTER_IP = "10.96.7.7"
+NODE_PORT = 30077
 _LONGEST_TRAFFIC = 600
 _SERVICES = "/api/v1/namespaces/default/services"
 _SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
@@ -34,7 +35,8 @@ class _Hello(http.server.BaseHTTPRequestHandler):
 def listening(host, address, page="hello"):
     """Something that is not kube-proxy, on a port of this host."""
     server = socketserver.ThreadingTCPServer
-    server.allow_reuse_address = server.daemon_threads = True
+    server.allow_reuse_address = True
+    server.daemon_threads = True
     with host.network():
         running = server(address, _Hello)
     running.page = page.encode()
@@ -78,7 +80,9 @@ def steady_connections(cluster):
 @contextmanager
 def connecting(ways, page, pause):
     """Keep fetching `page` by each way: a name, a network, an address and a port. Yields the counts made and lost."""
-    made, lost, stop = Counter(), Counter(), threading.Event()
+    made = Counter()
+    lost = Counter()
+    stop = threading.Event()
 
     def connect(name, network, address, port):
         deadline = time.monotonic() + _LONGEST_TRAFFIC

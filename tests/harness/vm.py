@@ -18,7 +18,8 @@ from tests.harness import programs
 from tests.harness.node import API_ADDRESS, Node
 from tests.harness.sandbox import wait_for
 
-AGENT, AGENT_PORT = Path(__file__).with_name("vm_agent.py"), 7000
+AGENT = Path(__file__).with_name("vm_agent.py")
+AGENT_PORT = 7000
 CORES = 2
 SECONDS = 600
 _BOOT_MODULES = ["virtio_pci", "virtio_net", "9pnet_virtio", "9p", "overlay"]
@@ -61,9 +62,14 @@ class VirtualNode(Node):
     """It is configured and started as any node is. Only the way to run something on it differs."""
 
     def __init__(self, cluster, number):
-        self.cluster, self.name, self.address = cluster, f"node{number}", f"10.231.0.{10 + number}"
-        self.addresses, self.pod_ranges = [self.address], [f"10.244.{number}.0/24"]
-        self.home, self.daemons, tools = cluster.home / self.name, {}, programs.emulator()
+        self.cluster = cluster
+        self.name = f"node{number}"
+        self.address = f"10.231.0.{10 + number}"
+        self.addresses = [self.address]
+        self.pod_ranges = [f"10.244.{number}.0/24"]
+        self.home = cluster.home / self.name
+        self.daemons = {}
+        tools = programs.emulator()
         self.environment = cluster.environment | {
             "PATH": f"{cluster.environment['PATH']}:{tools}/sbin:{tools}/usr/sbin",
             "LD_LIBRARY_PATH": f"{cluster.environment['LD_LIBRARY_PATH']}:{programs.libraries(tools)}",
@@ -97,7 +103,8 @@ class VirtualNode(Node):
             return json.load(answer)
 
     def _connect(self):
-        root, (image,) = programs.emulator(), programs.kernel().glob("boot/vmlinuz-*")
+        root = programs.emulator()
+        (image,) = programs.kernel().glob("boot/vmlinuz-*")
         self.cluster.sh(f"""ip tuntap add {self.name} mode tap; ip link set {self.name} master br0 up
                             ip route replace {self.pod_ranges[0]} via {self.address}""")
         qemu = f"""
@@ -124,7 +131,8 @@ class VirtualNode(Node):
         self.sh("mount --make-rshared /; modprobe nf_conntrack")  # kube-proxy exits without it, and does not load it
 
     def _initramfs(self, release):
-        modules, tree = _indexed(release), self.home / "initramfs"
+        modules = _indexed(release)
+        tree = self.home / "initramfs"
         needed = _kmod("modprobe", "-d", modules, "-S", release, "--show-depends", "-a", *_BOOT_MODULES).splitlines()
         files = list(dict.fromkeys(Path(line.split()[1]) for line in needed if line.startswith("insmod")))
         busybox = programs.debian() / "bin/busybox"
@@ -159,5 +167,6 @@ def _indexed(release):
 
 def _kmod(name, *arguments):
     root = programs.emulator()
-    command, environment = [name, *map(str, arguments)], {"LD_LIBRARY_PATH": programs.libraries(root)}
+    command = [name, *map(str, arguments)]
+    environment = {"LD_LIBRARY_PATH": programs.libraries(root)}
     return subprocess.check_output(command, executable=root / "bin/kmod", env=environment, text=True)

@@ -7,7 +7,8 @@ import subprocess
 import sys
 from contextlib import closing
 
-ADDRESS, PORT = sys.argv[1], int(sys.argv[2])
+ADDRESS = sys.argv[1]
+PORT = int(sys.argv[2])
 
 
 def sh(script):

@@ -43,7 +43,8 @@ def rewriting(cluster, rewrite):
     tls.load_cert_chain(cluster.pki / "apiserver.crt", cluster.pki / "apiserver.key")
     with cluster.network():
         server = http.server.ThreadingHTTPServer((API_ADDRESS, 0), _Reviewer)
-    server.socket, server.rewrite = tls.wrap_socket(server.socket, server_side=True), rewrite
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server.rewrite = rewrite
     with server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:

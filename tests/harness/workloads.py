@@ -18,7 +18,10 @@ from tests.harness.sandbox import Network, wait_for
 from tests.harness.traffic import connecting
 
 LABEL = "workload"
-WEB, WEB_NODE_PORT, INGRESS_NODE_PORT, DNS = "10.96.10.1", 30080, 30081, "10.96.0.10"
+WEB = "10.96.10.1"
+WEB_NODE_PORT = 30080
+INGRESS_NODE_PORT = 30081
+DNS = "10.96.0.10"
 PAGE = "shop\n"
 _SERVE = ["sh", "-c", "mkdir /www; echo shop > /www/index.html; exec httpd -f -p 8080 -h /www"]
 _HTTP = {"name": "http", "port": 80, "targetPort": 8080}

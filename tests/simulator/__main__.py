@@ -37,7 +37,9 @@ def main():
     parser.add_argument("--trace", action="store_true", help="print each trace, also of a scenario that passes")
     parser.add_argument("--keep-going", action="store_true", help="print one line for each failure")
     given = parser.parse_args()
-    exits, excuses, failures = Counter(), Counter(), 0
+    exits = Counter()
+    excuses = Counter()
+    failures = 0
     gc.freeze()  # collecting would go through every loaded module again and again
     gc.set_threshold(50_000)
     with multiprocessing.get_context("fork").Pool(min(given.jobs, given.seeds)) as pool:

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-CPU, MAX_PODS = 4000, 110
+CPU = 4000
+MAX_PODS = 110
 
 
 def is_workload(pod):
@@ -26,7 +27,8 @@ class Capacity:
 
     def on_pod(self, event):
         pod = event["object"]
-        name, on_node = pod["metadata"]["name"], self.pods[pod["spec"].get("nodeName")]
+        name = pod["metadata"]["name"]
+        on_node = self.pods[pod["spec"].get("nodeName")]
         if event["type"] == "DELETED" or pod.get("status", {}).get("phase") in ("Failed", "Succeeded"):
             on_node.pop(name, None)
         else:

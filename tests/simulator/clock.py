@@ -14,7 +14,10 @@ EPOCH = 1_800_000_000
 
 class Clock:
     def __init__(self):
-        self.now, self._due, self._numbers, self.main = 0.0, [], itertools.count(), getcurrent()
+        self.now = 0.0
+        self._due = []
+        self._numbers = itertools.count()
+        self.main = getcurrent()
         # Called after everything that happens.
         self.tick = lambda: None
 
@@ -33,12 +36,20 @@ class Process(Runtime):
     """One run of the plugin. Its clocks are its own, and it can be stopped, signalled and killed."""
 
     def __init__(self, clock, rng, pid, host, others):
-        self.clock, self.rng, self.pid, self.host, self.others = clock, rng, pid, host, others
-        self.is_alive, self.stopped_until, self.handler = True, -1e9, None
-        self.wall_offset, self.monotonic_offset = rng.choice([0, 0, -7200, 90]), rng.uniform(0, 1e5)
+        self.clock = clock
+        self.rng = rng
+        self.pid = pid
+        self.host = host
+        self.others = others
+        self.is_alive = True
+        self.stopped_until = -1e9
+        self.handler = None
+        self.wall_offset = rng.choice([0, 0, -7200, 90])
+        self.monotonic_offset = rng.uniform(0, 1e5)
         # A stand-in for the shell: how long a command takes, and its exit code.
         self.commands = lambda command, variables: (0.1, 0)
-        self._waiting, self._first = {}, None
+        self._waiting = {}
+        self._first = None
 
     def now(self):
         return self.clock.now + self.monotonic_offset
@@ -123,7 +134,9 @@ class Process(Runtime):
 
 class Mailbox:
     def __init__(self, process):
-        self._process, self._items, self._wakers = process, deque(), deque()
+        self._process = process
+        self._items = deque()
+        self._wakers = deque()
 
     def put(self, item):
         self._items.append(item)
@@ -133,7 +146,8 @@ class Mailbox:
     def get(self, *, timeout=None):
         end = None if timeout is None else self._process.clock.now + timeout
         while not self._items:
-            left, waker = None if end is None else end - self._process.clock.now, []
+            left = None if end is None else end - self._process.clock.now
+            waker = []
             if left is not None and left <= 1e-9:
                 raise queue.Empty
             self._wakers.append(waker)

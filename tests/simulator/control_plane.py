@@ -7,7 +7,9 @@ from contextlib import suppress
 from kubectl_kproxy.errors import ApiError
 from tests.simulator.server import GENERATION, merged
 
-NAME, HASH, GENERATION_LABEL = "kube-proxy", "controller-revision-hash", "pod-template-generation"
+NAME = "kube-proxy"
+HASH = "controller-revision-hash"
+GENERATION_LABEL = "pod-template-generation"
 
 
 def node_of(pod):
@@ -50,11 +52,17 @@ def _seniority(pod):
 
 class ControlPlane:
     def __init__(self, world):
-        self.world, self.server, self.clock = world, world.server, world.clock
+        self.world = world
+        self.server = world.server
+        self.clock = world.clock
         self.paused = set()
         # kube-proxy's pods by node, and the nodes that the controller has yet to look at.
-        self.pods, self._dirty, self._is_due = defaultdict(dict), set(), False
-        self._revisions, self._template, self._backoff = {}, None, {}
+        self.pods = defaultdict(dict)
+        self._dirty = set()
+        self._is_due = False
+        self._revisions = {}
+        self._template = None
+        self._backoff = {}
         self._unscheduled = {}
         for resource, listener in {"pods": self._on_pod, "nodes": self._on_node, "jobs": self._on_job}.items():
             self.server.listeners[resource].append(listener)
@@ -95,7 +103,8 @@ class ControlPlane:
                 self.clock.after(self.world.delay(), self._schedule, waiting)
         if not is_proxy(pod):
             return
-        name, node = pod["metadata"]["name"], node_of(pod)
+        name = pod["metadata"]["name"]
+        node = node_of(pod)
         if event["type"] == "DELETED":
             self.pods[node].pop(name)
             self._unscheduled.pop(name, None)
@@ -143,11 +152,13 @@ class ControlPlane:
         return "" if self.world.capacity.make_room(pod, name) else "Insufficient cpu, or too many pods"
 
     def _sync(self):
-        self._is_due, daemonset = False, self.server.objects["daemonsets"].get(NAME)
+        self._is_due = False
+        daemonset = self.server.objects["daemonsets"].get(NAME)
         if "controller" in self.paused or not daemonset:
             return
         self.note_template(daemonset)
-        dirty, self._dirty = self._dirty, set()
+        dirty = self._dirty
+        self._dirty = set()
         for name in sorted(dirty):
             self._manage(daemonset, name)
         if daemonset["spec"]["updateStrategy"]["type"] == "RollingUpdate":
@@ -161,7 +172,8 @@ class ControlPlane:
         template = daemonset["spec"]["template"]
         if template is self._template:
             return
-        text, self._template = json.dumps(template, sort_keys=True), template
+        text = json.dumps(template, sort_keys=True)
+        self._template = template
         if text not in self._revisions:
             self._revisions[text] = name = f"{NAME}-{len(self._revisions)}"
             metadata = {"name": name, "labels": {"k8s-app": NAME}, "ownerReferences": self._owner(daemonset)}
@@ -170,7 +182,8 @@ class ControlPlane:
         self._hash = self._revisions[text]
 
     def _manage(self, daemonset, name):
-        node, pods = self.server.objects["nodes"].get(name), list(self.pods[name].values())
+        node = self.server.objects["nodes"].get(name)
+        pods = list(self.pods[name].values())
         staying = [pod for pod in pods if not is_deleting(pod)]
         if node is None:
             doomed = [pod for pod in staying if "nodeName" not in pod["spec"]]
@@ -198,7 +211,7 @@ class ControlPlane:
         self._backoff[name] = self.clock.now, min(2 * seconds, 900)
         return True
 
-    def make_pod(self, daemonset, name, bound=False):
+    def make_pod(self, daemonset, name, *, bound=False):
         template = daemonset["spec"]["template"]
         labels = {HASH: self._hash, GENERATION_LABEL: daemonset["metadata"]["annotations"][GENERATION]}
         own = {"generateName": f"{NAME}-{name}-", "labels": labels, "ownerReferences": self._owner(daemonset)}
@@ -213,7 +226,8 @@ class ControlPlane:
 
     def _roll(self, daemonset):
         """Like the real one, it deletes an old pod without asking whether a new one can follow."""
-        generation, strategy = daemonset["metadata"]["annotations"][GENERATION], daemonset["spec"]["updateStrategy"]
+        generation = daemonset["metadata"]["annotations"][GENERATION]
+        strategy = daemonset["spec"]["updateStrategy"]
         old = [
             pod
             for pods in self.pods.values()
@@ -231,9 +245,8 @@ class ControlPlane:
         names = [
             name for name, node in self.server.objects["nodes"].items() if is_wanted(node) and not is_tainted(node)
         ]
-        room = max(1, self.world.own_budget(strategy)) - sum(
-            not any(map(is_available, self.pods[n].values())) for n in names
-        )
+        unavailable = [name for name in names if not any(map(is_available, self.pods[name].values()))]
+        room = max(1, self.world.own_budget(strategy)) - len(unavailable)
         available = list(filter(is_available, old))
         for pod in [*(pod for pod in old if not is_available(pod)), *available[: max(0, room)]]:
             self.world.trace(f"the controller deletes the old pod of {node_of(pod)}")

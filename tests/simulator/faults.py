@@ -14,7 +14,9 @@ from tests.simulator.invariants import RECORD
 class Fault:
     """With no moment given, it is there before the command starts."""
 
-    _seconds = _moment = _duration = None
+    _seconds = None
+    _moment = None
+    _duration = None
     _has_struck = False
 
     def at(self, seconds):
@@ -23,7 +25,8 @@ class Fault:
 
     def when(self, side, method=None, resource=None, *, nth=1, holding="", delay=0):
         """Just "before" or "after" the command's nth write of this kind whose body holds that text."""
-        self._moment, self._seconds = (side, method, resource, nth, holding), delay
+        self._moment = (side, method, resource, nth, holding)
+        self._seconds = delay
         return self
 
     def after_write(self, nth, delay=0):
@@ -37,7 +40,8 @@ class Fault:
         return self
 
     def arm(self, world, run):
-        self._world, self._run = world, run
+        self._world = world
+        self._run = run
         if self._moment is None:
             return self._strike() if self._seconds is None else world.clock.after(self._seconds, self._strike)
         side, method, resource, nth, holding = self._moment
@@ -57,7 +61,8 @@ class Fault:
 
     def heal(self):
         """Also keeps it from striking later."""
-        has_struck, self._has_struck = self._has_struck, None
+        has_struck = self._has_struck
+        self._has_struck = None
         if has_struck and type(self).passes is not Fault.passes:
             self._world.trace(f"over: {self}")
             self.passes(self._world)
@@ -111,7 +116,8 @@ class Suspend(Fault):
 
     def strikes(self, world, run):
         run.process.stopped_until = max(run.process.stopped_until, world.clock.now + self.seconds)
-        run.process.monotonic_offset -= self.seconds * self.is_asleep
+        if self.is_asleep:
+            run.process.monotonic_offset -= self.seconds
         world.watchdog.blind_until(run.process.stopped_until)
 
 
@@ -127,19 +133,19 @@ class ClockJump(Fault):
 
 
 @dataclass(eq=False)
-class Weather(Fault):
-    """Sets one attribute of the Weather, such as `is_away` or `error_rate`."""
+class ApiFault(Fault):
+    """Sets one attribute of the world's `api_faults`, such as `is_away` or `error_rate`."""
 
     name: str
     value: object = True
 
     def strikes(self, world, run):
-        setattr(world.weather, self.name, self.value)
+        setattr(world.api_faults, self.name, self.value)
         if self.name in ("is_away", "watches_fail"):
-            world.weather.cut_watches()
+            world.api_faults.cut_watches()
 
     def passes(self, world):
-        setattr(world.weather, self.name, 1 if self.name == "slowness" else 0)
+        setattr(world.api_faults, self.name, 1 if self.name == "slowness" else 0)
 
 
 @dataclass(eq=False)
@@ -149,17 +155,17 @@ class Refuse(Fault):
     status: int = 500
 
     def strikes(self, world, run):
-        world.weather.refused[self.verb, self.resource] = self.status
+        world.api_faults.refused[self.verb, self.resource] = self.status
 
     def passes(self, world):
-        world.weather.refused.pop((self.verb, self.resource), None)
+        world.api_faults.refused.pop((self.verb, self.resource), None)
 
 
 @dataclass(eq=False)
 class ExpireWatches(Fault):
     def strikes(self, world, run):
         world.server.compacted = world.server.version
-        world.weather.cut_watches()
+        world.api_faults.cut_watches()
 
 
 # The control plane.
@@ -225,7 +231,7 @@ class Quota(Admission):
             self._world.control_plane.wake(*self._world.nodes)
 
     def _used(self, world):
-        return sum(not capacity.is_workload(pod) for pod in world.server.objects["pods"].values())
+        return sum(1 for pod in world.server.objects["pods"].values() if not capacity.is_workload(pod))
 
     def _admit(self, resource, body, user):
         if resource == "pods" and not capacity.is_workload(body) and (used := self._used(self._world)) >= self._limit:
@@ -341,6 +347,21 @@ class SyncsFail(OnNode):
 
     def passes(self, world):
         self.node(world).fails_syncs_since = None
+
+
+@dataclass(eq=False)
+class ProbesCannotStart(Fault):
+    """The containers of a probe pod cannot be created, on every node but the spared ones."""
+
+    spared: tuple = ()
+
+    def strikes(self, world, run):
+        for name, node in world.nodes.items():
+            node.fails_probes = name not in self.spared
+
+    def passes(self, world):
+        for node in world.nodes.values():
+            node.fails_probes = False
 
 
 @dataclass(eq=False)

@@ -15,7 +15,8 @@ from tests.simulator.outages import MOMENT, NO_FIRST_SYNC, Outages
 SECRET = "hunter2"
 RECORD = "kproxy-record.kube-proxy"
 UNFINISHED = ("open", "paused", "halted", "rolling-back")
-_AFTER_AN_OUTAGE, _OBEYED_IN = 32, 25
+_AFTER_AN_OUTAGE = 32
+_OBEYED_IN = 25
 
 
 class Violation(AssertionError):
@@ -26,24 +27,41 @@ class Violation(AssertionError):
 
 class Watchdog:
     def __init__(self, world):
-        self._world, self._marks = world, set()
+        self._world = world
+        self._marks = set()
         self.outages = Outages(world, self)
         # How often each (invariant, excuse) kept a check from failing.
         self.excuses = Counter()
-        self.is_proven = self._has_trial_worked = self._is_overwritten = self._has_other_writer = False
-        self._origin = self._running = self._configured = self.last_deleter = None
-        self.temporary_tokens, self.expects_a_bug = set(), False
+        self.is_proven = False
+        self._has_trial_worked = False
+        self._is_overwritten = False
+        self._has_other_writer = False
+        self._origin = None
+        self._running = None
+        self._configured = None
+        self.last_deleter = None
+        self.temporary_tokens = set()
+        self.expects_a_bug = False
         # By run: the admission rules that stood when it began, and when it last wrote what the nodes share.
-        self._refusing, self._last_write = {}, {}
-        self._blind_until = self.record_lost = self._other_wrote = -1e9
+        self._refusing = {}
+        self._last_write = {}
+        self._blind_until = -1e9
+        self.record_lost = -1e9
+        self._other_wrote = -1e9
         # By node: since when the API shows it as it does now.
-        self.shown, self.tainted, self.tainted_until, self._ready = {}, {}, {}, {}
+        self.shown = {}
+        self.tainted = {}
+        self.tainted_until = {}
+        self._ready = {}
         world.server.listeners["nodes"].append(self._on_node)
 
     def require(self, condition, number, message, excuses=None):
-        """Fail unless the condition holds, or one of the excuses, which are given by their words."""
-        if condition:
-            return
+        """Fail unless the condition holds."""
+        if not condition:
+            self.fail(number, message, excuses)
+
+    def fail(self, number, message, excuses=None):
+        """Report that an invariant is violated, unless one of the excuses holds. They are given by their words."""
         if excuse := next((words for words, holds in (excuses or {}).items() if holds), None):
             self.excuses[number, excuse] += 1
             return
@@ -61,30 +79,32 @@ class Watchdog:
         run.began_alone = not any(other.process.is_alive and other.writes for other in world.runs if other is not run)
         if self._origin is None or (run.began_alone and not self._is_unfinished and world.server.objects["daemonsets"]):
             self.outages.on_new_change()
-            self.is_proven = self._has_trial_worked = self._is_overwritten = False
+            self.is_proven = False
+            self._has_trial_worked = False
+            self._is_overwritten = False
             self._has_other_writer = self._other_wrote == world.clock.now
             self._note_origin()
 
     def _note_origin(self):
         world = self._world
-        self._origin, self._configured = (world.contents, world.configured), world.configured
+        self._origin = (world.contents, world.configured)
+        self._configured = world.configured
         self._running = {name: node.working and node.working.settings for name, node in world.nodes.items()}
 
     def on_fault(self, fault):
         world = self._world
-        self.blind_until(world.clock.now + _AFTER_AN_OUTAGE if type(fault).__name__ in ("Weather", "Refuse") else 0)
+        self.blind_until(world.clock.now + _AFTER_AN_OUTAGE if type(fault).__name__ in ("ApiFault", "Refuse") else 0)
         self.outages.on_fault()
 
     def blind_until(self, moment):
         self._blind_until = max(self._blind_until, moment)
 
     def on_other_writer(self, edit, mark):
-        self._has_other_writer, self._other_wrote = True, self._world.clock.now
+        self._has_other_writer = True
+        self._other_wrote = self._world.clock.now
         if edit == "file":
-            self._is_overwritten, self._marks = (
-                True,
-                {each for each in self._marks if each in str(self._world.contents)},
-            )
+            self._is_overwritten = True
+            self._marks = {each for each in self._marks if each in str(self._world.contents)}
         elif edit != "strategy":
             self._marks.add(mark)
 
@@ -103,7 +123,8 @@ class Watchdog:
         )
 
     def on_eviction(self, name, victim, pod):
-        world, run = self._world, self.last_deleter
+        world = self._world
+        run = self.last_deleter
         debt = self.outages.debts.get(name)
         is_ours = is_trial(pod) or (debt is not None and world.nodes[name].last_deleted == debt.pod)
         if not (capacity.is_workload(victim) and is_ours):
@@ -112,18 +133,19 @@ class Watchdog:
         excuses = {
             "--force overrides the objection": "--force" in run.words,
             "the node filled up after the check": world.nodes[name].filled >= run.began,
-            "other pods may not be listed": has_grown and run.rights.manifests,
+            "other pods may not be listed": has_grown and run.permissions.manifests,
             "a rollback restores larger requests": has_grown and run.has_turned,
             "someone else changed the update strategy": self._has_other_writer and world.surges,
         }
-        self.require(False, 10, f"{victim['metadata']['name']} was evicted from {name}", excuses)
+        self.fail(10, f"{victim['metadata']['name']} was evicted from {name}", excuses)
 
     def on_pod(self, event):
         self._show(node_of(event["object"]))
 
     def on_rolled(self, pod):
         """The controller's deletions are ours too, when we hand it a pod that it cannot replace."""
-        world, name = self._world, node_of(pod)
+        world = self._world
+        name = node_of(pod)
         if not (world.runs and name in self.tainted and world.nodes[name].working and world.is_ready(name)):
             return
         excuses = {
@@ -131,7 +153,7 @@ class Watchdog:
             "--no-wait leaves the rollout to the controller": any("--no-wait" in run.words for run in world.runs),
             "the taint came during the command": self.tainted[name] >= world.runs[-1].began,
         }
-        self.require(False, 2, f"the controller was left to take {name}'s pod for good", excuses)
+        self.fail(2, f"the controller was left to take {name}'s pod for good", excuses)
 
     def on_signal(self, run):
         def check(count):
@@ -181,7 +203,8 @@ class Watchdog:
             )
 
     def on_end(self, run):
-        report, code = run.report, run.exit
+        report = run.report
+        code = run.exit
         self.require(SECRET not in run.text + json.dumps(run.json), 8, "a credential was printed")
         self.require("internal error" not in run.text or self.expects_a_bug, 5, "it stopped on an error of its own")
         outcome = getattr(report, "outcome", None)
@@ -230,7 +253,7 @@ class Watchdog:
         if run.words[0] in ("undo", "resume") or {"--no-trial", "--no-wait"} & set(run.words) or run.has_turned:
             return
         excuses = {
-            "no permission to create pods": not run.rights.allow("create", "pods"),
+            "no permission to create pods": not run.permissions.allow("create", "pods"),
             "pods of our own are refused": run.has_refused_pod,
             "an unfinished change was taken over": run.found_unfinished,
             "a node was waiting for a pod": run.found_no_pod,
@@ -248,9 +271,11 @@ class Watchdog:
                 self.require(node.kernel.modes == {node.working.mode}, 11, message, excuses)
 
     def _before_deletion(self, run, pod):
-        world, now = self._world, self._world.clock.now
+        world = self._world
+        now = self._world.clock.now
         node = world.nodes[node_of(pod)]
-        name, working = node.name, node.working
+        name = node.name
+        working = node.working
         excuse = ""
         if not (working and working.pod["metadata"]["name"] == pod["metadata"]["name"] and working.carries_traffic):
             excuse = "the node carried no traffic"
@@ -266,7 +291,7 @@ class Watchdog:
             self.require(not self.is_known(self.tainted.get(name)), 2, f"{name} is tainted, and gets no new pod")
             excuses = {
                 "--force overrides the objection": "--force" in run.words,
-                "no permission to create pods": not run.rights.allow("create", "pods"),
+                "no permission to create pods": not run.permissions.allow("create", "pods"),
                 "the dry run failed for another reason": run.has_failed_dry_run,
             }
             self.require(not self._refusing[run] & self._refuses_anyone, 2, "no new pod would be admitted", excuses)
@@ -276,10 +301,12 @@ class Watchdog:
         self.outages.after_deletion(run, pod, excuse=excuse)
 
     def _succeeded(self, run, change):
-        world, last_step = self._world, max(run.touched.values(), default=run.began)
+        world = self._world
+        last_step = max(run.touched.values(), default=run.began)
         is_temporary = "until" in change and change["outcome"] == "trial"
         for name, item in world.server.objects["nodes"].items():
-            node, since = world.nodes[name], self._ready.get(name)
+            node = world.nodes[name]
+            since = self._ready.get(name)
             if since is None or not is_wanted(item) or name not in change.get("nodes", [name]):
                 continue
             seen = [each for each in node.history if each.works_since is not None and (each.ended or 1e9) >= run.began]
@@ -305,7 +332,7 @@ class Watchdog:
             self.require(not is_dead, 3, f"exit 0, and every traffic test failed on {name}")
         if run.touched and "none" not in run.words and not self._origin[1].breaks_traffic:
             excuses = {
-                "no permission to probe": not run.rights.allow("create", "services"),
+                "no permission to probe": not run.permissions.allow("create", "services"),
                 "the probe was refused": run.has_refused_probe,
                 "an earlier run had tested the canary": run.found_unfinished,
             }
@@ -334,7 +361,8 @@ class Watchdog:
         self._none_runs_the_change(run)
 
     def _none_runs_the_change(self, run):
-        world, last_write = self._world, self._last_write.get(run)
+        world = self._world
+        last_write = self._last_write.get(run)
         for name in world.server.objects["nodes"] if last_write else ():
             node = world.nodes[name]
             if each := node.working:
@@ -376,14 +404,15 @@ class Watchdog:
     def is_known(self, since):
         world = self._world
         is_settled = since is not None and max(since, self._blind_until) + MOMENT < world.clock.now
-        return is_settled and world.weather.is_clear
+        return is_settled and world.api_faults.is_clear
 
     def _has_started_pod(self, name):
         pods = self._world.control_plane.pods[name].values()
         return any("nodeName" in pod["spec"] and not is_deleting(pod) for pod in pods)
 
     def _on_node(self, event):
-        item, now = event["object"], self._world.clock.now
+        item = event["object"]
+        now = self._world.clock.now
         name = item["metadata"]["name"]
         if name in self.tainted:
             self.tainted_until[name] = now

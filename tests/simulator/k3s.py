@@ -47,11 +47,15 @@ class Machine(Node):
 
     def __init__(self, world, name, *, is_server):
         super().__init__(world, name)
-        self.is_server, self.unit = is_server, f"{self.program}-{'server' if is_server else 'agent'}"
+        self.is_server = is_server
+        self.unit = f"{self.program}-{'server' if is_server else 'agent'}"
         self.config = f"/etc/rancher/{self.program}/config.yaml"
         self.variables = f"/etc/systemd/system/{self.unit}.service.env"
         self.files = {self.config: "token: hunter2\n", self.variables: "K3S_TOKEN='hunter2'\n"}
-        self.saved, self.complaint, self.is_up, self.starts = {}, "", False, 0
+        self.saved = {}
+        self.complaint = ""
+        self.is_up = False
+        self.starts = 0
         labels = {"node-role.kubernetes.io/control-plane": "true"} if is_server else {}
         status = {"nodeInfo": {"kubeletVersion": f"v1.34.3+{self.program}r1"}}
         self.server.patch("nodes", name, {"metadata": {"labels": labels}, "status": status}, "kubelet")
@@ -71,7 +75,8 @@ class Machine(Node):
         found = []
         for path in sorted(path for path in self.files if path.startswith(self.config)):
             for key, value in (yaml.safe_load(self.files[path]) or {}).items():
-                found = found * key.endswith("+") + value if key.startswith(name) else found
+                if key.startswith(name):
+                    found = found + value if key.endswith("+") else [*value]
         return found
 
     @property
@@ -119,7 +124,8 @@ class Machine(Node):
 
     def _halt(self):
         self._end(self.process)
-        self.is_up, self.is_stalled = False, True
+        self.is_up = False
+        self.is_stalled = True
         self._go_quiet()
         self.world.on_service()
 
@@ -139,7 +145,7 @@ class Machine(Node):
         each.come_up()
         Node.come_back(self)
         self.world.on_service()
-        self.dial_again()
+        self.connect_again()
         self.server.patch("nodes", self.name, {"metadata": {"annotations": self._declared}}, "k3s")
         for name, end in {proxy.CRASHES_LATER: self.crash, proxy.KILLS_NODE: self.die}.items():
             if seconds := each.settings.variable(name):
@@ -155,7 +161,8 @@ class Machine(Node):
     # The script.
 
     def shell(self, run, calls):
-        told, staged = [], {}
+        told = []
+        staged = {}
         for verb, *words in calls:
             match verb, words:
                 case "begin", [token, _] if self.armed not in ("", token):
@@ -178,11 +185,33 @@ class Machine(Node):
                     self.saved[token].outcome = "kept"
                     self.world.trace(f"  {self.name} keeps its files")
                 case _:
-                    told += self._look(verb, words)
+                    told += self._inspect(verb, words)
         return [*told, ("end", "")]
 
-    def _look(self, verb, words):
+    def _inspect(self, verb, words):
+        """Answer a call of the node script that changes no file."""
         saved = self.saved.get(words[0]) if words else None
+        match verb:
+            case "saved" if saved:
+                told = [("outcome", saved.outcome)]
+                for side, files in {"before": saved.before, "after": saved.after}.items():
+                    for path, text in files.items():
+                        told += [(f"no-{side}", path)] if text is None else [(side, path), (f"{side}-text", text)]
+                return told
+            case "state" if saved:
+                saved.deadline = self.clock.now + float(words[1]) if words[1] != "0" else saved.deadline
+                condition = self._condition(saved)
+                since = str(int(EPOCH + saved.restarted + self.skew))
+                log = self._log if condition == "crashed" else saved.log
+                return [("outcome", saved.outcome), ("condition", condition), ("restarted", since), ("log", log)]
+            case "pages":
+                pages = self.answer(int(words[0].rpartition(":")[2])) or {}
+                return [(name, pages.get(f"/{name}", b"").decode()) for name in ("metrics", "proxyMode", "configz")]
+            case "environment":
+                return [("environment", "\0".join(map("=".join, [("PATH", "/bin"), *self.process.settings.env])))]
+        return self._inspect_machine(verb, words)
+
+    def _inspect_machine(self, verb, words):
         match verb:
             case "hello":
                 return [("hostname", self.name), ("armed", self.armed)]
@@ -194,27 +223,16 @@ class Machine(Node):
                 return [pair for path in paths for pair in (("path", path), ("text", self.files[path]))]
             case "active":
                 return [("active", "up" if self.is_up else "down")]
-            case "saved" if saved:
-                told = [("outcome", saved.outcome)]
-                for side, files in {"before": saved.before, "after": saved.after}.items():
-                    for path, text in files.items():
-                        told += [(f"no-{side}", path)] if text is None else [(side, path), (f"{side}-text", text)]
-                return told
-            case "state" if saved:
-                saved.deadline = self.clock.now + float(words[1]) if words[1] != "0" else saved.deadline
-                condition, since = self._condition(saved), str(int(EPOCH + saved.restarted + self.skew))
-                log = self._log if condition == "crashed" else saved.log
-                return [("outcome", saved.outcome), ("condition", condition), ("restarted", since), ("log", log)]
-            case "pages":
-                pages = self.answer(int(words[0].rpartition(":")[2])) or {}
-                return [(name, pages.get(f"/{name}", b"").decode()) for name in ("metrics", "proxyMode", "configz")]
-            case "environment":
-                return [("environment", "\0".join(map("=".join, [("PATH", "/bin"), *self.process.settings.env])))]
         return []
+
+    def _come_up(self):
+        self.is_up = True
 
     @property
     def _log(self):
-        return f'E0101 00:00:00.0 1 run.go:1] "command failed" err="{self.process.fatal}"\n' * bool(self.process.fatal)
+        return (
+            f'E0101 00:00:00.0 1 run.go:1] "command failed" err="{self.process.fatal}"\n' if self.process.fatal else ""
+        )
 
     def _condition(self, saved):
         if self.starts > saved.old + 1 or (self.starts > saved.old and self.process.ended is not None):
@@ -226,7 +244,8 @@ class Machine(Node):
         saved = self.saved.get(token)
         if not saved or saved.outcome not in ("armed", "kept"):
             saved = self.saved[token] = Saved(*({path: pair[at] for path, pair in staged.items()} for at in (0, 1)))
-        saved.outcome, saved.deadline = "armed", self.clock.now + seconds
+        saved.outcome = "armed"
+        saved.deadline = self.clock.now + seconds
         self._write(saved.after)
         self._restart(saved)
         self.clock.after(1, self._guard, saved)
@@ -250,7 +269,8 @@ class Machine(Node):
 
     def _put_back(self, saved, why):
         self.world.trace(f"  {self.name} gets its earlier files: {why}")
-        saved.outcome, saved.log = why, self._log
+        saved.outcome = why
+        saved.log = self._log
         now = {path: self.files.get(path) for path in saved.after}
         saved.conflicts = [path for path in now if now[path] not in (saved.before[path], saved.after[path])]
         self._write({path: text for path, text in saved.before.items() if path not in saved.conflicts})
@@ -260,7 +280,8 @@ class Machine(Node):
 
     def _restart(self, saved):
         self.world.watchdog.on_restart(self)
-        saved.old, saved.restarted = self.starts, self.clock.now
+        saved.old = self.starts
+        saved.restarted = self.clock.now
         self._halt()
         self._launch()
 
@@ -279,7 +300,7 @@ class Rke2Machine(Machine):
 
     def _launch(self):
         self.starts += 1
-        self.clock.after(5, setattr, self, "is_up", True)
+        self.clock.after(5, self._come_up)
         self.clock.after(9, self._replace_pod, self.configured)
 
     def _replace_pod(self, settings):
@@ -298,7 +319,9 @@ class K3s(World):
     """The first nodes are the servers. The API is away while fewer than a majority of them are up."""
 
     def __init__(self, nodes=3, *, servers=1, seed=0, machine=Machine):
-        self._servers, self._has_quorum, self._machine = servers, True, machine
+        self._servers = servers
+        self._has_quorum = True
+        self._machine = machine
         super().__init__(nodes, seed=seed)
 
     def join(self):
@@ -318,12 +341,14 @@ class K3s(World):
     def on_service(self):
         has_quorum = 2 * sum(node.is_server and node.is_up for node in self.nodes.values()) > self._servers
         if has_quorum != self._has_quorum:
-            self._has_quorum, self.weather.has_no_server = has_quorum, not has_quorum
-            self.weather.cut_watches() if not has_quorum else None
+            self._has_quorum = has_quorum
+            self.api_faults.has_no_server = not has_quorum
+            self.api_faults.cut_watches() if not has_quorum else None
             self.watchdog.blind_until(self.clock.now + 3)
 
     def _feed(self, run, words, script, seconds, stop):
-        node, lines = self.nodes[words[1]], script.rpartition('eval "$script"\n')[2].splitlines()
+        node = self.nodes[words[1]]
+        lines = script.rpartition('eval "$script"\n')[2].splitlines()
         calls = [shlex.split(line) for line in lines[:-3]]
         is_write = calls[-1][0] in ("commit", "restore")
         run.process.sleep(self.rng.uniform(0.05, 0.3))
@@ -331,7 +356,7 @@ class K3s(World):
             self._spring(run, "before", node)
             run.process.sleep(0)
         if node.is_dead or node.complaint:
-            run.process.sleep(10 * node.is_dead)
+            run.process.sleep(10 if node.is_dead else 0)
             return "", node.complaint or "Connection timed out"
         told = node.shell(run, calls)
         if is_write:
@@ -347,7 +372,8 @@ class K3s(World):
             trap[1]()
 
     def _install(self, nodes, kinds, spec):
-        self.watchdog, self.clock.now = NodeWatchdog(self), -600
+        self.watchdog = NodeWatchdog(self)
+        self.clock.now = -600
         self.clock.tick = self.watchdog.tick
         service = {"metadata": {"name": "kubernetes"}, "spec": {"clusterIP": "10.96.0.1", "ports": [{"port": 443}]}}
         self.server.create("services", service, "k3s")
@@ -391,6 +417,7 @@ class Edits(OnNode):
     """A colleague adds a line to the file of variables."""
 
     def strikes(self, world, run):
-        node, mark = self.node(world), f"MARK{world.server.version}=1\n"
+        node = self.node(world)
+        mark = f"MARK{world.server.version}=1\n"
         node.files = node.files | {node.variables: mark + node.files[node.variables]}
         world.watchdog.on_edit(node, mark)

@@ -10,16 +10,21 @@ class NodeWatchdog(Watchdog):
     def __init__(self, world):
         super().__init__(world)
         # By node: when the plugin took its working kube-proxy away, and the lines that others have added.
-        self._taken, self._lines, self._token = {}, {}, None
+        self._taken = {}
+        self._lines = {}
+        self._token = None
         # Since when a restart has left each of these nodes without kube-proxy, and how many there may be.
-        self._down, self._limit, self._is_judged = {}, 1, True
-        self._had_no_traffic, self._is_own_restore = False, True
+        self._down = {}
+        self._limit = 1
+        self._is_judged = True
+        self._had_no_traffic = False
+        self._is_own_restore = True
 
     def on_start(self, run):
         pass
 
     def on_fault(self, fault):
-        self.blind_until(self._world.clock.now + 32 if type(fault).__name__ in ("Weather", "Refuse") else 0)
+        self.blind_until(self._world.clock.now + 32 if type(fault).__name__ in ("ApiFault", "Refuse") else 0)
 
     def on_working(self, node, process):
         self._down.pop(node.name, None)
@@ -27,22 +32,25 @@ class NodeWatchdog(Watchdog):
     def on_restart(self, node):
         """The plugin restarts the node's service, or the node's timer does."""
         if node.working and node.program == "k3s":  # RKE2's kube-proxy lives through it
-            self._down[node.name], self._is_judged = self._world.clock.now, False
+            self._down[node.name] = self._world.clock.now
+            self._is_judged = False
 
     def tick(self):
         if self._is_judged:
             return
-        self._is_judged, runs = True, self._world.runs
+        self._is_judged = True
+        runs = self._world.runs
         others = sorted(self._down, key=self._down.get)[:-1]
         excuses = {
             "--force overrides the objection": any("--force" in run.words for run in runs),
             "the process was suspended": any(self._world.clock.now <= run.process.stopped_until + 2 for run in runs),
             "the node carried no traffic": self._had_no_traffic,
             "a node restores itself while another is dead": self._is_own_restore
-            and sum(not self._world.nodes[name].is_dead for name in others) < self._limit,
+            and sum(1 for name in others if not self._world.nodes[name].is_dead) < self._limit,
         }
         self.require(len(self._down) <= self._limit, 1, f"{sorted(self._down)} are down at the same time", excuses)
-        self._had_no_traffic, self._is_own_restore = False, True
+        self._had_no_traffic = False
+        self._is_own_restore = True
 
     def on_edit(self, node, line):
         self._has_other_writer = True
@@ -54,12 +62,14 @@ class NodeWatchdog(Watchdog):
         self.is_proven = True
 
     def before_restart(self, run, node, *, is_back):
-        world, now = self._world, self._world.clock.now
+        world = self._world
+        now = self._world.clock.now
         if not is_back:
             self._require_lock(run)
         limit = max(1, world.budget(flag(run, "--max-unavailable") or "1")) if self.is_proven else 1
         self._limit = max(self._limit, limit)
-        self._had_no_traffic, self._is_own_restore = bool(node.working and not node.working.carries_traffic), False
+        self._had_no_traffic = bool(node.working and not node.working.carries_traffic)
+        self._is_own_restore = False
         if node.working and node.working.carries_traffic and now > run.process.stopped_until + 2:
             lost = [name for name in self._taken if name != node.name and self._is_still_down(run, name)]
             self.require(len(lost) < limit, 1, f"{node.name} restarts while {lost} are down, and the limit is {limit}")
@@ -78,8 +88,13 @@ class NodeWatchdog(Watchdog):
         if item["metadata"]["name"] == RECORD:
             self.require(SECRET not in str(item), 8, "a credential was stored")
             if self._world.changes and (token := self._world.changes[-1]["token"]) != self._token:
-                self._token, self._origin, self._taken, self._lines = token, self._world.contents, {}, {}
-                self.is_proven, self._down, self._limit = False, {}, 1
+                self._token = token
+                self._origin = self._world.contents
+                self._taken = {}
+                self._lines = {}
+                self.is_proven = False
+                self._down = {}
+                self._limit = 1
 
     def on_end(self, run):
         super().on_end(run)

@@ -36,7 +36,7 @@ def play(seed, largest=200):
 
 def _command(rng, world):
     is_open = world.changes and world.changes[-1]["outcome"] in UNFINISHED
-    kind = rng.choices(["good", "bad", "undo", "resume"], [5, 4, 3 * bool(world.changes), 6 * bool(is_open)])[0]
+    kind = rng.choices(["good", "bad", "undo", "resume"], [5, 4, 3 if world.changes else 0, 6 if is_open else 0])[0]
     line = rng.choice({"good": GOOD, "bad": BAD}.get(kind, [kind])).format(n=rng.choice([2, 3, 8, 40]))
     flags = {
         f"--max-unavailable {rng.choice(['2', '100%'])}": 0.3,
@@ -56,8 +56,8 @@ def _fault(rng, world):
     name = rng.choice([*world.nodes, "latest", "latest"])
     fault = rng.choice([
         f.Kill(), f.Kill(), f.Kill(), f.Signal(), f.Signal(), f.Suspend(rng.choice([5, 15, 120])),
-        f.Weather("is_away"), f.Weather("hangs"), f.Weather("watches_fail"), f.Weather("error_rate", 0.3),
-        f.Weather("loss_rate", 0.5), f.Refuse("patch", "configmaps"), f.ExpireWatches(),
+        f.ApiFault("is_away"), f.ApiFault("hangs"), f.ApiFault("watches_fail"), f.ApiFault("error_rate", 0.3),
+        f.ApiFault("loss_rate", 0.5), f.Refuse("patch", "configmaps"), f.ExpireWatches(),
         f.Dies(name), f.Crashes(name), f.Slow(name, 4), f.PortTaken(name, 19249), f.DropsTraffic(name), f.Joins(),
         k3s.NoShell(name), k3s.NoShell(name), k3s.Reboots(name), k3s.Refuses(name), k3s.Edits(name),
         f.SecondOperator(f"{rng.choice(['set-env B=1', 'resume', 'undo'])} {k3s.VIA}"),

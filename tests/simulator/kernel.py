@@ -15,10 +15,14 @@ THINGS = {
 
 class Kernel:
     def __init__(self):
-        self.things, self.has_stranger, self.is_stuck = set(), False, False
+        self.things = set()
+        self.has_stranger = False
+        self.is_stuck = False
         # How many of the next dumps lose their end on the way to the log.
-        self.cut_dumps, self.cut_to = 0, "*nat\n:KUBE-"
-        self.missing_tools, self.is_draining = (), False
+        self.cut_dumps = 0
+        self.cut_to = "*nat\n:KUBE-"
+        self.missing_tools = ()
+        self.is_draining = False
 
     @property
     def modes(self):

@@ -10,31 +10,49 @@ from tests.simulator.proxy import Proxy, Settings
 from tests.simulator.server import stamp
 
 # How long the control plane takes to notice a node that has gone quiet, and a mounted ConfigMap to follow an edit.
-UNTIL_NOT_READY, FILE_LAG = 45, 20
+UNTIL_NOT_READY = 45
+FILE_LAG = 20
 
 
 class Node:
     def __init__(self, world, name, kernel="6.1.0"):
-        self.world, self.server, self.clock, self.name = world, world.server, world.clock, name
+        self.world = world
+        self.server = world.server
+        self.clock = world.clock
+        self.name = name
         self.skew = world.rng.choice([0, 0, 0, -300, 3600])
         # A kubelet that is stalled leaves its containers running. A node that is dead runs nothing.
-        self.is_stalled = self.is_dead = self.drops_traffic = False
-        self.taken_ports, self.objection, self.slowness = set(), lambda settings: "", 1
+        self.is_stalled = False
+        self.is_dead = False
+        self.drops_traffic = False
+        self.fails_probes = False
+        self.failed_probes = 0
+        self.taken_ports = set()
+        self.objection = lambda settings: ""
+        self.slowness = 1
         # Every kube-proxy that has run here, and by pod the one that runs now or ran last.
-        self.history, self.proxies = [], {}
+        self.history = []
+        self.proxies = {}
         # By pod of the clean-up, what each of its containers printed.
-        self.kernel, self.outputs = Kernel(), {}
+        self.kernel = Kernel()
+        self.outputs = {}
         # How long nftables mode takes to remove the other modes' rules at its start.
         self.cleans_for = 0
         # How long each sync takes, and since when every sync fails.
-        self.sync_seconds, self.fails_syncs_since = 0, None
+        self.sync_seconds = 0
+        self.fails_syncs_since = None
         # When a workload last took up its room, and the pod of kube-proxy that was last deleted there.
-        self.filled, self.last_deleted = -1e9, None
+        self.filled = -1e9
+        self.last_deleted = None
         # How long kube-proxy outlives its SIGTERM.
         self.lingers_for = 0
         # How long the kubelet takes to notice a container that it has started.
         self.reports_after = world.rng.choice([0, 0.6])
-        self._pods, self._accepted, self._restarts, self._later, self._quiet = {}, {}, {}, [], None
+        self._pods = {}
+        self._accepted = {}
+        self._restarts = {}
+        self._later = []
+        self._quiet = None
         labels = {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name}
         status = {
             "conditions": [{"type": "Ready", "status": "True"}],
@@ -73,11 +91,15 @@ class Node:
         self._go_quiet()
 
     def come_back(self):
-        was_dead, self.is_stalled, self.is_dead, self._quiet = self.is_dead, False, False, None
+        was_dead = self.is_dead
+        self.is_stalled = False
+        self.is_dead = False
+        self._quiet = None
         self._set_ready("True")
         for name, each in list(self.proxies.items()) if was_dead else ():
             self._act(0.5, self._exit, name, each, 255)
-        later, self._later = self._later, []
+        later = self._later
+        self._later = []
         for work, arguments in later:
             self._act(0.1, work, *arguments)
 
@@ -103,10 +125,10 @@ class Node:
         elif is_deleting(pod) and not is_deleting(old):
             self._act(0.2, self._terminate, name)
 
-    def dial_again(self):
+    def connect_again(self):
         for name in self._pods:
             if name.startswith("kproxy-probe") and name in self._accepted:
-                self._act(0.5, self._dial, name)
+                self._act(0.5, self._connect, name)
 
     def answer(self, port):
         """The pages at a port of the node, or None if it is closed."""
@@ -159,13 +181,18 @@ class Node:
             self.server.patch("pods", name, {"status": status}, "kubelet")
             self.world.on_rejected(pod)
             return
-        spec, self._accepted[name] = pod["spec"], self.clock.now
+        spec = pod["spec"]
+        self._accepted[name] = self.clock.now
         if "activeDeadlineSeconds" in spec:
             self.clock.after(spec["activeDeadlineSeconds"], self._act, 0.1, self._expire, name)
         if name.startswith("kproxy-cleanup"):
             self._act(1, self._run_to_the_end, name)
+        elif not is_proxy(pod) and self.fails_probes:
+            self._report(name, {"waiting": {"reason": "CreateContainerError"}})
+            self.failed_probes += 1
+            self.world.on_rejected(pod)
         elif not is_proxy(self._pods[name]):
-            self._act(0.5, self._dial, name)
+            self._act(0.5, self._connect, name)
         elif "nowhere" in spec["containers"][0]["image"]:
             self._report(name, {"waiting": {"reason": "ErrImagePull"}})
         else:
@@ -175,11 +202,12 @@ class Node:
     def start(self, name, *, at_once=False):
         if not self._is_wanted(name):
             return
-        pod, is_restart = self._pods[name], name in self.proxies
+        pod = self._pods[name]
+        is_restart = name in self.proxies
         self._accepted.setdefault(name, self.clock.now)
         self._restarts[name] = self._restarts.get(name, -1) + 1
         as_of = max(self.clock.now - FILE_LAG, self._accepted[name]) if is_restart else self.clock.now
-        self.proxies[name] = each = Proxy(self, pod, Settings.of(pod["spec"], self._files(pod, as_of)))
+        self.proxies[name] = each = Proxy(self, pod, Settings.from_pod(pod["spec"], self._files(pod, as_of)))
         self.history.append(each)
         self.kernel.start(each.mode)
         running = {"running": {"startedAt": stamp(self.clock.now + self.skew)}}
@@ -189,7 +217,7 @@ class Node:
         else:
             self._act(self.reports_after, self._report_start, name, each, running)
             self.clock.after(
-                (0.3 + self.cleans_for * (each.mode == "nftables")) * self.slowness, self._come_up, name, each
+                (0.3 + (self.cleans_for if each.mode == "nftables" else 0)) * self.slowness, self._come_up, name, each
             )
 
     def _report_start(self, name, each, state):
@@ -230,7 +258,8 @@ class Node:
 
     def _exit(self, name, each, code):
         if self._is_wanted(name) and self.proxies.get(name) is each and not each.is_reported:
-            each.is_reported, restarts = True, self._restarts[name]
+            each.is_reported = True
+            restarts = self._restarts[name]
             self._report(
                 name, {"waiting": {"reason": "CrashLoopBackOff"}} if restarts else {"terminated": {"exitCode": code}}
             )
@@ -268,7 +297,8 @@ class Node:
     def _run_to_the_end(self, name):
         if not self._is_wanted(name):
             return
-        pod, had = self._pods[name], set(self.kernel.things)
+        pod = self._pods[name]
+        had = set(self.kernel.things)
         ends = {
             each["name"]: self.kernel.run(each, pod["metadata"]["annotations"]) for each in pod["spec"]["containers"]
         }
@@ -280,15 +310,16 @@ class Node:
         ]
         self.server.patch("pods", name, {"status": {"phase": "Succeeded", "containerStatuses": statuses}}, "kubelet")
 
-    def _dial(self, name):
+    def _connect(self, name):
         """A probe's containers are ready if the kubelet can connect. A Service needs a kube-proxy that follows it."""
         if not self._is_wanted(name):
             return
-        pod, working = self._pods[name], self.working
+        pod = self._pods[name]
+        working = self.working
         backed = self.world.backed.get(name.rpartition("-")[0])
         is_followed = bool(working and backed is not None and self.clock.now >= backed + working.delay)
         if working and backed is not None and not is_followed:
-            self.clock.after(backed + working.delay - self.clock.now, self._act, 0.1, self._dial, name)
+            self.clock.after(backed + working.delay - self.clock.now, self._act, 0.1, self._connect, name)
         flows = is_followed and working.carries_traffic
         # Rules outlive the process that wrote them.
         last = next((each for each in reversed(self.history) if each.works_since is not None), None)
@@ -304,7 +335,8 @@ class Node:
         self.server.patch("pods", name, {"status": {"phase": "Running", "containerStatuses": statuses}}, "kubelet")
 
     def _report(self, name, state, **more):
-        pod, restarts = self._pods[name], self._restarts.get(name)
+        pod = self._pods[name]
+        restarts = self._restarts.get(name)
         own = {
             "state": state,
             "restartCount": restarts or 0,

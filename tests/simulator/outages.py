@@ -39,8 +39,11 @@ def flag(run, name):
 
 class Outages:
     def __init__(self, world, watchdog):
-        self._world, self._watchdog = world, watchdog
-        self.debts, self._down, self._limit = {}, {}, 1
+        self._world = world
+        self._watchdog = watchdog
+        self.debts = {}
+        self._down = {}
+        self._limit = 1
         # The outages that were last judged.
         self._judged = set()
 
@@ -60,7 +63,8 @@ class Outages:
 
     def on_stopped(self, node, process, why):
         """A working kube-proxy has ended: its pod was "deleted" or has "expired", or its "settings" ended it."""
-        debt, pod = self.debts.get(node.name), process.pod
+        debt = self.debts.get(node.name)
+        pod = process.pod
         is_ours = debt is not None and debt.pod == pod["metadata"]["name"]
         if why == "deleted" and not is_ours:
             return
@@ -84,7 +88,8 @@ class Outages:
         self._require_within(self._limit, excuses, "{} have no kube-proxy at the same time")
 
     def before_deletion(self, run, pod, *, is_serving):
-        world, name = self._world, node_of(pod)
+        world = self._world
+        name = node_of(pod)
         given = flag(run, "--max-unavailable")
         budget = world.budget(given) if given else world.own_budget(world.daemonset["spec"]["updateStrategy"])
         limit = max(1, budget) if self._watchdog.is_proven or run.is_blind else 1
@@ -96,7 +101,8 @@ class Outages:
 
     def after_deletion(self, run, pod, *, excuse):
         node = self._world.nodes[node_of(pod)]
-        name, working = pod["metadata"]["name"], node.working
+        name = pod["metadata"]["name"]
+        working = node.working
         is_its_own = working and working.pod["metadata"]["name"] == name and not working.fails_syncs
         states = [each["state"] for each in pod.get("status", {}).get("containerStatuses", [])]
         is_shown_crashed = any("terminated" in each or "CrashLoopBackOff" in str(each) for each in states)
@@ -111,7 +117,9 @@ class Outages:
             self._watchdog.excuses.update((1, excuse) for excuse in excuses.values() if excuse)
 
     def _is_lost(self, name):
-        world, debt, node = self._world, self.debts[name], self._world.nodes[name]
+        world = self._world
+        debt = self.debts[name]
+        node = self._world.nodes[name]
         if name not in world.server.objects["nodes"]:
             return False
         if not node.working:
@@ -121,8 +129,18 @@ class Outages:
 
     def _excuse(self, name, run=None):
         """Why a node that is down does not count: at a tick, or before this run deletes a pod."""
-        world, watchdog, node = self._world, self._watchdog, self._world.nodes[name]
-        debt, latest = self.debts.get(name), run or watchdog.last_deleter
+        debt = self.debts.get(name)
+        latest = run or self._watchdog.last_deleter
+        if excuse := self._excuse_by_history(name, debt, latest):
+            return excuse
+        if debt is None:
+            return "a closed change left the node failing"
+        return self._excuse_by_evidence(name, debt, latest, run)
+
+    def _excuse_by_history(self, name, debt, latest):
+        """Excuse a node for what the operator or the cluster has done to it."""
+        world = self._world
+        watchdog = self._watchdog
         is_earlier = latest is not None and (debt is None or debt.taken < latest.began)
         if name not in world.server.objects["nodes"]:
             return "the node has left the cluster"
@@ -135,8 +153,13 @@ class Outages:
         first_deletion = min(latest.touched.values(), default=world.clock.now) if latest else 0
         if name in self._down and self._down[name].since <= watchdog.record_lost < first_deletion:
             return "the record of an earlier change was deleted"
-        if debt is None:
-            return "a closed change left the node failing"
+        return ""
+
+    def _excuse_by_evidence(self, name, debt, latest, run):
+        """Excuse a node whose failure the plugin could not have seen."""
+        world = self._world
+        watchdog = self._watchdog
+        node = world.nodes[name]
         if latest.reads_no_port and node.is_in_first_sync:
             return NO_FIRST_SYNC
         if debt.was_unheard and debt.pod in world.server.objects["pods"]:

@@ -11,10 +11,15 @@ from tests.simulator.clock import EPOCH
 from tests.simulator.server import stamp
 
 # Variables that break it, each in its own way.
-HANGS, SYNC_FAILS, TRAFFIC_DIES, CRASHES_LATER, KILLS_NODE = "HANG", "BREAK", "DEAD", "LATER", "PANIC"
+HANGS = "HANG"
+SYNC_FAILS = "BREAK"
+TRAFFIC_DIES = "DEAD"
+CRASHES_LATER = "LATER"
+KILLS_NODE = "PANIC"
 LOUDLY = "loudly"
 # What the mutating webhook puts before images, and at the end of NO_PROXY.
-MIRROR, INJECTED = "cache.internal/", ".injected.internal"
+MIRROR = "cache.internal/"
+INJECTED = ".injected.internal"
 SERVER = "https://192.0.2.100:6443"
 _SIGN = 'I0101 00:00:00.0 1 shared_informer.go:356] "Caches are synced" controller="service config"\n'
 
@@ -31,14 +36,15 @@ class Settings:
     liveness_fails_after: int = 0
 
     @classmethod
-    def of(cls, pod_spec, files):
+    def from_pod(cls, pod_spec, files):
         container = pod_spec["containers"][0]
         env = tuple((entry["name"], entry["value"]) for entry in container.get("env", []) if "value" in entry)
         # What a webhook has added is no setting.
         env = tuple((name, value.removesuffix(INJECTED).rstrip(",")) for name, value in env if value != INJECTED)
         image = container["image"].removeprefix(MIRROR)
         cpu = container.get("resources", {}).get("requests", {}).get("cpu", "")
-        liveness, fails_after = container.get("livenessProbe", {}), 0
+        liveness = container.get("livenessProbe", {})
+        fails_after = 0
         if liveness.get("exec") == {"command": ["false"]}:
             fails_after = liveness.get("initialDelaySeconds", 0) + 3 * liveness.get("periodSeconds", 10)
         config = _without_comments(files["config.conf"])
@@ -88,13 +94,17 @@ def _configz(text, command):
 
 class Proxy:
     def __init__(self, node, pod, settings):
-        self.node, self.pod, self.settings = node, pod, settings
-        self.started, self.ended = node.clock.now, None
-        self.is_up = self.is_reported = self.is_bound = self.was_crowded = False
-        self.metrics_port, self.health_port = (
-            settings.port("metricsBindAddress", 10249),
-            settings.port("healthzBindAddress", 10256),
-        )
+        self.node = node
+        self.pod = pod
+        self.settings = settings
+        self.started = node.clock.now
+        self.ended = None
+        self.is_up = False
+        self.is_reported = False
+        self.is_bound = False
+        self.was_crowded = False
+        self.metrics_port = settings.port("metricsBindAddress", 10249)
+        self.health_port = settings.port("healthzBindAddress", 10256)
         self.mode = settings.file.get("mode") or "iptables"
         self.fatal = node.objection(settings)
         if "Nope" in (settings.file.get("featureGates") or {}):
@@ -146,7 +156,7 @@ class Proxy:
         self.works_since = self.node.clock.now
         self.node.kernel.sync(self.mode)
         self.node.world.watchdog.on_working(self.node, self)
-        self.node.dial_again()
+        self.node.connect_again()
 
     def _bind(self):
         """While another kube-proxy has its port it works on, and tries again every five seconds."""
@@ -177,13 +187,13 @@ class Proxy:
         }
 
     def log(self, *, is_stamped=False):
-        errors = [self.fatal] * bool(self.fatal) + ["Failed to execute iptables-restore"] * (
-            self.is_up and (self.fails_syncs or (self.has_failed_a_sync and not self.works))
-        )
-        errors += ["bind: address already in use"] * bool(
-            self.was_crowded or (self.is_up and {self.metrics_port, self.health_port} & self.node.taken_ports)
-        )
-        errors += ["proxyconnect tcp: connection refused"] * (self.settings.variable(HANGS) == LOUDLY)
-        start = 'I0101 00:00:00.0 1 server.go:1] "Using iptables proxy"\n' + _SIGN * self.is_up
+        errors = [self.fatal] if self.fatal else []
+        if self.is_up and (self.fails_syncs or (self.has_failed_a_sync and not self.works)):
+            errors.append("Failed to execute iptables-restore")
+        if self.was_crowded or (self.is_up and {self.metrics_port, self.health_port} & self.node.taken_ports):
+            errors.append("bind: address already in use")
+        if self.settings.variable(HANGS) == LOUDLY:
+            errors.append("proxyconnect tcp: connection refused")
+        start = 'I0101 00:00:00.0 1 server.go:1] "Using iptables proxy"\n' + (_SIGN if self.is_up else "")
         when = f"{stamp(self.node.clock.now + self.node.skew + 1)} " if is_stamped else ""
         return start + "".join(f"{when}E0101 00:00:00.0 1 run.go:1] {error}\n" for error in errors)

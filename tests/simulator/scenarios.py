@@ -10,7 +10,7 @@ from tests.simulator import faults as f
 from tests.simulator import proxy
 from tests.simulator.control_plane import is_proxy
 from tests.simulator.invariants import SECRET, UNFINISHED
-from tests.simulator.wire import Rights
+from tests.simulator.wire import Permissions
 from tests.simulator.world import ADMIN, RELEASED, World
 
 _ADD = '[{{{{"op": "add", "path": "/spec/template/spec/containers/0/{field}", "value": {value}}}}}]'
@@ -48,14 +48,14 @@ BAD = [
 ]
 _BREAKING = (proxy.HANGS, proxy.SYNC_FAILS, proxy.TRAFFIC_DIES, proxy.CRASHES_LATER, proxy.KILLS_NODE)
 _NO_PORTS = [("get", "pods/portforward"), ("get", "pods/proxy")]
-RIGHTS = [
+PERMISSIONS = [
     *[ADMIN] * 5,
     *[RELEASED] * 4,
-    Rights("look", "change", "probe"),
-    Rights("look", "change", "trial"),
-    Rights(without=_NO_PORTS),
-    Rights("look", "change", without=_NO_PORTS),
-    Rights("look", "change", without=[*_NO_PORTS, ("get", "pods/log")]),
+    Permissions("look", "change", "probe"),
+    Permissions("look", "change", "trial"),
+    Permissions(without=_NO_PORTS),
+    Permissions("look", "change", without=_NO_PORTS),
+    Permissions("look", "change", without=[*_NO_PORTS, ("get", "pods/log")]),
 ]
 
 
@@ -76,7 +76,11 @@ def play(seed, largest=200):
         for _ in range(rng.choice([1, 1, 1, 2, 2, 3])):
             faults = [_fault(rng, world) for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3]))]
             armed += faults
-            how = {"rights": rng.choice(RIGHTS), "host": rng.choice(["laptop", "jump"]), "check": rng.choice([0.1, 5])}
+            how = {
+                "permissions": rng.choice(PERMISSIONS),
+                "host": rng.choice(["laptop", "jump"]),
+                "check": rng.choice([0.1, 5]),
+            }
             world.run(_command(rng, world), *faults, **how)
             world.wait(rng.choice([0, 1, 30, 150]))
         recover(rng, world, armed, spec["updateStrategy"]["type"])
@@ -91,8 +95,8 @@ def _command(rng, world):
         "bad": 4,
         "restart": 1,
         "cleanup": 0.4,
-        "undo": 3 * bool(world.changes),
-        "resume": 6 * bool(is_open),
+        "undo": 3 if world.changes else 0,
+        "resume": 6 if is_open else 0,
     }
     kind = rng.choices(list(kinds), list(kinds.values()))[0]
     if kind == "cleanup":
@@ -130,9 +134,9 @@ def _fault(rng, world):
     fault = rng.choice([
         f.Kill(), f.Kill(), f.Kill(), f.Signal(), f.Signal(), f.Signal("SIGTERM"),
         f.Suspend(rng.choice([5, 15, 60]), rng.random() < 0.5), f.ClockJump(rng.choice([-3600, 3600])),
-        f.Weather("is_away"), f.Weather("hangs"), f.Weather("watches_fail"), f.Weather("watches_hang"),
-        f.Weather("error_rate", 0.3), f.Weather("loss_rate", 0.5), f.Weather("slowness", 100),
-        f.Weather("distance", 0.6),
+        f.ApiFault("is_away"), f.ApiFault("hangs"), f.ApiFault("watches_fail"), f.ApiFault("watches_hang"),
+        f.ApiFault("error_rate", 0.3), f.ApiFault("loss_rate", 0.5), f.ApiFault("slowness", 100),
+        f.ApiFault("distance", 0.6),
         f.Refuse(verb, resource, rng.choice([403, 500])), f.ExpireWatches(),
         f.Pause("scheduler"), f.Pause("scheduler"), f.Pause("controller"), f.Finalizers(),
         f.Admission(rng.choice(["anyone", "operator", "controller"])),
@@ -142,7 +146,7 @@ def _fault(rng, world):
         f.Full(name), f.Full(name), f.Full(name, "cpu"), f.SlowSyncs(name, rng.choice([12, 45, 120])),
         f.SyncsFail(name), f.Mutates(), f.Mutates(), f.WebhookDown(), f.Quota(excess=rng.choice([0, 2])),
         f.Colleague(rng.choice(["comment", "label", "restart", "strategy", "file"])),
-        f.SecondOperator(rng.choice(["set-env B=1", "resume", "undo"])),
+        f.SecondOperator(rng.choice(["set-env B=1", "resume", "undo"])), f.ProbesCannotStart(),
     ])  # fmt: skip
     moment = rng.random()
     if moment < 0.5:
@@ -158,27 +162,29 @@ def _is_sound(settings):
     return not (is_broken or any(map(settings.variable, _BREAKING)))
 
 
+def _calm(world, armed):
+    """Heal every fault, and let every run end."""
+    for fault in armed:
+        fault.heal()
+    for name in world.server.objects["nodes"]:
+        if world.nodes[name].is_quiet:
+            world.nodes[name].come_back()
+    for run in world.runs:
+        world.finish(run)
+    world.wait(40)
+
+
 def recover(rng, world, armed, strategy):
     require = world.watchdog.require
 
-    def calm():
-        for fault in armed:
-            fault.heal()
-        for name in world.server.objects["nodes"]:
-            if world.nodes[name].is_quiet:
-                world.nodes[name].come_back()
-        for run in world.runs:
-            world.finish(run)
-        world.wait(40)
-
-    calm()
+    _calm(world, armed)
     # Where a change that breaks kube-proxy got through for want of a way to tell, there is nothing good to go back to.
     if not _is_sound(world.watchdog.origin) or any(map(_has_broken_for_good, world.changes)):
         return
     for line in (rng.choice(["resume", "undo"]) if _is_sound(world.configured) else "undo", "undo", "undo"):
         if world.changes and (last := world.changes[-1])["outcome"] in UNFINISHED:
             world.run(f"{line} {last['id']}" if line == "undo" else line, host="another")
-            calm()
+            _calm(world, armed)
     last = world.changes[-1] if world.changes else {"outcome": ""}
     is_way_back_lost = not _is_sound(world.configured) and any(isinstance(each, f.DeletesRecord) for each in armed)
     require(last["outcome"] not in UNFINISHED or is_way_back_lost, 6, "neither resume nor undo finishes the change")
@@ -194,7 +200,7 @@ def recover(rng, world, armed, strategy):
             world.run("restart").exit == 0 and world.strategy == strategy, 9, "the advice does not restore the strategy"
         )
     world.wait(7200)
-    calm()
+    _calm(world, armed)
     # A tainted node's broken pod could not be replaced, and a deleted record has forgotten it. A container that
     # restarted on its own just after a rollback may have loaded the file that its kubelet still had.
     is_forgotten = any(isinstance(each, f.Taint | f.DeletesRecord) for each in armed)

@@ -67,10 +67,13 @@ def matches(item, query):
 
 class Server:
     def __init__(self, clock):
-        self.clock, self.version, self.compacted = clock, 0, 0
+        self.clock = clock
+        self.version = 0
+        self.compacted = 0
         self.objects = defaultdict(dict)
         # By resource: every event so far, and who wants to hear of the next.
-        self.log, self.listeners = defaultdict(list), defaultdict(list)
+        self.log = defaultdict(list)
+        self.listeners = defaultdict(list)
         # Each gets (resource, object, user) of a creation, and may refuse it by raising, or return another.
         self.admission = []
 
@@ -108,7 +111,8 @@ class Server:
         return self._store(resource, "MODIFIED", item)
 
     def delete(self, resource, name, options=None):
-        item, options = self.get(resource, name), options or {}
+        item = self.get(resource, name)
+        options = options or {}
         if options.get("preconditions", {}).get("uid", item["metadata"]["uid"]) != item["metadata"]["uid"]:
             raise ApiError(409, "Precondition failed")
         is_over = item.get("status", {}).get("phase") == "Failed" or options.get("gracePeriodSeconds") == 0

@@ -17,11 +17,12 @@ _VERBS = {"POST": "create", "PATCH": "patch", "DELETE": "delete"}
 TIMEOUT = 30
 
 
-class Rights:
+class Permissions:
     """Those of the manifests in docs/rbac, less some (verb, resource). With no manifest, an administrator's."""
 
     def __init__(self, *manifests, without=()):
-        self.manifests, self.without = manifests, without
+        self.manifests = manifests
+        self.without = without
 
     def allow(self, verb, resource, name=""):
         if (verb, resource) in self.without:
@@ -52,10 +53,15 @@ def _parts(path):
 
 
 class Wire:
-    context, server, user = "simulated", "https://simulated", "operator"
+    context = "simulated"
+    server = "https://simulated"
+    user = "operator"
 
     def __init__(self, world, run):
-        self._world, self._server, self._run, self._process = world, world.server, run, run.process
+        self._world = world
+        self._server = world.server
+        self._run = run
+        self._process = run.process
         self.server_time = EPOCH + world.clock.now // 1
 
     def send(self, method, path, query, body, *, as_user=""):
@@ -77,21 +83,21 @@ class Wire:
             changes = json.loads(body["data"]["record.json"])["changes"]
             self._run.has_turned |= bool(changes) and changes[-1]["outcome"] == "rolling-back"
         self._travel(verb, resource, name or query.get("fieldSelector", "").partition("metadata.name=")[2], limit)
-        if path == "/api/v1/pods" and self._run.rights.manifests:  # as with a role from before that rule was added
+        if path == "/api/v1/pods" and self._run.permissions.manifests:  # as with a role from before that rule was added
             raise ApiError(403, 'pods is forbidden: User "operator" cannot list them at the cluster scope')
         if as_user:
-            assert is_dry and self._run.rights.allow("impersonate", "serviceaccounts")
+            assert is_dry and self._run.permissions.allow("impersonate", "serviceaccounts")
             return self._server.create(resource, body, "controller", dry_run=True)
         if not is_write:
-            return self._handle(method, resource, name, query, body, is_dry)
+            return self._handle(method, resource, name, query, body, is_dry=is_dry)
         self._world.before_write(self._run, method, resource, name, body)
         self._process.sleep(0)  # a fault may have killed it
         version = self._server.version
         self._run.saw_configured = self._world.configured if method == "PATCH" and name == NAME else None
-        result = self._handle(method, resource, name, query, body, False)
+        result = self._handle(method, resource, name, query, body, is_dry=False)
         if self._server.version != version:
             self._world.after_write(self._run, method, resource, result, body)
-        if self._world.weather.loses_reply():
+        if self._world.api_faults.loses_reply():
             self._run.has_lost_replies = True
             raise Unreachable("the connection was closed")
         self._process.sleep(0.002)
@@ -124,12 +130,15 @@ class Wire:
         ]
 
     def watch(self, path, query, timeout):
-        resource, since = _parts(path)[0], int(query["resourceVersion"])
+        resource = _parts(path)[0]
+        since = int(query["resourceVersion"])
         self._travel("watch", resource, query.get("fieldSelector", "").partition("metadata.name=")[2], timeout)
         return self._events(resource, since, query, timeout)
 
     def _events(self, resource, since, query, timeout):
-        server, weather, box = self._server, self._world.weather, self._process.mailbox()
+        server = self._server
+        api_faults = self._world.api_faults
+        box = self._process.mailbox()
         if since < server.compacted:
             yield {"type": "ERROR", "object": {"code": 410}}
             return
@@ -143,11 +152,11 @@ class Wire:
         for _, event in log[missed:]:
             listener(event)
         server.listeners[resource].append(listener)
-        weather.watches.append(listener)
+        api_faults.watches.append(listener)
         end = self._world.clock.now + query["timeoutSeconds"]
         try:
             while event := box.get(timeout=end - self._world.clock.now):
-                if weather.watches_hang:
+                if api_faults.watches_hang:
                     self._process.sleep(timeout)
                     raise Unreachable("read timed out")
                 yield event
@@ -156,13 +165,17 @@ class Wire:
             return
         finally:
             server.listeners[resource].remove(listener)
-            weather.watches.remove(listener)
+            api_faults.watches.remove(listener)
 
     def _travel(self, verb, resource, name, timeout):
-        self._process.sleep(self._world.weather.latency())
-        self._world.weather.meet(self._process, verb, resource, timeout)
+        self._process.sleep(self._world.api_faults.latency())
+        self._world.api_faults.meet(self._process, verb, resource, timeout)
         self.server_time = EPOCH + self._world.clock.now // 1
-        if resource and not resource.startswith("selfsubject") and not self._run.rights.allow(verb, resource, name):
+        if (
+            resource
+            and not resource.startswith("selfsubject")
+            and not self._run.permissions.allow(verb, resource, name)
+        ):
             raise ApiError(403, f'{resource} is forbidden: User "operator" cannot {verb} it')
 
     def _node_of(self, name, timeout):
@@ -173,18 +186,21 @@ class Wire:
         self._run.has_read_a_node |= not self._run.writes
         return node
 
-    def _handle(self, method, resource, name, query, body, is_dry):
+    def _review(self, resource, body):
+        if resource == "selfsubjectreviews":
+            return {"userInfo": {"username": self.user}}
+        if resource == "subjectaccessreviews":
+            return {"allowed": True}
+        asked = body["spec"]["resourceAttributes"]
+        what = "/".join(filter(None, [asked["resource"], asked["subresource"]]))
+        return {"allowed": self._run.permissions.allow(asked["verb"], what, asked["name"])}
+
+    def _handle(self, method, resource, name, query, body, *, is_dry):
         server = self._server
         if not resource:
             return {"gitVersion": "v1.34.3"}
-        if resource == "selfsubjectreviews":
-            return {"status": {"userInfo": {"username": self.user}}}
-        if resource == "subjectaccessreviews":
-            return {"status": {"allowed": True}}
-        if resource == "selfsubjectaccessreviews":
-            asked = body["spec"]["resourceAttributes"]
-            what = "/".join(filter(None, [asked["resource"], asked["subresource"]]))
-            return {"status": {"allowed": self._run.rights.allow(asked["verb"], what, asked["name"])}}
+        if resource in ("selfsubjectreviews", "subjectaccessreviews", "selfsubjectaccessreviews"):
+            return {"status": self._review(resource, body)}
         if method == "GET":
             return server.get(resource, name) if name else server.list(resource, query)
         if method == "POST":

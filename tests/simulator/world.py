@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from kubectl_kproxy.cli import parser, views
-from kubectl_kproxy.cluster.api import Api
 from kubectl_kproxy.errors import ApiError, Exit
 from kubectl_kproxy.export import defaults
+from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Version
 from kubectl_kproxy.reports.base import Report
 from kubectl_kproxy.session import Session
+from tests.simulator.api_faults import ApiFaults
 from tests.simulator.capacity import Capacity
 from tests.simulator.clock import Clock, Process
 from tests.simulator.control_plane import NAME, ControlPlane, is_proxy, node_of
@@ -22,11 +23,11 @@ from tests.simulator.invariants import RECORD, Watchdog
 from tests.simulator.kubelet import Node
 from tests.simulator.proxy import SERVER, Settings
 from tests.simulator.server import GENERATION, Server, merged
-from tests.simulator.weather import Weather
-from tests.simulator.wire import Rights, Wire
+from tests.simulator.wire import Permissions, Wire
 
 KILLED = -9
-ADMIN, RELEASED = Rights(), Rights("look", "change")
+ADMIN = Permissions()
+RELEASED = Permissions("look", "change")
 CONFIG = """\
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
@@ -49,7 +50,7 @@ class Run:
 
     line: str
     process: Process
-    rights: Rights
+    permissions: Permissions
     began: float
     exit: int | None = None
     report: Report | None = None
@@ -93,7 +94,7 @@ class Run:
 
     @property
     def reads_no_port(self):
-        return not self.rights.allow("get", "pods/portforward")
+        return not self.permissions.allow("get", "pods/portforward")
 
     @property
     def is_blind(self):
@@ -111,7 +112,8 @@ class Transcript:
     """Implements Progress."""
 
     def __init__(self, world, run):
-        self._world, self._run = world, run
+        self._world = world
+        self._run = run
 
     def say(self, message):
         self._run.said.append(message)
@@ -129,14 +131,21 @@ class Transcript:
 
 class World:
     def __init__(self, nodes=3, *, seed=0, kinds=1, **daemonset_spec):
-        self.rng, self.clock, self.lines = random.Random(seed), Clock(), []
-        self.server, self.weather = Server(self.clock), Weather(self.rng)
-        self.nodes, self.runs, self._processes, self._configs = {}, [], [], []
+        self.rng = random.Random(seed)
+        self.clock = Clock()
+        self.lines = []
+        self.server = Server(self.clock)
+        self.api_faults = ApiFaults(self.rng)
+        self.nodes = {}
+        self.runs = []
+        self._processes = []
+        self._configs = []
         # By the name of a probe's Service: when it got its endpoints.
         self.backed = {}
         self.capacity = Capacity(self)
         self.server.listeners["pods"].append(self.capacity.on_pod)
-        self.watchdog, self.control_plane = Watchdog(self), ControlPlane(self)
+        self.watchdog = Watchdog(self)
+        self.control_plane = ControlPlane(self)
         self.clock.tick = self.watchdog.outages.tick
         self.server.listeners["pods"].append(self._on_pod)
         self.server.listeners["configmaps"].append(self._on_configmap)
@@ -185,7 +194,7 @@ class World:
     @property
     def configured(self):
         """What a pod that starts now would run."""
-        return Settings.of(self.daemonset["spec"]["template"]["spec"], self.files)
+        return Settings.from_pod(self.daemonset["spec"]["template"]["spec"], self.files)
 
     @property
     def changes(self):
@@ -223,16 +232,16 @@ class World:
     def wait(self, seconds):
         self.clock.run(self.clock.now + seconds)
 
-    def start(self, line, *faults, rights=ADMIN, host="laptop", check=0.1):
+    def start(self, line, *faults, permissions=ADMIN, host="laptop", check=0.1):
         """The stand-in for --check takes `check` seconds, and fails if its command is `false`."""
         self._processes.append(Process(self.clock, self.rng, 100 + len(self.runs), host, self._processes))
-        run = Run(line, self._processes[-1], rights, self.clock.now)
+        run = Run(line, self._processes[-1], permissions, self.clock.now)
         run.process.commands = lambda command, variables: (
             run.checks.append(variables) or check,
             int(command == "false"),
         )
         self.runs.append(run)
-        self.trace(f"$ kubectl kproxy {line}    # {rights}, on {host}")
+        self.trace(f"$ kubectl kproxy {line}    # {permissions}, on {host}")
         for fault in faults:
             fault.arm(self, run)
         self.watchdog.on_start(run)
@@ -300,7 +309,7 @@ class World:
             run.has_refused_probe |= is_final
 
     def on_rejected(self, pod):
-        """A kubelet has no room for a pod."""
+        """A kubelet has no room for a pod, or cannot start its containers."""
         for run in self._alive():
             run.has_refused_probe |= pod["metadata"]["name"].startswith("kproxy-probe")
 
@@ -322,7 +331,8 @@ class World:
     def _install(self, nodes, kinds, spec):
         """As kubeadm does, a while ago."""
         self.clock.now = -600
-        configmap, daemonset = _objects()["ConfigMap"], _objects()["DaemonSet"]
+        configmap = _objects()["ConfigMap"]
+        daemonset = _objects()["DaemonSet"]
         self.server.create("configmaps", merged(configmap, {"data": {"config.conf": CONFIG}}), "kubeadm")
         own = {
             "metadata": {"generation": 1, "annotations": {GENERATION: "1"}},
@@ -364,4 +374,4 @@ class World:
             self.backed[service] = self.clock.now
             pod = self.server.objects["pods"].get(f"{service}-node")
             if pod and pod["spec"]["nodeName"] in self.nodes:
-                self.nodes[pod["spec"]["nodeName"]].dial_again()
+                self.nodes[pod["spec"]["nodeName"]].connect_again()

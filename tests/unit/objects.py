@@ -1,9 +1,10 @@
 """Installations for tests of the pure parts."""
 
+from kubectl_kproxy.checks import plan_review
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.export import defaults
 from kubectl_kproxy.model import Node, Version
-from kubectl_kproxy.plan import checks, planner, settings, settings_file
+from kubectl_kproxy.plan import planner, settings, settings_file
 from kubectl_kproxy.plan.installation import Installation
 
 HEAD = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\n"
@@ -66,8 +67,8 @@ def planned(installation, line):
 def said(installation, line, **around):
     """Everything that the operator is told, as `level: message hint` lines."""
     try:
-        surroundings = checks.Surroundings(**{"nodes": NODES} | around)
-        findings = checks.review(installation, planned(installation, line), asked(line), surroundings)
+        surroundings = plan_review.Surroundings(**{"nodes": NODES} | around)
+        findings = plan_review.review(installation, planned(installation, line), asked(line), surroundings)
     except Refused as error:
         return f"refused: {error.message} {error.hint}"
     return "\n".join(f"{finding.level}: {finding.message} {finding.hint}" for finding in findings)

@@ -5,15 +5,16 @@ from typing import Annotated
 from typer import Option
 
 from kubectl_kproxy.cli.call import Call
-from kubectl_kproxy.cli.flags import ONLINE, Places
+from kubectl_kproxy.cli.flags import ONLINE, NodeFlags
 from kubectl_kproxy.cli.values import positive_duration
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Report
 
 
-@verb("cleanup", Places, *ONLINE)
+@verb("cleanup", NodeFlags, *ONLINE)
 def cleanup(
     call: Call,
+    *,
     dry_run: Annotated[bool, Option("--dry-run", help="read each node's kernel, and remove nothing")] = False,
     image: Annotated[
         str | None, Option(metavar="IMAGE", help="an image of kube-proxy, where the cluster has none left")
@@ -23,7 +24,9 @@ def cleanup(
     ] = None,
     force: Annotated[bool, Option("--force", help="flush IPVS even if other programs have virtual servers")] = False,
 ) -> Report:
-    """
+    """Remove the rules of the modes that do not run.
+
+    Examples:
     # See what a switch by hand has left
     kubectl kproxy cleanup --dry-run
 
@@ -32,5 +35,8 @@ def cleanup(
     kubectl kproxy cleanup
     """
     from kubectl_kproxy.commands import cleanup
+    from kubectl_kproxy.dataplane.cluster_cleanup import CleanupOptions
 
-    return cleanup.run(call.session, call.selection, cleanup.Wish(image, dry_run, force, node_timeout))
+    return cleanup.run(
+        call.session, call.selection, CleanupOptions(image=image, dry_run=dry_run, force=force, seconds=node_timeout)
+    )

@@ -16,6 +16,7 @@ _FORMATS = ("settings", "manifests", "helm", "talos", "kubeadm", "k3s", "rke2", 
 @verb("export", *ONLINE)
 def export(
     call: Call,
+    *,
     form: Annotated[str, Argument(metavar="FORMAT", **one_of(*_FORMATS))],
     folder: Annotated[
         str | None, Option("--dir", metavar="DIR", help="for helm, or kubeadm's patch: a new or empty folder")
@@ -50,7 +51,9 @@ def export(
     ] = None,
     show_secrets: Annotated[bool, Option("--show-secrets", help="credentials in place of their placeholders")] = False,
 ) -> Report:
-    """
+    """Write the settings, or all of kube-proxy, in a format.
+
+    Examples:
     # The settings made with this plugin, for Git
     kubectl kproxy export settings > kube-proxy.yaml
 
@@ -71,5 +74,14 @@ def export(
     """
     from kubectl_kproxy.commands import export
 
-    source = export.Source(file, defaults, kubernetes_version, layout, show_secrets, live, cluster_specific, kind)
+    source = export.ExportOptions(
+        file=file,
+        defaults=defaults,
+        kubernetes_version=kubernetes_version,
+        layout=layout,
+        show_secrets=show_secrets,
+        live=live,
+        cluster_specific=cluster_specific,
+        kind=kind,
+    )
     return export.run(call.session, form, source, folder, call.target)

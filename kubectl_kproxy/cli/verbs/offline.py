@@ -6,14 +6,16 @@ from typer import Argument
 
 from kubectl_kproxy import __version__
 from kubectl_kproxy.cli.call import Call
-from kubectl_kproxy.cli.flags import Output
+from kubectl_kproxy.cli.flags import OutputFlags
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Document, Report
 
 
-@verb("explain", Output, takes_options=True)
+@verb("explain", OutputFlags, takes_options=True)
 def explain(call: Call, name: Annotated[str | None, Argument(metavar="NAME")] = None) -> Report:
-    """
+    """Describe options.
+
+    Examples:
     # All of them, those with a word in their name, or one in full
     kubectl kproxy explain
     kubectl kproxy explain conntrack
@@ -24,9 +26,11 @@ def explain(call: Call, name: Annotated[str | None, Argument(metavar="NAME")] = 
     return explain.run(name)
 
 
-@verb("version", Output)
+@verb("version", OutputFlags)
 def version(call: Call) -> Report:
-    """
+    """Return the plugin's version.
+
+    Examples:
     kubectl kproxy version
     """
     return Document(text=f"kubectl kproxy v{__version__}\n", content={"version": f"v{__version__}"})
@@ -34,7 +38,9 @@ def version(call: Call) -> Report:
 
 @verb("completion")
 def completion(call: Call) -> Report:
-    """
+    """Return the script that kubectl runs for completions.
+
+    Examples:
     # Any folder on PATH will do; kubectl's own completion must be set up
     kubectl kproxy completion > ~/.krew/bin/kubectl_complete-kproxy
     chmod +x ~/.krew/bin/kubectl_complete-kproxy

@@ -5,16 +5,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kubectl_kproxy.cli.call import Call
-from kubectl_kproxy.cli.flags import CHANGING, REACHING, TRYING, Temporary
+from kubectl_kproxy.cli.flags import CHANGING, REACHING, TRYING, TemporaryFlags
 from kubectl_kproxy.cli.values import one_of
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.reports.base import Report
 
 
-@verb("set-arg", Temporary, *REACHING, takes_options=True)
+@verb("set-arg", TemporaryFlags, *REACHING, takes_options=True)
 def set_arg(call: Call, words: Annotated[list[str], Argument(metavar="NAME=VALUE|NAME-")]) -> Report:
-    """
+    """Parse options, and set or unset them.
+
+    Examples:
     # Let Prometheus scrape every node
     kubectl kproxy set-arg metrics-bind-address=0.0.0.0:10249
 
@@ -27,12 +29,12 @@ def set_arg(call: Call, words: Annotated[list[str], Argument(metavar="NAME=VALUE
     # Back to the default
     kubectl kproxy set-arg metrics-bind-address-
     """
-    from kubectl_kproxy.commands import unlisted
+    from kubectl_kproxy.commands.set import parse_arguments
 
-    return call.change(unlisted.settings(words, lambda: call.session))
+    return call.change(parse_arguments(words, lambda: call.session))
 
 
-@verb("set-env", Temporary, *REACHING)
+@verb("set-env", TemporaryFlags, *REACHING)
 def set_env(
     call: Call,
     words: Annotated[list[str], Argument(metavar="NAME=VALUE|NAME-")],
@@ -40,7 +42,9 @@ def set_env(
         str | None, Option(metavar="SECRET/KEY", help="take the value from a Secret in kube-proxy's namespace")
     ] = None,
 ) -> Report:
-    """
+    """Parse variables or a Secret's key, and set or unset them.
+
+    Examples:
     # Set one and remove another
     kubectl kproxy set-env GOMAXPROCS=2 HTTP_PROXY-
 
@@ -60,7 +64,9 @@ def set_resources(
     requests: Annotated[list[str] | None, Option(metavar="NAME=QUANTITY,...", help="0 removes a request")] = None,
     limits: Annotated[list[str] | None, Option(metavar="NAME=QUANTITY,...", help="0 removes a limit")] = None,
 ) -> Report:
-    """
+    """Parse requests and limits, and set them.
+
+    Examples:
     # A limit that gets the canary OOM-killed is rolled back
     kubectl kproxy set-resources --requests=cpu=100m --limits=memory=256Mi
 
@@ -72,11 +78,13 @@ def set_resources(
     return call.change(from_resources(requests or [], limits or []))
 
 
-@verb("set-mode", Temporary, *REACHING)
+@verb("set-mode", TemporaryFlags, *REACHING)
 def set_mode(
     call: Call, mode: Annotated[str, Argument(metavar="MODE", **one_of("iptables", "ipvs", "nftables"))]
 ) -> Report:
-    """
+    """Set the option proxy-mode.
+
+    Examples:
     # See what the move needs, and what it costs
     kubectl kproxy set-mode nftables --dry-run
 
@@ -91,14 +99,17 @@ def set_mode(
     return call.change(from_arguments([f"proxy-mode={mode}"]))
 
 
-@verb("set-image", Temporary, *REACHING)
+@verb("set-image", TemporaryFlags, *REACHING)
 def set_image(
     call: Call,
+    *,
     image: Annotated[str | None, Argument(metavar="IMAGE")] = None,
     repository: Annotated[str | None, Option(metavar="R", help="keep name and tag")] = None,
     pause_image: Annotated[bool, Option("--pause-image", help="move each node's pause image too; needs --via")] = False,
 ) -> Report:
-    """
+    """Set the image or its repository, and with --pause-image move that too.
+
+    Examples:
     # Move to a mirror and keep the version
     kubectl kproxy set-image --repository mirror.example/k8s
 
@@ -112,13 +123,15 @@ def set_image(
 
     if pause_image and repository is None:
         raise Refused("--pause-image moves it to another repository, and keeps its name and tag", "add --repository R")
-    call.via_for("--pause-image", pause_image)
+    call.via_for("--pause-image", is_given=pause_image)
     return call.change(from_image(image, repository))
 
 
 @verb("set-server", *CHANGING)
 def set_server(call: Call, url: Annotated[str, Argument(metavar="URL")]) -> Report:
-    """
+    """Set the API server's address.
+
+    Examples:
     # After the control plane moved behind a load balancer
     kubectl kproxy set-server https://api.example:6443
     """
@@ -142,7 +155,9 @@ def patch(
         ),
     ] = "strategic",
 ) -> Report:
-    """
+    """Patch the pod template.
+
+    Examples:
     # Annotate the pods
     kubectl kproxy patch -p '{spec: {template: {metadata: {annotations: {team: network}}}}}'
 

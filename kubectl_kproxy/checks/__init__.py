@@ -1,0 +1,1 @@
+"""Objections and warnings about a plan, before anything is written."""

@@ -1,0 +1,50 @@
+"""Settings under which kube-proxy takes traffic from outside for that of pods. No probe on a node can see that."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from ipaddress import ip_address
+
+from kubectl_kproxy.model import Finding, Node, listed
+from kubectl_kproxy.options import addresses
+from kubectl_kproxy.options.configuration import Configuration
+from kubectl_kproxy.options.table import BY_FLAG
+from kubectl_kproxy.reasons import FindingReason
+
+_CLUSTER_CIDR = BY_FLAG["cluster-cidr"]
+_DETECT_LOCAL = BY_FLAG["detect-local-mode"]
+
+
+def review(
+    old: Configuration, new: Configuration, nodes: Sequence[Node], local_services: Sequence[str]
+) -> Iterator[Finding]:
+    """Object if the pods' range comes to cover the nodes, and some Service has `externalTrafficPolicy: Local`."""
+    if not (names := newly_covered(old, new, nodes)):
+        return
+    message = (
+        f"cluster-cidr={new.value(_CLUSTER_CIDR)} would cover the address of {listed(names)}, "
+        "so clients in that network would count as pods"
+    )
+    hint = "use the range of the pods alone, or: kubectl kproxy set-arg detect-local-mode=NodeCIDR"
+    if not all(node.pod_cidrs for node in nodes):
+        hint = "use the range of the pods alone"
+    if local_services:
+        harm = f"most of their connections would fail where externalTrafficPolicy is Local: {listed(local_services)}"
+        yield Finding("objection", f"{message}, and {harm}", hint, FindingReason.WRONG_CLUSTER_CIDR)
+    else:
+        harm = "that will break any Service with externalTrafficPolicy: Local"
+        yield Finding("warning", f"{message}; {harm}", hint, FindingReason.WRONG_CLUSTER_CIDR)
+
+
+def newly_covered(old: Configuration, new: Configuration, nodes: Sequence[Node]) -> list[str]:
+    """Return the nodes whose own address counts as a pod's under the new settings, and not under the old."""
+    return [node.name for node in nodes if _counts_as_pod(new, node) and not _counts_as_pod(old, node)]
+
+
+def _counts_as_pod(config: Configuration, node: Node) -> bool:
+    ranges = str(config.value(_CLUSTER_CIDR) or "")
+    if ranges and config.value(_DETECT_LOCAL) in ("", "ClusterCIDR"):
+        with suppress(ValueError):  # a malformed range has its own objection
+            return any(
+                ip_address(own) in addresses.network(each) for own in node.addresses for each in ranges.split(",")
+            )
+    return False

@@ -1,0 +1,40 @@
+"""Why no DaemonSet can be changed, and what to do instead."""
+
+from collections.abc import Collection, Sequence
+
+from kubectl_kproxy.checks import plan_review
+from kubectl_kproxy.distributions import table
+from kubectl_kproxy.distributions.rancher import PRODUCTS
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.model import Node, Settings, Version
+from kubectl_kproxy.plan.durability import make_form_request, without_credentials
+
+
+def refuse_without_daemonset(
+    signs: Collection[str], runs: str, asked: Settings, nodes: Sequence[Node], *, is_static: bool = False
+) -> Refused:
+    """Return a refusal that says why nothing can be written, and what to do instead."""
+    row = table.distribution(signs)
+    version = Version.parse(nodes[0].kubelet if nodes else "")
+    if replacement := table.first(table.REPLACEMENTS, signs):
+        return Refused(f"{runs}: {replacement.name} serves Services here", f"change {replacement.home}")
+    if row is table.UNKNOWN or row.policy != "refuse":
+        hint = "edit the manifest on each node, usually in /etc/kubernetes/manifests, then run: kubectl kproxy verify"
+        other = "check --namespace and the node selector; `kubectl kproxy export manifests --defaults` makes a new one"
+        return Refused(runs, hint if is_static else other)
+    restart = row.restart and f"to restart it, one node at a time: {row.restart}"
+    via = ""
+    if row.name in PRODUCTS and all(setting.kind in ("arg", "stray", "env") for setting in asked):
+        via = "with --via ssh, a change is made on each node, with a canary and a way back\n"
+    if not asked:
+        home = f"its settings are in {row.home}" if row.home else f"{row.name} decides its settings"
+        return Refused(runs, f"{via}{home}\n{restart}".rstrip())
+    # No canary will catch a mistake there, so it is not worth a recipe.
+    if objections := plan_review.without_a_cluster(asked, version, nodes):
+        return Refused(f"{runs}; and {objections[0].message}", objections[0].hint)
+    form = row.form(make_form_request(without_credentials(asked), None, version))
+    is_by_hand = not form.steps and any(setting.kind == "env" or setting.value is None for setting in asked)
+    return Refused(
+        f"{runs}, so nothing in the cluster can change it",
+        f"{via}on {row.name}:\n{form}{restart if is_by_hand else ''}",
+    )

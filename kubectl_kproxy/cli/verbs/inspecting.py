@@ -1,0 +1,198 @@
+"""Commands that read the cluster."""
+
+from contextlib import suppress
+from itertools import chain
+from typing import Annotated
+
+from typer import Argument, Option
+
+from kubectl_kproxy.cli.call import Call
+from kubectl_kproxy.cli.flags import ONLINE, READING, NodeFlags, SettingsFile
+from kubectl_kproxy.cli.values import count, duration, one_of, positive_duration
+from kubectl_kproxy.cli.verb import verb
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.reports.base import Report
+
+
+@verb("status", *READING)
+def status(
+    call: Call,
+    *,
+    observe: Annotated[
+        float | None,
+        Option(metavar="D", parser=duration, help="how long to watch nodes that have counted errors (40s)"),
+    ] = None,
+    probe: Annotated[bool, Option("--probe", help="test Service traffic too, as `probe` does")] = False,
+    output: Annotated[
+        str | None,
+        Option("-o", "--output", metavar="FORMAT", help="wide, json or yaml", **one_of("wide", "json", "yaml")),
+    ] = None,
+) -> Report:
+    """Diagnose kube-proxy on the selected nodes.
+
+    Examples:
+    # Exit 1 if something is wrong
+    kubectl kproxy status
+
+    # Everything about one node, with real connections
+    kubectl kproxy status --node node2 --probe
+
+    # One pool of nodes, for a script
+    kubectl kproxy status -l pool=edge -o json
+    """
+    from kubectl_kproxy.commands import status
+
+    return status.run(call.session, call.selection, observe, with_traffic=probe, is_wide=output == "wide")
+
+
+@verb("probe", *READING)
+def probe(
+    call: Call,
+    services: Annotated[
+        list[str] | None,
+        Option("--service", metavar="NAMESPACE/NAME", help="dial this Service's TCP ports too; can be repeated"),
+    ] = None,
+    timeout: Annotated[
+        float | None, Option(metavar="D", parser=positive_duration, help="how long a target may take to answer (10s)")
+    ] = None,
+    probe_image: Annotated[
+        str | None, Option(metavar="IMAGE", help="use this image, with sh and nc, and also dial from a pod")
+    ] = None,
+) -> Report:
+    """Test Service traffic on the selected nodes.
+
+    Examples:
+    # An old Service, a new ClusterIP and a new NodePort, from every node
+    kubectl kproxy probe
+
+    # Your own Service, from one node and from a pod on it
+    kubectl kproxy probe --node node2 --service shop/web --probe-image busybox
+    """
+    from kubectl_kproxy.commands import probe
+
+    return probe.run(call.session, call.selection, services or [], timeout)
+
+
+@verb("logs", NodeFlags, *ONLINE)
+def logs(
+    call: Call,
+    *,
+    previous: Annotated[bool, Option("-p", "--previous", help="of the container that crashed")] = False,
+    follow: Annotated[bool, Option("-f", "--follow", help="go on, also through restarts and rollouts")] = False,
+    since: Annotated[
+        float | None, Option(metavar="D", parser=positive_duration, help="only lines newer than this")
+    ] = None,
+    tail: Annotated[int | None, Option(metavar="N", parser=count, help="only the last lines of each node")] = None,
+) -> Report:
+    """Read the logs of the selected nodes, and with --follow print new lines as they come.
+
+    Examples:
+    # Why it crashed
+    kubectl kproxy logs --node node2 --previous
+
+    # Every node, each line with its node's name
+    kubectl kproxy logs --since 5m -f
+    """
+    from kubectl_kproxy.cli import node_views
+    from kubectl_kproxy.commands import logs
+
+    if follow and (previous or call.params.get("output")):
+        raise Refused(f"--follow does not go with {'--previous' if previous else '--output'}", "drop one")
+    reader = logs.LogReader(call.session, call.selection, logs.Extent(previous=previous, since=since, tail=tail))
+    report = reader.first()
+    if follow:
+        with suppress(KeyboardInterrupt, BrokenPipeError):
+            for lines in chain([report.lines], reader.more()):
+                print(node_views.log_lines(lines, is_shared=len(report.nodes) > 1), end="", flush=True)
+        report.lines = []
+    return report
+
+
+@verb("get", *READING, takes_options=True)
+def get(
+    call: Call,
+    *,
+    words: Annotated[list[str] | None, Argument(metavar="NAME")] = None,
+    everything: Annotated[bool, Option("--all", help="defaults too")] = False,
+    env: Annotated[bool, Option("--env", help="environment variables, in place of options")] = False,
+) -> Report:
+    """Show options, or with --env variables.
+
+    Examples:
+    # Everything that is not at its default
+    kubectl kproxy get
+
+    # Which mode really runs
+    kubectl kproxy get proxy-mode
+
+    # The variables, with no credential shown
+    kubectl kproxy get --env
+    """
+    from kubectl_kproxy.commands import get, get_env
+
+    if env:
+        return get_env.run(call.session, call.selection, words or [])
+    return get.run(call.session, call.selection, words or [], everything=everything)
+
+
+@verb("verify", *READING, takes_options=True)
+def verify(
+    call: Call,
+    words: Annotated[list[str] | None, Argument(metavar="NAME=VALUE")] = None,
+    file: SettingsFile = None,
+    timeout: Annotated[float, Option(metavar="D", parser=duration, help="wait this long for it to hold")] = 0,
+) -> Report:
+    """Check that the nodes run the given values, or those of a file.
+
+    Examples:
+    # After restarting k3s, or any change made by other means
+    kubectl kproxy verify proxy-mode=nftables --timeout 5m
+
+    # Everything in a settings file, the pods' own fields included
+    kubectl kproxy verify -f kube-proxy.yaml
+    """
+    from kubectl_kproxy import inputs
+    from kubectl_kproxy.commands import verify
+    from kubectl_kproxy.plan.settings import from_arguments
+
+    if bool(words) == (file is not None):
+        raise Refused("verify needs NAME=VALUE, or else -f FILE", "see: kubectl kproxy verify --help")
+    asked = from_arguments(words or []) if file is None else inputs.read_settings(file)
+    return verify.run(call.session, call.selection, asked, timeout, is_file=file is not None)
+
+
+@verb("diff", *ONLINE)
+def diff(
+    call: Call,
+    *,
+    file: SettingsFile = None,
+    prune: Annotated[bool, Option("--prune", help="also what is set, and not among the settings")] = False,
+) -> Report:
+    """Compare the recorded settings, or those of a file, with the cluster.
+
+    Examples:
+    # After an upgrade: exit 1 if settings were lost
+    kubectl kproxy diff
+
+    # In CI: exit 1 on any drift, also on an edit by hand
+    kubectl kproxy diff -f kube-proxy.yaml --prune
+
+    # Compare two clusters
+    kubectl kproxy export settings --live | kubectl kproxy diff --prune -f - --context other
+    """
+    from kubectl_kproxy.commands import diff
+
+    return diff.run(call.session, file, prune=prune)
+
+
+@verb("history", *ONLINE)
+def history(call: Call) -> Report:
+    """List the recorded changes.
+
+    Examples:
+    # With each change's edits
+    kubectl kproxy history -o yaml
+    """
+    from kubectl_kproxy.commands import history
+
+    return history.run(call.session)

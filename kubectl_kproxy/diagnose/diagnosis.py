@@ -1,0 +1,310 @@
+"""For `status`: what is wrong with the settings, each with the command that fixes it."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from kubectl_kproxy.checks import configured_values, mode_switch, plan_review, proxy_permissions
+from kubectl_kproxy.checks.update_strategy import leftover_hold
+from kubectl_kproxy.cluster import discovery, networks
+from kubectl_kproxy.diagnose import hand_edits, new_nodes, unfinished
+from kubectl_kproxy.diagnose.advice import Advisor
+from kubectl_kproxy.distributions import rivals
+from kubectl_kproxy.distributions import table as distributions
+from kubectl_kproxy.errors import ApiError, Refused
+from kubectl_kproxy.kube import paths
+from kubectl_kproxy.model import Finding, Reading, dig, listed
+from kubectl_kproxy.observe import pending
+from kubectl_kproxy.observe.expectations import find_mismatches
+from kubectl_kproxy.observe.inventory import Inventory, KubeProxy, group_alike
+from kubectl_kproxy.observe.reasons import NodeReason
+from kubectl_kproxy.options import running, table, validation
+from kubectl_kproxy.options.configuration import Configuration
+from kubectl_kproxy.options.option import Option
+from kubectl_kproxy.plan import wanted
+from kubectl_kproxy.plan.installation import Broken, Installation
+from kubectl_kproxy.reasons import FindingReason
+from kubectl_kproxy.record import store as lock
+from kubectl_kproxy.session import Session
+from kubectl_kproxy.syntax import go_yaml, variables
+
+# Keys of old versions that stock config files still carry.
+_RETIRED = ("conntrack.max", "resourceContainer")
+# These are meant to differ from node to node.
+_PER_NODE = ("hostname-override", "bind-address")
+_FIXED_BY_A_ROLLOUT = (
+    FindingReason.NOT_LOADED,
+    FindingReason.IGNORED_FLAG,
+    FindingReason.IGNORED_KEY,
+    FindingReason.DUPLICATE_KEY,
+    FindingReason.SETTINGS_LOST,
+    FindingReason.STRATEGY_HELD,
+)
+
+
+def find_blockers(session: Session, inventory: Inventory) -> tuple[list[Finding], Advisor]:
+    """Return what a new pod would suffer from or should wait for, and an advisor that knows of it."""
+    advisor = Advisor(inventory.census.active)
+    findings = []
+    for installation in (each for each in inventory.daemonsets if each.desired):
+        missing_permissions = session.runtime.start(partial(proxy_permissions.missing, session.api, installation))
+        open_change = list(_unfinished(session, installation))
+        found = [*_fatal(installation), *_harmful(session, installation, inventory)]
+        if open_change:  # the value may be that change's own
+            found = [replace(each, hint=open_change[0].hint) for each in found]
+        found = [*open_change, *missing_permissions(), *found]
+        advisor.weigh(installation, found)
+        findings += _labelled(found, installation, advisor)
+    return findings, advisor
+
+
+def review_settings(session: Session, inventory: Inventory, advisor: Advisor) -> list[Finding]:
+    """Return findings on settings that are ignored, not loaded, lost, or different between nodes."""
+    findings: list[Finding] = []
+    for installation in inventory.daemonsets:
+        if not installation.desired:
+            message = f"daemonset {installation.name} wants 0 pods, so editing it changes nothing"
+            findings.append(Finding("note", message, reason=FindingReason.NO_EFFECT))
+            continue
+        # A trial differs on purpose, and has a note of its own.
+        members = [e for e in inventory.ready if e.installation is installation and not (e.pod and e.pod.trial)]
+        found = list(_ignored(installation))
+        if installation not in advisor.changing:  # in a rollout, nodes differ until it ends
+            found += _not_loaded(members, "kubectl kproxy restart")
+        found += _in_record(session, installation, inventory)
+        found += () if installation.obstacle else mode_switch.outlook(installation.configuration)
+        if first := advisor.first[installation]:
+            found = [replace(each, hint=first) if each.reason in _FIXED_BY_A_ROLLOUT else each for each in found]
+        findings += _labelled(found, installation, advisor)
+    others = [each for each in inventory.ready if each.kind != "daemonset"]
+    findings += _not_loaded(others, "restart kube-proxy on those nodes")
+    if known := next((each for each in others if each.is_configuration_known), None):
+        # The hint's commands need a DaemonSet.
+        findings += [replace(note, hint="") for note in mode_switch.outlook(known.configuration)]
+    findings += [*_doubled(inventory), *_rivals(session, inventory)]
+    findings += new_nodes.review_rancher_nodes(session, inventory)
+    return [*findings, *_differing(others, distributions.distribution(inventory.signs).home)]
+
+
+def _labelled(found: list[Finding], installation: Installation, advisor: Advisor) -> list[Finding]:
+    label = f"{installation.name}: " if len(advisor.active) > 1 else ""
+    return [replace(each, message=label + each.message, hint=advisor.aimed(installation, each.hint)) for each in found]
+
+
+def _harmful(session: Session, installation: Installation, inventory: Inventory) -> Iterator[Finding]:
+    if installation.obstacle:
+        return
+    # Also those that were not asked about: a value is judged by all the nodes that share it.
+    elsewhere = {each.node.name for each in inventory.proxies if each.installation is not installation}
+    nodes = [n for n in inventory.census.nodes.items.values() if n.os == "linux" and n.name not in elsewhere]
+    has_range = installation.configuration.value(table.BY_FLAG["cluster-cidr"])
+    ranges = networks.service_ranges(session.api, inventory.census) if has_range else []
+    for _, finding in configured_values.harms(installation, nodes, ranges):
+        is_grave = finding.level == "objection" or finding.reason is FindingReason.WRONG_CLUSTER_CIDR
+        yield replace(finding, level="problem" if is_grave else "warning")
+
+
+def _rivals(session: Session, inventory: Inventory) -> Iterator[Finding]:
+    if not any(each.own_pod or isinstance(each.reading, Reading) for each in inventory.proxies):
+        return
+    signs = set(inventory.signs)
+    if any(sign.startswith("node:projectcalico.org/") for sign in signs):
+        felix = discovery.if_allowed(partial(session.api.get, paths.build("felixconfigurations", None, "default")))
+        signs |= {rivals.CALICO_BPF} if dig(felix, "spec", "bpfEnabled") else set()
+    for rival in rivals.running(inventory.census.daemonsets, signs):
+        message = f"two proxies run: {rival.name} serves Services too, so kube-proxy's settings may have no effect"
+        hint = f"keep one: remove kube-proxy, or give {rival.name} {rival.switch}"
+        yield Finding("warning", message, hint, NodeReason.TWO_PROXIES)
+
+
+def _set_arg(word: str) -> str:
+    return f"kubectl kproxy set-arg {shlex.quote(word)}"
+
+
+def _fatal(installation: Installation) -> Iterator[Finding]:
+    if error := installation.obstacle:
+        if isinstance(error, Broken):
+            yield Finding("problem", error.message, error.hint, reason=FindingReason.WOULD_NOT_START)
+        else:
+            yield Finding("warning", error.message, error.hint, reason=FindingReason.UNTRACED)
+        return
+    for fault in validation.faults(installation.configuration):
+        yield Finding(
+            "problem",
+            f"a kube-proxy that starts now would crash: {fault.message}",
+            fault.fix,
+            reason=FindingReason.WOULD_NOT_START,
+        )
+    yield from (replace(each, level="problem") for each in plan_review.beyond_the_options(installation))
+
+
+def _dead_flag(config: Configuration, option: Option) -> Finding:
+    """Return the finding on a flag that --config overrules. Its hint moves the value into the file if it can."""
+    texts = config.flags[option.name]
+    value, source = config.lookup(option)
+    text = ",".join(texts) if option.type.repeats else texts[-1]
+    message = f"the flag --{option.name}={text} is ignored, because --config is set"
+    is_harmless = option.same(Configuration(config.version, config.flags).value(option), value)
+    if source == "file" and not option.same(value, option.default):
+        message = f"{message} and says {option.text(value)}"
+        word = f"{option.name}={option.text(value)}"
+    else:
+        word = f"{option.name}-" if option.forbidden or variables.references(text) else f"{option.name}={text}"
+    return Finding("warning" if is_harmless else "problem", message, _set_arg(word), reason=FindingReason.IGNORED_FLAG)
+
+
+def _duplicates(config: Configuration, text: str) -> Iterator[Finding]:
+    """Yield findings on duplicate keys. The usual mistake is a line added above kubeadm's own, which wins."""
+    for entry in go_yaml.overridden(text):
+        earlier = Configuration(config.version, {}, entry)
+        rejected = {name for fault in validation.faults(earlier) for name in fault.names}
+        for option in (option for option in table.BY_FIELD.values() if earlier.lookup(option)[1] == "file"):
+            value = earlier.value(option)
+            now = config.value(option)
+            message = f"the config file has {option.field} twice, and kube-proxy ignores the first"
+            if option.name not in rejected and option.same(now, option.default) and not option.same(value, now):
+                yield Finding(
+                    "problem",
+                    message,
+                    _set_arg(f"{option.field}={option.text(value)}"),
+                    reason=FindingReason.DUPLICATE_KEY,
+                )
+            else:
+                yield Finding("note", message, "delete the earlier line by hand", reason=FindingReason.DUPLICATE_KEY)
+
+
+def _ignored(installation: Installation) -> Iterator[Finding]:
+    if installation.obstacle or not installation.config_file:
+        return
+    config = installation.configuration
+    yield from (_dead_flag(config, option) for option in validation.dead_flags(config))
+    yield from _duplicates(config, installation.text(installation.config_file))
+    for path, value in validation.ignored_keys(config.file, config.version):
+        key = ".".join(map(str, path))
+        meant_option = validation.misspelled(path, config.version)
+        if meant_option and value not in (None, {}):
+            message = f"kube-proxy ignores the key {key}: it is spelled {meant_option.field}"
+            yield Finding(
+                "problem",
+                message,
+                _set_arg(f"{meant_option.field}={meant_option.text(value)}"),
+                reason=FindingReason.IGNORED_KEY,
+            )
+        else:
+            is_retired = key in _RETIRED or key in table.BY_FIELD
+            yield Finding(
+                "note" if is_retired else "problem",
+                f"kube-proxy ignores the key {key}",
+                _set_arg(f"{key}-"),
+                reason=FindingReason.IGNORED_KEY,
+            )
+
+
+def _not_loaded(members: list[KubeProxy], fix: str) -> Iterator[Finding]:
+    behind: dict[str, list[str]] = defaultdict(list)
+    for group in group_alike(members):
+        proxy = group[0]
+        config = group[0].configuration
+        if not isinstance(proxy.reading, Reading) or not proxy.is_configuration_known:
+            continue
+        # Of a plain process, and of a static pod that a wrapper starts, only the flags that we see are known.
+        options = [o for o in table.OPTIONS if proxy.kind == "daemonset" or config.lookup(o)[1] == "flag"]
+        for option, value, seen in find_mismatches(proxy.reading, config, options):
+            if seen is not running.NOT_SHOWN:
+                configured, runs = (option.text(each) or "empty" for each in (value, seen))
+                message = f"{option.name} is configured as {configured}, but runs as {runs}"
+                behind[message] += [each.node.name for each in group]
+        if proxy.kind == "daemonset" and proxy.installation and proxy.pod:
+            if pending.other_server(proxy.installation, proxy.reading):
+                message = f"the server is configured as {proxy.installation.server()[1]}, but runs as "
+                behind[message + proxy.reading.server] += [each.node.name for each in group]
+            for place in pending.in_template(proxy.installation, proxy.pod):
+                behind[f"the pod and the template differ in {place}"] += [each.node.name for each in group]
+    for message, names in list(behind.items())[:20]:
+        yield Finding("problem", f"{message} on {listed(sorted(names))}", fix, reason=FindingReason.NOT_LOADED)
+
+
+def _doubled(inventory: Inventory) -> Iterator[Finding]:
+    if doubled := inventory.doubled:
+        owners = listed(sorted({name for names in doubled.values() for name in names}))
+        message = f"more than one kube-proxy runs on {listed(sorted(doubled))}, from the daemonsets {owners}"
+        yield Finding(
+            "problem",
+            message,
+            "they fight over rules and ports: give each daemonset nodes of its own",
+            reason=NodeReason.TWO_PROXIES,
+        )
+
+
+def _differing(members: list[KubeProxy], home: str) -> Iterator[Finding]:
+    """Yield a problem for each option in which nodes with settings of their own differ."""
+    groups = group_alike(members)
+    for option in (option for option in table.OPTIONS if option.name not in _PER_NODE):
+        values: dict[str, list[str]] = defaultdict(list)
+        for group in groups:
+            reading = group[0].reading
+            node = group[0].node
+            seen = running.value(option, reading) if isinstance(reading, Reading) else running.NOT_SHOWN
+            if seen is not running.NOT_SHOWN and not any(address in option.text(seen) for address in node.addresses):
+                values[option.text(seen) or "empty"] += [each.node.name for each in group]
+        if len(values) > 1:
+            spread = "; ".join(f"{value} on {listed(sorted(names))}" for value, names in list(values.items())[:4])
+            yield Finding(
+                "problem",
+                f"nodes differ in {option.name}: {spread}",
+                f"make them equal in {home or 'their own settings'}",
+                reason=FindingReason.NODES_DIFFER,
+            )
+
+
+def _unfinished(session: Session, installation: Installation) -> Iterator[Finding]:
+    with suppress(Refused, ApiError):  # `_in_record` tells
+        store = lock.Store(session.api, lock.RecordLocation.beside(installation.workload))
+        yield from unfinished.findings(store)
+
+
+def _in_record(session: Session, installation: Installation, inventory: Inventory) -> Iterator[Finding]:
+    try:
+        store = lock.Store(session.api, lock.RecordLocation.beside(installation.workload))
+        record = store.record
+    except (Refused, ApiError) as error:
+        yield Finding(
+            "problem" if isinstance(error, Refused) else "warning",
+            error.message,
+            error.hint,
+            reason=FindingReason.RECORD_UNREADABLE,
+        )
+        return
+    if record.unfinished:
+        return
+    yield from leftover_hold(installation)
+    yield from new_nodes.review_kubeadm_nodes(inventory, record)
+    try:
+        sorted_out = wanted.sort_out(installation, record.wanted)
+        lost = wanted.missing(installation, sorted_out.usable)
+    except Refused as error:
+        yield Finding(
+            "warning",
+            f"the recorded settings do not fit any more: {error.message}",
+            error.hint,
+            reason=FindingReason.DOES_NOT_FIT,
+        )
+        return
+    # One that is withheld is lost too, and `apply` cannot bring it back.
+    yield from (
+        replace(f, level="problem") if f.reason is FindingReason.CREDENTIAL_NEEDED else f for f in sorted_out.findings
+    )
+    if lost:
+        names = listed([setting.name or setting.kind for setting in lost])
+        yield Finding(
+            "problem",
+            f"settings made with this plugin have been lost: {names}",
+            "kubectl kproxy apply",
+            reason=FindingReason.SETTINGS_LOST,
+        )
+    in_effect = tuple(setting for setting in record.wanted if setting not in (*lost, *sorted_out.withheld))
+    yield from inventory.census.ownership(installation).afterwards(installation, in_effect)
+    yield from hand_edits.hand_edits(inventory.census, installation, record.wanted)

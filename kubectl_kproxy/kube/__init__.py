@@ -1,0 +1,1 @@
+"""Talking to Kubernetes: kubeconfig, login, requests, watches and streams."""

@@ -1,1 +1,0 @@
-"""Evidence about one node, and the one judge of it."""

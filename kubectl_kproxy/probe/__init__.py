@@ -1,0 +1,1 @@
+"""Testing Service traffic on a node, with real connections."""

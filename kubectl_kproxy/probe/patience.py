@@ -1,0 +1,25 @@
+"""How long a probe waits."""
+
+import math
+from dataclasses import dataclass
+
+# A running kube-proxy with a longer minimum sync period than this counts as not following the cluster.
+_LONGEST_PERIOD = 120
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In seconds: for a target to answer; for the pods to start, if that is more; and while an old Service fails."""
+
+    seconds: float
+    to_start: float
+    for_old: float = math.inf
+
+
+def traffic_seconds(node_timeout: float, min_sync_period: float, sync_seconds: float) -> float:
+    """Return how long a new Service may take to work, where kube-proxy has this period and needs this long to sync.
+
+    Three syncs may come first: one that is under way, one for the Service, and one for its endpoints.
+    """
+    period = min_sync_period if min_sync_period <= _LONGEST_PERIOD else 0
+    return node_timeout + period + 3 * sync_seconds

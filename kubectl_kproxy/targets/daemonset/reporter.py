@@ -1,0 +1,97 @@
+"""What the summary of a change says about the DaemonSet."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kubectl_kproxy.change import narration
+from kubectl_kproxy.change.run import Run
+from kubectl_kproxy.change.summary import WENT_FORWARD
+from kubectl_kproxy.change.target import Remarks
+from kubectl_kproxy.checks.option_values import without_node_ports
+from kubectl_kproxy.cluster import trials
+from kubectl_kproxy.dataplane import node_cleanup
+from kubectl_kproxy.model import Pod, listed
+from kubectl_kproxy.observe.pending import UnloadedEdit
+from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.record.history import UNFINISHED, Change
+from kubectl_kproxy.reports.base import moment
+from kubectl_kproxy.rollout.causes import Cause
+from kubectl_kproxy.rollout.state import Rollout
+from kubectl_kproxy.targets.daemonset import forecast
+from kubectl_kproxy.targets.daemonset.executor import DaemonSetExecutor
+from kubectl_kproxy.targets.daemonset.instances import list_pods
+
+
+@dataclass(frozen=True)
+class DaemonSetReporter:
+    """Implements Reporter."""
+
+    run: Run
+    executor: DaemonSetExecutor
+    after: Installation
+
+    def explain(self, causes: Sequence[Cause]) -> str:
+        """Return the causes, the edits that could not be reverted, and those of others that a rollback has loaded."""
+        lines = narration.causes(causes)
+        if conflicts := self.executor.conflicts:
+            lines.append(f"{listed(list(map(str, conflicts)))} could not be put back, and stays as it is now")
+        if texts := list(dict.fromkeys(each.text for each in self._loaded_edits)):
+            nodes = listed(sorted(self.executor.loaded))
+            lines.append(f"edits from before this change are now live on {nodes}: {listed(texts, 10)}")
+        return "\n".join(lines)
+
+    def conclude(self, state: Rollout, change: Change) -> Remarks:
+        """Fill in the template generation, the end of a temporary change and the old rules."""
+        report = self.run.report
+        live = self.executor.writer.live
+        cleaner = self.executor.cleaner
+        pods = list_pods(state.schedule.nodes.values())
+        report.until = moment(change.until) if state.stored == "trial" else None
+        report.template_generation = live.template_generation
+        cleaner.forget_ended_trials(pods)
+        report.old_rules = node_cleanup.rows(cleaner.results)
+        self.run.tell(node_cleanup.warnings(cleaner.results))
+        is_spreading = state.is_written and change.files and not (state.stage.is_rollback or change.nodes)
+        if state.stored in UNFINISHED and is_spreading:
+            self.run.tell([forecast.SHARED_FILE])
+        ways_back = "; ".join(dict.fromkeys(each.way_back for each in self._loaded_edits if each.way_back))
+        return Remarks(
+            meanwhile=self._describe_meanwhile(state, change, pods),
+            last_lines=list(self._describe_nodes(state, change)),
+            hint=f"if they are not wanted: {ways_back}" if ways_back else "",
+            namespace=live.namespace,
+            daemonset=live.name,
+        )
+
+    @property
+    def _loaded_edits(self) -> list[UnloadedEdit]:
+        return [edit for found in self.executor.loaded.values() for edit in found]
+
+    def _describe_meanwhile(self, state: Rollout, change: Change, pods: Sequence[Pod]) -> str:
+        if state.stored == "trial":
+            own = [pod for pod in list_pods(state.covered) if pod.trial]
+            return f"until {trials.ends(own)}, when the cluster ends the trial"
+        strategy = self.executor.writer.live.strategy
+        if (state.is_written and not change.nodes) or strategy != change.strategy:
+            text = f"the update strategy stays {strategy}"
+        else:
+            text = "nothing shared is written"
+        if own := trials.find_pods(pods, change.token):
+            text += f"; the trial on {listed([pod.node for pod in own])} ends at {trials.ends(own)}"
+        return text
+
+    def _describe_nodes(self, state: Rollout, change: Change) -> Iterator[str]:
+        """Yield the lines about traffic, old rules and NodePorts."""
+        if state.stored in WENT_FORWARD:
+            yield from self.executor.traffic.summary()
+        results = sorted(self.executor.cleaner.results.items())
+        if clean := [name for name, result in results if result.is_clean]:
+            yield f"no rule of another mode is left on {listed(clean)}"
+        if unclean := [name for name, result in results if not result.is_clean]:
+            yield f"rules of another mode may be left on {listed(unclean)}"
+        # A verified node can have lost its NodePorts as asked. That is the last thing said.
+        is_asked = any(setting.name == "nodeport-addresses" for setting in change.settings)
+        if is_asked and state.stored in ("done", "unproven", "trial"):
+            nodes = [member.node for member in state.covered]
+            if missed := sorted(node.name for node in without_node_ports(self.after.best_guess, nodes)):
+                yield f"no NodePort is served on {listed(missed)} now, as nodeport-addresses asks"

@@ -1,0 +1,82 @@
+"""The pause image, in containerd's config and among the kubelet's flags."""
+
+import json
+import re
+import tomllib
+from typing import Any
+
+from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.model import Files, Version, dig
+from kubectl_kproxy.syntax.image import Image
+from kubectl_kproxy.targets.nodefiles import node_files
+from kubectl_kproxy.targets.nodefiles.node_files import FilePlan
+
+KUBELET_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
+# By the version of the config file, which need not be the newest that containerd reads.
+_KEYS = {
+    1: ("plugins", "cri", "sandbox_image"),
+    2: ("plugins", "io.containerd.grpc.v1.cri", "sandbox_image"),
+    3: ("plugins", "io.containerd.cri.v1.images", "pinned_images", "sandbox"),
+}
+_FLAG = re.compile(r"""(--pod-infra-container-image[= ])[^\s"']+""")
+_FLAG_GOES_IN = 35
+
+
+def plan(files: Files, config_path: str, running: str, repository: str, kubelet: Version) -> FilePlan:
+    """Plan the move of the pause image. `running` is containerd's dump of its config, with imports and defaults."""
+    now = image_in(running, "containerd's config")
+    text = files.get(config_path) or "version = 2\n"
+    if not now:
+        raise Refused("containerd names no pause image, so it does not serve the kubelet", "move it by hand")
+    if image_in(text, config_path) not in (None, now):
+        raise Refused(f"a file that {config_path} imports sets the pause image to {now}", "move it there by hand")
+    image = str(Image.parse(now).moved_to(repository))
+    after = {config_path: _with_image(config_path, text, image)} if image != now else {}
+    if (flags := files.get(KUBELET_FLAGS)) and _FLAG.search(flags):
+        if kubelet.minor >= _FLAG_GOES_IN:
+            message = f"{KUBELET_FLAGS} has --pod-infra-container-image, with which a kubelet {kubelet} does not start"
+            raise Refused(message, "remove that flag first")
+        after[KUBELET_FLAGS] = _FLAG.sub(lambda match: match[1] + image, flags)
+    return FilePlan(node_files.changed(files, after))
+
+
+def image_in(text: str, where: str) -> str | None:
+    """Return the pause image that a containerd config names, if any."""
+    data = _parsed(text, where)
+    return dig(data, *_key(data))  # type: ignore[no-any-return]
+
+
+def _with_image(path: str, text: str, image: str) -> str:
+    """Return the config with the image set, by the first edit that changes that key and no other."""
+    data = _parsed(text, path)
+    *table, key = _key(data)
+    line = f"{key} = {json.dumps(image)}"
+    newline = "\r\n" if "\r\n" in text else "\n"
+    header = ".".join(step if step.isidentifier() else json.dumps(step) for step in table)
+    values = re.finditer(rf"""\b{key}["']?[ \t]*=[ \t]*["']([^"'\n]*)["']""", text)
+    candidates = [text[: match.start(1)] + image + text[match.end(1) :] for match in values]
+    headers = re.finditer(r"^([ \t]*)\[.*\n", text, re.MULTILINE)
+    candidates += [f"{text[: match.end()]}{match[1]}  {line}{newline}{text[match.end() :]}" for match in headers]
+    candidates.append(f"{text}{newline}[{header}]{newline}  {line}{newline}")
+    holder = data
+    for step in table:
+        holder = holder.setdefault(step, {})
+    holder[key] = image
+    for candidate in candidates:
+        try:
+            if tomllib.loads(candidate) == data:
+                return candidate
+        except tomllib.TOMLDecodeError:
+            continue
+    raise Refused(f"cannot edit {key} in {path} in place", "move it by hand")
+
+
+def _key(data: dict[str, Any]) -> tuple[str, ...]:
+    return _KEYS[min(data.get("version") or 1, max(_KEYS))]
+
+
+def _parsed(text: str, where: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise Refused(f"{where} is not valid TOML: {error}", "mend that file first") from None

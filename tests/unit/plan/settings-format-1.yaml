@@ -1,0 +1,3 @@
+format: 1
+env:
+  GOGC: '50'

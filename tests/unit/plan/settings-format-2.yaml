@@ -1,0 +1,5 @@
+format: 2
+container:
+  resources:
+    requests:
+      cpu: 10m
