@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from kubectl_kproxy.cluster import discovery
-from kubectl_kproxy.dataplane import command_pod, node_cleanup
-from kubectl_kproxy.dataplane.cluster_cleanup import CleanupOptions, ClusterCleanup
-from kubectl_kproxy.dataplane.node_cleanup import Cleaned, CleanupReason
+from kubectl_kproxy.dataplane.cleanup import command_pod, node_cleanup
+from kubectl_kproxy.dataplane.cleanup.cluster_cleanup import CleanupOptions, ClusterCleanup
+from kubectl_kproxy.dataplane.cleanup.node_cleanup import Cleaned, CleanupReason
 from kubectl_kproxy.errors import Exit, KproxyError, LockLost, Refused
 from kubectl_kproxy.kube import access
 from kubectl_kproxy.model import Finding, Node, counted, listed

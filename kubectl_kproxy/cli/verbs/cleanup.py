@@ -35,7 +35,7 @@ def cleanup(
     kubectl kproxy cleanup
     """
     from kubectl_kproxy.commands import cleanup
-    from kubectl_kproxy.dataplane.cluster_cleanup import CleanupOptions
+    from kubectl_kproxy.dataplane.cleanup.cluster_cleanup import CleanupOptions
 
     return cleanup.run(
         call.session, call.selection, CleanupOptions(image=image, dry_run=dry_run, force=force, seconds=node_timeout)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from kubectl_kproxy.checks import plan_review, proxy_permissions, surroundings
 from kubectl_kproxy.checks.secrets import review_secrets
-from kubectl_kproxy.dataplane import leftovers
+from kubectl_kproxy.dataplane.cleanup import leftovers
 from kubectl_kproxy.errors import Overridden, Refused
 from kubectl_kproxy.model import Finding, Setting, Settings
 from kubectl_kproxy.plan import durability, edits, settings

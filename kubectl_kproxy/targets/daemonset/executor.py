@@ -10,8 +10,8 @@ from functools import partial
 
 from kubectl_kproxy.checks.update_strategy import ON_DELETE, is_held
 from kubectl_kproxy.cluster import discovery, objects
-from kubectl_kproxy.dataplane import leftovers
-from kubectl_kproxy.dataplane.rule_cleaner import RuleCleaner
+from kubectl_kproxy.dataplane.cleanup import leftovers
+from kubectl_kproxy.dataplane.cleanup.rule_cleaner import RuleCleaner
 from kubectl_kproxy.errors import ApiError, KproxyError, Overridden
 from kubectl_kproxy.kube import paths, watch
 from kubectl_kproxy.kube.api import Api, Listing, twice

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kubectl_kproxy.change.target import Checked, Job
 from kubectl_kproxy.checks import admitted, kubelet_probes
 from kubectl_kproxy.checks.update_strategy import ON_DELETE
-from kubectl_kproxy.dataplane.rule_cleaner import RuleCleaner
+from kubectl_kproxy.dataplane.cleanup.rule_cleaner import RuleCleaner
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Finding, counted
 from kubectl_kproxy.plan import difference

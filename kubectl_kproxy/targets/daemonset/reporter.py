@@ -9,7 +9,7 @@ from kubectl_kproxy.change.summary import WENT_FORWARD
 from kubectl_kproxy.change.target import Remarks
 from kubectl_kproxy.checks.option_values import without_node_ports
 from kubectl_kproxy.cluster import trials
-from kubectl_kproxy.dataplane import node_cleanup
+from kubectl_kproxy.dataplane.cleanup import node_cleanup
 from kubectl_kproxy.model import Pod, listed
 from kubectl_kproxy.observe.pending import UnloadedEdit
 from kubectl_kproxy.plan.installation import Installation

@@ -8,7 +8,7 @@ from kubectl_kproxy.change.run import Run
 from kubectl_kproxy.change.target import Checked, Job
 from kubectl_kproxy.checks import surroundings
 from kubectl_kproxy.cluster import discovery
-from kubectl_kproxy.dataplane import leftovers
+from kubectl_kproxy.dataplane.cleanup import leftovers
 from kubectl_kproxy.distributions.rancher import PRODUCTS
 from kubectl_kproxy.errors import ApiError, Refused
 from kubectl_kproxy.kube import access

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from kubectl_kproxy.checks import mode_switch
-from kubectl_kproxy.dataplane import leftovers
+from kubectl_kproxy.dataplane.cleanup import leftovers
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Reading, Version
 from kubectl_kproxy.options import kernel, running

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubectl_kproxy.dataplane.old_rules import Leftovers
+from kubectl_kproxy.dataplane.cleanup.old_rules import Leftovers
 from kubectl_kproxy.observe.verdicts import VERIFIED
 from kubectl_kproxy.plan import edits
 from kubectl_kproxy.plan.placement import Fit, Placement

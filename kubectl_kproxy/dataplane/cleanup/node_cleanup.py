@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from kubectl_kproxy.dataplane import old_rules
-from kubectl_kproxy.dataplane.command_pod import CommandRunner
-from kubectl_kproxy.dataplane.old_rules import Command, Leftovers, NodeFacts, Output
+from kubectl_kproxy.dataplane.cleanup import old_rules
+from kubectl_kproxy.dataplane.cleanup.command_pod import CommandRunner
+from kubectl_kproxy.dataplane.cleanup.old_rules import Command, Leftovers, NodeFacts, Output
 from kubectl_kproxy.errors import KproxyError, LockLost
 from kubectl_kproxy.model import Finding, listed
 from kubectl_kproxy.reports.base import VerdictRow

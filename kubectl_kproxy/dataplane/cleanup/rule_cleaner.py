@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kubectl_kproxy.checks import mode_switch
-from kubectl_kproxy.dataplane import command_pod, leftovers, node_cleanup, old_rules
-from kubectl_kproxy.dataplane.command_pod import CommandRunner
-from kubectl_kproxy.dataplane.node_cleanup import Cleaned, CleanupReason
-from kubectl_kproxy.dataplane.old_rules import NodeFacts
+from kubectl_kproxy.dataplane.cleanup import command_pod, leftovers, node_cleanup, old_rules
+from kubectl_kproxy.dataplane.cleanup.command_pod import CommandRunner
+from kubectl_kproxy.dataplane.cleanup.node_cleanup import Cleaned, CleanupReason
+from kubectl_kproxy.dataplane.cleanup.old_rules import NodeFacts
 from kubectl_kproxy.errors import KproxyError
 from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Edit, Finding, Node, Pod, Reading

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kubectl_kproxy.cluster import helper_pod
-from kubectl_kproxy.dataplane import command_pod, node_cleanup
-from kubectl_kproxy.dataplane.command_pod import CommandRunner
-from kubectl_kproxy.dataplane.node_cleanup import Cleaned, CleanupReason
-from kubectl_kproxy.dataplane.old_rules import NodeFacts
+from kubectl_kproxy.dataplane.cleanup import command_pod, node_cleanup
+from kubectl_kproxy.dataplane.cleanup.command_pod import CommandRunner
+from kubectl_kproxy.dataplane.cleanup.node_cleanup import Cleaned, CleanupReason
+from kubectl_kproxy.dataplane.cleanup.old_rules import NodeFacts
 from kubectl_kproxy.distributions import rivals, table
 from kubectl_kproxy.errors import KproxyError
 from kubectl_kproxy.kube import paths

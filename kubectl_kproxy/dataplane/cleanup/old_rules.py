@@ -10,8 +10,8 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from itertools import groupby, zip_longest
 
-from kubectl_kproxy.dataplane import netfilter
-from kubectl_kproxy.dataplane.netfilter import Chain, Jump, VirtualServer
+from kubectl_kproxy.dataplane.cleanup import netfilter
+from kubectl_kproxy.dataplane.cleanup.netfilter import Chain, Jump, VirtualServer
 from kubectl_kproxy.model import Node, Version, counted, listed
 from kubectl_kproxy.options import addresses
 

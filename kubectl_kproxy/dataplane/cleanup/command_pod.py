@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from kubectl_kproxy.cluster.helper_pod import HelperPod, sweep_cleanup_pods
-from kubectl_kproxy.dataplane.old_rules import INPUT, Command, Output
+from kubectl_kproxy.dataplane.cleanup.old_rules import INPUT, Command, Output
 from kubectl_kproxy.errors import KproxyError
 from kubectl_kproxy.kube import access, paths
 from kubectl_kproxy.kube.api import Api
