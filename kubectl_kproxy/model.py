@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
 from typing import Any, Literal, Protocol
@@ -23,6 +23,10 @@ MANAGER = "kubectl-kproxy"
 CHANGE_ANNOTATION = "kubectl-kproxy/change"
 # On a pod of our own that runs a change in place of the DaemonSet's. Its value says who is trying what.
 TRIAL_ANNOTATION = "kubectl-kproxy/trial"
+
+
+# On the objects of a probe. Its value is shared by those of one probe of one node.
+PROBE_LABEL = "kubectl-kproxy/probe"
 
 
 class StrategicPatch(Json):
@@ -51,6 +55,16 @@ def listed(names: Sequence[str], most: int = 5, word: str = "and") -> str:
     if len(names) > most:
         return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
     return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def family_of(host: str) -> str:
+    """Return the IP family of an address or a CIDR."""
+    return "IPv6" if ":" in host else "IPv4"
+
+
+def host_and_port(host: str, port: int) -> str:
+    """Join an address and a port, with brackets for IPv6."""
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @dataclass(frozen=True)
@@ -170,6 +184,11 @@ class Finding:
     reason: StrEnum | None = None
 
 
+def by_gravity(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings of a command that inspects, with the problems first and the notes last."""
+    return sorted(findings, key=lambda finding: ("problem", "warning", "note").index(finding.level))
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     """The parts of a Node object that the plugin uses."""
@@ -195,6 +214,19 @@ class Node:
     cores: int = 0
     allocatable: Mapping[str, str] = field(default_factory=dict, hash=False)
     runtime: str = ""
+    # The addresses that the Node object does not list, such as a VPN's. None if the node was not asked.
+    unlisted_addresses: tuple[str, ...] | None = None
+
+    @property
+    def all_addresses(self) -> tuple[str, ...]:
+        """The listed addresses, and then the others that are known."""
+        return (*self.addresses, *(self.unlisted_addresses or ()))
+
+    def with_addresses(self, found: Sequence[str] | None) -> "Node":
+        """Return the node with the addresses that were found on it, if it could be asked."""
+        if found is None:
+            return self
+        return replace(self, unlisted_addresses=tuple(each for each in found if each not in self.addresses))
 
     @property
     def is_control_plane(self) -> bool:
@@ -279,6 +311,9 @@ class Reading:
     cpu_seconds: float = 0
     # How long a sync takes on average, for the slowest kind and IP family.
     sync_seconds: float = 0
+    # The same for the two kinds, of the slowest IP family. None where the version does not say, or there was none.
+    full_sync_seconds: float | None = None
+    partial_sync_seconds: float | None = None
     # When each IP family was last asked to sync.
     queued: Mapping[str, float] = field(default_factory=dict)
     # Every feature gate as it is in force. Empty before 1.26.
@@ -320,6 +355,17 @@ class Healthz:
     now: float
     # The same as `now` while it calls itself healthy.
     updated: float
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    """How a command in a pod has ended. `code` is None if it did not start, or its end was not seen."""
+
+    code: int | None
+    output: str
+    errors: str
+    # Whether it printed more than was allowed.
+    is_cut: bool = False
 
 
 class Progress(Protocol):

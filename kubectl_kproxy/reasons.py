@@ -84,6 +84,8 @@ class FindingReason(StrEnum):
     UNREADABLE = "Unreadable"
     CHANGED_BY_ADMISSION = "ChangedByAdmission"
     PORT_TAKEN = "PortTaken"
+    FIREWALL_BLOCKS = "FirewallBlocks"
+    ADDRESS_CAPTURED = "AddressCaptured"
     SHARED_IPVS = "SharedIPVS"
     NODE_PORTS_EXCLUDED = "NodePortsExcluded"
 
@@ -103,6 +105,14 @@ class FindingReason(StrEnum):
     KUBERC_UNREADABLE = "KubercUnreadable"
     HEALTH_PORT_NOT_RESPONDING = "HealthPortSilent"
     PATH_NOT_COVERED = "PathNotCovered"
+    SLOW_SYNCS = "SlowSyncs"
+    CONNTRACK_FULL = "ConntrackFull"
+    PODS_OUTSIDE_CIDR = "PodsOutsideClusterCIDR"
+
+    # About Services on a node.
+    NO_ENDPOINTS = "NoEndpoints"
+    RULES_NOT_CHECKED = "RulesNotChecked"
+    SUSPECT = "Suspect"
 
     # About a change on the nodes.
     SHARED_PROCESS = "SharedProcess"

@@ -125,4 +125,4 @@ class Session:
             facts.append(f"kube-proxy runs {embedded}")
         nodes = [node for node in self.census.nodes.items.values() if node.os == "linux"]
         runs = ", and ".join(facts) or "no daemonset runs kube-proxy"
-        return refuse_without_daemonset(signs, runs, asked, nodes, is_static=bool(static))
+        return refuse_without_daemonset(signs, runs, asked, nodes, static=static[0][0] if static else None)

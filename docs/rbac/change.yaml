@@ -33,6 +33,8 @@ rules:
   # For undoing a change that replaced a credential.
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Optional. With it, a LimitRange that would starve kube-proxy is named.
+  - {apiGroups: [""], resources: [limitranges], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -7,6 +7,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
   # Optional. With it, status can tell sooner that a node's failed requests are past.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+  # Optional. With it, status sees pods outside cluster-cidr.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
   # Optional. With it, status sees that kube-proxy has lost its own rights before its watches end.
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---

@@ -11,8 +11,8 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, get, list, delete]}
   # A Job with no pods owns the rest, and removes it if the plugin is killed.
   - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, delete]}
-  # For the error of a dial that failed.
-  - {apiGroups: [""], resources: [events], verbs: [list]}
+  # For the error of a connection that failed. Optional: `deletecollection` removes the Events of a healthy probe's pods.
+  - {apiGroups: [""], resources: [events], verbs: [list, deletecollection]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

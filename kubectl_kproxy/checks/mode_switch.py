@@ -1,30 +1,25 @@
 """What a switch of the proxy mode needs, and what will differ after it."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from urllib.parse import urlsplit
 
-from kubectl_kproxy.model import Finding, Node, Reading, listed
+from kubectl_kproxy.checks.context import Surroundings
+from kubectl_kproxy.model import Finding, Node, Reading, counted, listed
 from kubectl_kproxy.options import gates, node_ports
 from kubectl_kproxy.options.configuration import MODE, Configuration
 from kubectl_kproxy.options.table import BY_FLAG, OPTIONS
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import FindingReason
+from kubectl_kproxy.syntax.duration import roughly
 
 _SKIP_KERNEL_CHECK = "KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK"
 EXCLUDED = BY_FLAG["ipvs-exclude-cidrs"]
 
-# Where nftables is involved, kube-proxy itself removes the old rules as it starts.
-_NO_GAP = "no new connection is lost, since the old rules serve until the new ones are written"
-_GAP = "each node loses new connections from kube-proxy's start, when it removes the old rules, until its first sync"
-_GAPS = {
-    ("iptables", "ipvs"): _NO_GAP,
-    ("ipvs", "iptables"): _NO_GAP,
-    ("iptables", "nftables"): f"{_GAP}: about 1s, or 20s on a slow node",
-    ("nftables", "iptables"): f"{_GAP}: about 1s, or 10s on a slow node",
-    ("nftables", "ipvs"): f"{_GAP}: 10s on a slow node, and a minute on an overloaded one",
-    ("ipvs", "nftables"): f"{_GAP}: half a minute on a slow node",
-}
+# Without the new rules in place, a node has none until kube-proxy's first sync. With 20,000 endpoints that took 26 to
+# 59 s, on a busy machine.
+_GAP_SECONDS_PER_ENDPOINT = (0.0013, 0.003)
 # What takes the place of an option that only ipvs mode reads.
 _INSTEAD = {
     "ipvs-scheduler": "endpoints are picked at random; a Service's sessionAffinity keeps a client on one",
@@ -39,27 +34,38 @@ _IPVS_ENDS = (
 )
 
 
-def review(
-    before: Installation,
-    after: Installation,
-    nodes: Sequence[Node],
-    node_port_services: Sequence[str],
-    readings: Mapping[str, Reading],
-) -> Iterator[Finding]:
+def review(before: Installation, after: Installation, around: Surroundings) -> Iterator[Finding]:
     """Yield findings on a switch of the proxy mode."""
     old = before.best_guess
     new = after.configuration
-    if gap := _GAPS.get((old.mode, new.mode)):
-        yield Finding("note", gap, reason=FindingReason.SWITCH_GAP)
+    if "nftables" not in (old.mode, new.mode):
+        message = "no new connection is lost, since the old rules serve until the new ones are written"
+        yield Finding("note", message, reason=FindingReason.SWITCH_GAP)
+    elif not around.enters_nodes:
+        yield warn_of_gap("each node", "no DaemonSet runs kube-proxy", around.readings.values(), None)
     if old.mode == "ipvs":
         yield from _leaving_ipvs(old, new)
     if new.mode == "ipvs":
         yield from _entering_ipvs(new)
+        yield from _captured_addresses(after, around)
     if new.mode == "nftables":
-        yield from _kernels(nodes, is_checked=not after.environment().get(_SKIP_KERNEL_CHECK))
-        yield from _entering_nftables(new, readings)
+        yield from _kernels(around.nodes, is_checked=not after.environment().get(_SKIP_KERNEL_CHECK))
+        yield from _entering_nftables(new, around)
     with suppress(ValueError, TypeError):  # a malformed address has its own objection
-        yield from _node_ports(old, new, nodes, node_port_services, readings)
+        yield from _node_ports(old, new, around.nodes, around.node_port_services, around.readings)
+
+
+def warn_of_gap(where: str, why: str, readings: Iterable[Reading], endpoints: int | None) -> Finding:
+    """Estimate for how long a switch to or from nftables leaves a node without rules, from this cluster's figures."""
+    sync = max((reading.sync_seconds for reading in readings), default=0)
+    least, most = (each * (endpoints or 0) for each in _GAP_SECONDS_PER_ENDPOINT)
+    basis = [f"a sync time of {sync:.1f}s"] if sync else []
+    if endpoints is not None:
+        basis.append(counted(endpoints, "endpoint"))
+    estimate = f"about {roughly(1 + max(least, sync))} to {roughly(3 + max(most, 3 * sync))}, going by {listed(basis)}"
+    how_long = estimate if basis else "a second with a few Services, and up to a minute with 2,000"
+    message = f"{where} loses new connections until kube-proxy's first sync: {how_long}"
+    return Finding("warning", message, f"the new rules cannot be written first: {why}", FindingReason.SWITCH_GAP)
 
 
 def outlook(config: Configuration) -> Iterator[Finding]:
@@ -102,6 +108,22 @@ def _entering_ipvs(new: Configuration) -> Iterator[Finding]:
     yield Finding("note", message, reason=FindingReason.SHARED_IPVS)
 
 
+def _captured_addresses(after: Installation, around: Surroundings) -> Iterator[Finding]:
+    """Object to a Service's address that belongs to a node or the API server. ipvs mode gives it to every node."""
+    owners = {address: f"the address of {node.name}" for node in around.nodes for address in node.addresses}
+    with suppress(ValueError):
+        owners.setdefault(urlsplit(after.server()[1]).hostname or "", "the API server's address")
+    owners |= {each: "the API server's address" for each in around.api_addresses if each not in owners}
+    captured = [(name, each) for name, own in around.external_addresses.items() for each in own if each in owners]
+    for name, address in sorted(captured)[:5]:
+        message = (
+            f"the Service {name} has {address}, {owners[address]}; in ipvs mode every node would take that address "
+            "for its own, and could no longer reach it"
+        )
+        hint = "remove the address from the Service first, or use nftables mode"
+        yield Finding("objection", message, hint, FindingReason.ADDRESS_CAPTURED)
+
+
 def _kernels(nodes: Sequence[Node], *, is_checked: bool) -> Iterator[Finding]:
     releases = {node.name: tuple(map(int, re.findall(r"\d+", node.kernel)[:2])) for node in nodes if node.kernel}
     if too_old := [f"{node.name} ({node.kernel})" for node in nodes if releases.get(node.name, (5, 13)) < (5, 13)]:
@@ -116,10 +138,11 @@ def _kernels(nodes: Sequence[Node], *, is_checked: bool) -> Iterator[Finding]:
         yield Finding("note", message, reason=FindingReason.MODE_SWITCH)
 
 
-def _entering_nftables(new: Configuration, readings: Mapping[str, Reading]) -> Iterator[Finding]:
-    message = "nftables mode adds no accept rules for NodePorts to a node's own firewall"
-    yield Finding("note", message, reason=FindingReason.MODE_SWITCH)
-    dropping = [name for name, reading in readings.items() if reading.invalid_packets]
+def _entering_nftables(new: Configuration, around: Surroundings) -> Iterator[Finding]:
+    if not around.enters_nodes:
+        message = "nftables mode adds no accept rules for NodePorts to a node's own firewall"
+        yield Finding("note", message, reason=FindingReason.MODE_SWITCH)
+    dropping = [name for name, reading in around.readings.items() if reading.invalid_packets]
     if dropping and not new.value(BY_FLAG["conntrack-tcp-be-liberal"]):
         message = f"iptables mode has dropped invalid packets on {listed(dropping)}, which nftables mode does not do"
         yield Finding("warning", message, "set conntrack-tcp-be-liberal=true", FindingReason.MODE_SWITCH)

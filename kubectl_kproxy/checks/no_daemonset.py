@@ -8,20 +8,23 @@ from kubectl_kproxy.distributions.rancher import PRODUCTS
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Node, Settings, Version
 from kubectl_kproxy.plan.durability import make_form_request, without_credentials
+from kubectl_kproxy.plan.installation import Installation
 
 
 def refuse_without_daemonset(
-    signs: Collection[str], runs: str, asked: Settings, nodes: Sequence[Node], *, is_static: bool = False
+    signs: Collection[str], runs: str, asked: Settings, nodes: Sequence[Node], *, static: Installation | None = None
 ) -> Refused:
-    """Return a refusal that says why nothing can be written, and what to do instead."""
+    """Return a refusal that says why nothing can be written, and what to do instead. `static` is a static pod."""
     row = table.distribution(signs)
     version = Version.parse(nodes[0].kubelet if nodes else "")
     if replacement := table.first(table.REPLACEMENTS, signs):
         return Refused(f"{runs}: {replacement.name} serves Services here", f"change {replacement.home}")
     if row is table.UNKNOWN or row.policy != "refuse":
         hint = "edit the manifest on each node, usually in /etc/kubernetes/manifests, then run: kubectl kproxy verify"
+        if static and (file := static.config_on_node):
+            hint = f"edit {file} on each node, restart kube-proxy's container there, then run: kubectl kproxy verify"
         other = "check --namespace and the node selector; `kubectl kproxy export manifests --defaults` makes a new one"
-        return Refused(runs, hint if is_static else other)
+        return Refused(runs, hint if static else other)
     restart = row.restart and f"to restart it, one node at a time: {row.restart}"
     via = ""
     if row.name in PRODUCTS and all(setting.kind in ("arg", "stray", "env") for setting in asked):

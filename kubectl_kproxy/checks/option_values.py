@@ -148,18 +148,22 @@ def _cluster_cidr(
 
 def without_node_ports(config: Configuration, nodes: Sequence[Node]) -> list[Node]:
     """Return the nodes that have no known address on which NodePorts are served."""
-    return [node for node in nodes if node.addresses and not any(map(config.serves_node_ports, node.addresses))]
+    return [node for node in nodes if node.addresses and not any(map(config.serves_node_ports, node.all_addresses))]
 
 
 def _node_ports(config: Configuration, setting: str, nodes: Sequence[Node]) -> Iterator[Finding]:
     missed = without_node_ports(config, nodes)
-    if missed and len(missed) == len(nodes):
-        message = f"{setting} matches no node, so NodePorts are served on no node"
-        hint = f"{missed[0].name} has {listed(missed[0].addresses)}"
-        yield Finding("objection", message, hint, reason=FindingReason.MISSES_NODES)
-    elif missed:
-        message = f"{setting} matches no known address of {listed([node.name for node in missed])}"
-        yield Finding("warning", message, "no NodePort is served there", reason=FindingReason.MISSES_NODES)
+    if not missed:
+        return
+    is_everywhere = len(missed) == len(nodes)
+    where = "any node" if is_everywhere else listed([node.name for node in missed])
+    hint = f"{missed[0].name} has {listed(missed[0].all_addresses)}"
+    if all(node.unlisted_addresses is not None for node in missed):
+        message = f"{setting} matches no address of {where}, so no NodePort is served there"
+    else:
+        message = f"{setting} matches no listed address of {where}, so NodePorts may not be served there"
+        hint += "; it could not be asked for addresses that its Node object does not list"
+    yield Finding("objection" if is_everywhere else "warning", message, hint, FindingReason.MISSES_NODES)
 
 
 def _port(

@@ -1,7 +1,6 @@
 """Runs every check on a plan, before anything is written."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from kubectl_kproxy.checks import (
     cluster_cidr,
@@ -13,12 +12,12 @@ from kubectl_kproxy.checks import (
     option_values,
     pod_template,
 )
+from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.model import (
     Edit,
     Finding,
     Json,
     Node,
-    Reading,
     Settings,
     Version,
     counted,
@@ -32,25 +31,6 @@ from kubectl_kproxy.plan.planner import Plan
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.syntax import variables
 from kubectl_kproxy.syntax.image import Image
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What the rest of the cluster shows."""
-
-    nodes: Sequence[Node] = ()
-    other_daemonsets: Sequence[Json] = ()
-    # For a switch of the mode: the daemonsets of all namespaces, and the Services with a NodePort.
-    neighbours: Sequence[Json] = ()
-    node_port_services: Sequence[str] = ()
-    readings: dict[str, Reading] = field(default_factory=dict)
-    api_server: Version | None = None
-    # By the API server's clock.
-    now: float = 0
-    service_ranges: Sequence[str] = ()
-    load_balancers: Sequence[str] = ()
-    # Those with `externalTrafficPolicy: Local`.
-    local_services: Sequence[str] = ()
 
 
 def review(before: Installation, plan: Plan, asked: Settings, around: Surroundings) -> list[Finding]:
@@ -75,7 +55,7 @@ def review(before: Installation, plan: Plan, asked: Settings, around: Surroundin
             after, around.nodes, ranges, around.readings.values(), own, is_restart=is_restart
         )
         if before.best_guess.mode != after.configuration.mode:
-            found += mode_switch.review(before, after, around.nodes, around.node_port_services, around.readings)
+            found += mode_switch.review(before, after, around)
             found += neighbours.review(before.best_guess.mode, after.configuration, around.neighbours)
     return list(dict.fromkeys(found))
 
@@ -158,6 +138,15 @@ def _lost_sources(before: Installation, after: Installation) -> Iterator[Finding
         )
 
 
+def fits_api_server(version: Version, server: Version) -> bool:
+    """Return whether Kubernetes supports this kube-proxy with this API server."""
+    return server.minor - _allowed_skew(version) <= version.minor <= server.minor
+
+
+def _allowed_skew(version: Version) -> int:
+    return 3 if version.minor >= 25 else 2
+
+
 def _image(before: Installation, after: Installation, around: Surroundings) -> Iterator[Finding]:
     old = Image.parse(before.container["image"])
     new = Image.parse(after.container["image"])
@@ -172,8 +161,8 @@ def _image(before: Installation, after: Installation, around: Surroundings) -> I
         return
     minor = new.version.minor
     server = around.api_server
-    allowed = 3 if minor >= 25 else 2
-    if server and server.readable and not server.minor - allowed <= minor <= server.minor:
+    allowed = _allowed_skew(new.version)
+    if server and server.readable and not fits_api_server(new.version, server):
         hint = f"kube-proxy may be up to {allowed} minor versions older than the API server, and never newer"
         yield Finding(
             "objection",

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from kubectl_kproxy.checks import cluster_cidr
-from kubectl_kproxy.checks.plan_review import Surroundings
-from kubectl_kproxy.cluster import discovery, networks
+from kubectl_kproxy.checks.context import Surroundings
+from kubectl_kproxy.cluster import discovery, networks, service_listing
 from kubectl_kproxy.cluster.discovery import Census
 from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Node, Settings
@@ -19,6 +19,7 @@ def gather(api: Api, census: Census, live: Installation, target: Installation, n
     after = target.best_guess
     is_switch = before.mode != after.mode
     own = live.workload["metadata"]["uid"]
+    enters_ipvs = is_switch and after.mode == "ipvs"
     return Surroundings(
         nodes=nodes,
         other_daemonsets=[each for each in census.daemonsets if each["metadata"]["uid"] != own],
@@ -29,6 +30,9 @@ def gather(api: Api, census: Census, live: Installation, target: Installation, n
         service_ranges=networks.service_ranges(api, census) if after.value(BY_FLAG["cluster-cidr"]) else (),
         local_services=discovery.local_services(api) if cluster_cidr.newly_covered(before, after, nodes) else (),
         load_balancers=discovery.load_balancers(api) if before.value(HEALTHZ) != after.value(HEALTHZ) else (),
+        external_addresses=service_listing.external_addresses(api) if enters_ipvs else {},
+        api_addresses=service_listing.api_server_addresses(api) if enters_ipvs else (),
+        enters_nodes=True,
     )
 
 

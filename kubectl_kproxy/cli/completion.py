@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kubectl_kproxy.cli import parser
-from kubectl_kproxy.cli.index import SUMMARIES
+from kubectl_kproxy.cli.index import FAMILIES, SUMMARIES
 from kubectl_kproxy.cli.verb import Verb
 from kubectl_kproxy.cli.verbs import VERBS
 
@@ -41,7 +41,7 @@ def _candidates(done: list[str], partial: str) -> tuple[Candidates, int]:
         prefix = f"{name} " if name else ""
         own = {full.removeprefix(prefix): text for full, text in SUMMARIES.items() if full.startswith(prefix)}
         found = {words.split()[0]: text for words, text in own.items()}
-        return found | ({} if name else {"no-proxy": "Edit NO_PROXY as a list."}), _NO_FILES
+        return found | ({} if name else FAMILIES), _NO_FILES
     if verb.takes_options:
         return _options(verb, partial), _NO_FILES
     choices = [choice for argument in verb.arguments for choice in verb.choices(argument)]

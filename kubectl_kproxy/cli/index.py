@@ -22,7 +22,10 @@ CHANGING = {
 }
 INSPECTING = {
     "status": "Show how kube-proxy is installed, and what is wrong where.",
-    "probe": "Test whether Services work on each node, with real connections.",
+    "probe": "Check each node's rules, and test Services with connections.",
+    "describe service": "Show one Service's endpoints, as each node has them.",
+    "top": "Show each node's sync times, conntrack use and memory.",
+    "dump": "Write status, logs and rules into an archive to share.",
     "logs": "Print kube-proxy's log, by node.",
     "get": "Show configured and running values.",
     "verify": "Exit 0 only if every Ready node is seen running these values.",
@@ -36,6 +39,9 @@ INSPECTING = {
 }
 SUMMARIES = CHANGING | INSPECTING
 
+# For each command of two words: what its first word does, and how an example goes on.
+FAMILIES = {"no-proxy": "Edit NO_PROXY as a list.", "describe": "Show one Service as each node has it."}
+_EXAMPLES = {"no-proxy": "sync", "describe": "service shop/web"}
 _WIDTH = 80
 _OVERVIEW = """\
 Reconfigure kube-proxy on a running cluster. Each node is verified, and a change
@@ -71,9 +77,10 @@ def overview(prefix: str = "") -> str:
     sections = [
         section(title, [row for row in rows.items() if row[0].startswith(prefix)])
         for title, rows in (("Change", CHANGING), ("Look", INSPECTING))
+        if any(name.startswith(prefix) for name in rows)
     ]
     if prefix:
-        return "\n".join([f"Examples:\n  kubectl kproxy {prefix} sync\n", *sections])
+        return "\n".join([f"Examples:\n  kubectl kproxy {prefix} {_EXAMPLES[prefix]}\n", *sections])
     return _OVERVIEW.format(commands="\n".join(sections))
 
 

@@ -71,3 +71,8 @@ def pairs(rows: Mapping[str, object]) -> str:
 def findings(found: Sequence[Finding]) -> str:
     """Format findings, each with its hint."""
     return "\n".join(labelled(each.level, each.message, each.hint, sys.stdout) for each in found)
+
+
+def paragraphs(*parts: str) -> str:
+    """Join the parts that are not empty, with a blank line between them."""
+    return "\n\n".join(filter(None, parts))

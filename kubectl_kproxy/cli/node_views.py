@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from kubectl_kproxy.cli import layout
 from kubectl_kproxy.cli.console import fitted, paint, safe
 from kubectl_kproxy.errors import Exit
-from kubectl_kproxy.model import counted
+from kubectl_kproxy.model import counted, listed
 from kubectl_kproxy.reports.logs import LogLine, Logs
 from kubectl_kproxy.reports.probe import AttemptRow, Probe, TrafficRow
 from kubectl_kproxy.reports.status import Page, Status, StatusRow
 from kubectl_kproxy.syntax.duration import age
 
 _COLOURS = {
-    "ok": "ok",
-    **dict.fromkeys(("unread", "untested", "NotReady"), "warning"),
-    **dict.fromkeys(("failed", "failing", "crashing", "silent", "disconnected"), "problem"),
+    **dict.fromkeys(("ok", "TCP ok", "UDP ok"), "ok"),
+    **dict.fromkeys(("unread", "not tested", "not checked", "NotReady"), "warning"),
+    **dict.fromkeys(("failing", "crashing", "silent", "disconnected", "wrong", "TCP failed", "UDP failed"), "problem"),
 }
+_COLUMNS = {"old": "EXISTING", "clusterIP": "CLUSTERIP", "nodePort": "NODEPORT", "dns": "DNS", "healthCheck": "HEALTH"}
+_STATES = ("ok", "untested", "failed")
+_RULES = {"ok": "ok", "failed": "wrong", "unchecked": "not checked"}
 
 
 def logs(report: Logs) -> str:
@@ -32,7 +35,7 @@ def log_lines(lines: Sequence[LogLine], *, is_shared: bool) -> str:
 
 def probe(report: Probe) -> str:
     """Format the result of `probe`."""
-    return _paragraphs(_verdict(report), _traffic(report.nodes), layout.findings(report.findings))
+    return layout.paragraphs(_verdict(report), _traffic(report.nodes), layout.findings(report.findings))
 
 
 def status(report: Status) -> str:
@@ -53,13 +56,9 @@ def status(report: Status) -> str:
     nodes = [_nodes(report)] if report.nodes and not pages else pages
     is_untested = report.traffic is None and report.exit_code != Exit.CHECK_FAILED and report.nodes
     last = "Service traffic was not tested; add --probe to test it" if is_untested else ""
-    return _paragraphs(
+    return layout.paragraphs(
         _verdict(report), head, *nodes, _traffic(report.traffic or []), layout.findings(report.findings), last
     )
-
-
-def _paragraphs(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))
 
 
 def _verdict(report: Status | Probe) -> str:
@@ -113,18 +112,50 @@ def _page(node: StatusRow, page: Page, now: float) -> str:
 
 
 def _traffic(nodes: Sequence[TrafficRow]) -> str:
-    def column(attempt: AttemptRow) -> str:
-        name = attempt.service or attempt.kind.upper()
-        return f"{name}/v6" if attempt.family == "IPv6" else name
+    return layout.paragraphs(_usual_targets(nodes), named_targets(nodes))
 
-    columns = list(dict.fromkeys(column(attempt) for node in nodes for attempt in node.targets))
+
+def _usual_targets(nodes: Sequence[TrafficRow]) -> str:
+    """Format a row for each node and origin, with a column for each kind of target."""
+
+    def column(attempt: AttemptRow) -> str:
+        return f"{_COLUMNS[attempt.kind]}/v6" if attempt.family == "IPv6" else _COLUMNS[attempt.kind]
+
+    usual = {node.name: [each for each in node.targets if each.kind in _COLUMNS] for node in nodes}
+    ordered = sorted((each for own in usual.values() for each in own), key=lambda each: list(_COLUMNS).index(each.kind))
+    columns = list(dict.fromkeys(map(column, ordered)))
+    if not columns and all(node.rules.state == "unchecked" for node in nodes):
+        return ""
     groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for node in nodes:
-        for origin in dict.fromkeys(attempt.origin for attempt in node.targets) or ["-"]:
-            states = {column(attempt): attempt.state for attempt in node.targets if attempt.origin == origin}
-            cells = [states.get(name, "-") for name in columns]
-            groups[node.name if len(nodes) <= layout.MOST_ROWS else "", origin, *cells].append(node.name)
+        for at, origin in enumerate(dict.fromkeys(attempt.origin for attempt in usual[node.name]) or ["-"]):
+            own = (each for each in usual[node.name] if each.origin == origin)
+            # Of several health check ports, the worst is shown.
+            states = {column(each): _result(each) for each in sorted(own, key=lambda each: _STATES.index(each.state))}
+            rules = "" if at else _RULES[node.rules.state]
+            cells = [rules, origin, *(states.get(name, "-") for name in columns)]
+            groups[node.name if len(nodes) <= layout.MOST_ROWS else "", *cells].append(node.name)
     rows = [
         (names[0] if len(names) == 1 else counted(len(names), "node"), *cells) for (_, *cells), names in groups.items()
     ]
-    return layout.table(("NODE", "FROM", *columns), rows, _COLOURS) if columns else ""
+    return layout.table(("NODE", "RULES", "FROM", *columns), rows, _COLOURS)
+
+
+def named_targets(nodes: Sequence[TrafficRow], *, with_endpoints: bool = True) -> str:
+    """Format a row for each result of each address of the Services that were asked for."""
+    left_out = {*_COLUMNS} if with_endpoints else {*_COLUMNS, "endpoint"}
+    groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for node in nodes:
+        for each in (each for each in node.targets if each.kind not in left_out):
+            target = {
+                "service": f"ClusterIP {each.address}",
+                "serviceNodePort": f"NodePort {each.address.rpartition(':')[2]}",
+            }.get(each.kind, f"{each.address} {each.pod or ''}".rstrip())
+            groups[str(each.service), target, each.origin, _result(each)].append(node.name)
+    rows = [(*cells, listed(names, 3)) for cells, names in groups.items()]
+    rows.sort(key=lambda row: (row[0], row[1][0].isdigit() or row[1][0] == "[", row[1]))
+    return layout.table(("SERVICE", "TARGET", "FROM", "RESULT", "NODES"), rows, _COLOURS) if rows else ""
+
+
+def _result(attempt: AttemptRow) -> str:
+    return "not tested" if attempt.state == "untested" else f"{attempt.protocol} {attempt.state}"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import singledispatch
 from typing import Any
 
-from kubectl_kproxy.cli import node_views
+from kubectl_kproxy.cli import node_views, service_views
 from kubectl_kproxy.cli.console import coloured_diff, fitted, is_terminal, width
 from kubectl_kproxy.cli.layout import MOST_ROWS, findings, pairs, table
 from kubectl_kproxy.model import counted, listed, shortened
@@ -150,3 +150,6 @@ def _values(report: Values) -> str:
 view.register(node_views.status)
 view.register(node_views.probe)
 view.register(node_views.logs)
+view.register(service_views.service)
+view.register(service_views.top)
+view.register(service_views.dump)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeVar
 
-from kubectl_kproxy.cluster import helper_pod, objects
+from kubectl_kproxy.cluster import objects
 from kubectl_kproxy.distributions import stock, upgrades
 from kubectl_kproxy.distributions.table import LANDMARKS, authority
 from kubectl_kproxy.errors import ApiError, Refused
 from kubectl_kproxy.kube import paths
 from kubectl_kproxy.kube.api import Api, Listing
-from kubectl_kproxy.model import Json, Node, Pod, Version, dig, listed
+from kubectl_kproxy.model import PROBE_LABEL, Json, Node, Pod, Version, dig, listed
 from kubectl_kproxy.plan import mounts
 from kubectl_kproxy.plan.drift import Drift
 from kubectl_kproxy.plan.durability import Ownership
@@ -208,7 +208,7 @@ def local_services(api: Api) -> list[str]:
 
 def _services(api: Api, is_wanted: Callable[[Json], bool]) -> list[str]:
     def parse(item: Json) -> str | None:
-        is_probe = helper_pod.PROBE_LABEL in item["metadata"].get("labels", {})
+        is_probe = PROBE_LABEL in item["metadata"].get("labels", {})
         return "{namespace}/{name}".format_map(item["metadata"]) if is_wanted(item["spec"]) and not is_probe else None
 
     found = if_allowed(partial(api.listing, paths.build("services"), parse))

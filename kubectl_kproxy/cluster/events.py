@@ -19,6 +19,12 @@ def warnings(api: Api, namespace: str, uid: str) -> list[Json]:
     return []
 
 
+def delete(api: Api, namespace: str, name: str) -> None:
+    """Delete the Events of one of our own objects, if we may."""
+    with suppress(KproxyError):
+        api.delete_all(paths.build("events", namespace), fieldSelector=f"involvedObject.name={name}")
+
+
 def emit(api: Api, daemonset: Json, reason: str, message: str, *, is_warning: bool) -> None:
     """Create an Event on the DaemonSet. A failure is ignored, since the record has the same facts."""
     identity = {key: daemonset["metadata"][key] for key in ("namespace", "name", "uid")}

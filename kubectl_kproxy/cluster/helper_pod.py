@@ -10,10 +10,8 @@ from kubectl_kproxy.cluster import objects
 from kubectl_kproxy.errors import ApiError, KproxyError, Refused
 from kubectl_kproxy.kube import access, paths
 from kubectl_kproxy.kube.api import Api
-from kubectl_kproxy.model import MANAGER, Json, Pod
+from kubectl_kproxy.model import MANAGER, PROBE_LABEL, Json, Pod
 
-# Its value is shared by the objects of one probe of one node.
-PROBE_LABEL = "kubectl-kproxy/probe"
 # What keeps kube-proxy's own image running, and does nothing.
 IDLE = ("kube-proxy", "--config=/dev/stdin")
 
@@ -28,17 +26,28 @@ _POLL_SECONDS = 0.3
 
 
 class HelperPod:
-    """A pod on one node, and the objects that are made with it. The kubelet ends it after `lifetime` seconds."""
+    """A pod on one node, and the objects that are made with it. The kubelet ends it after `lifetime` seconds.
+
+    Without `needs_lock`, it is made also when the lock is lost, and each object is tried only once.
+    """
 
     def __init__(
-        self, api: Api, namespace: str, node: str, lifetime: int, purpose: Literal["probe", "cleanup"] = "probe"
+        self,
+        api: Api,
+        namespace: str,
+        node: str,
+        lifetime: int,
+        purpose: Literal["probe", "cleanup", "prewarm"] = "probe",
+        *,
+        needs_lock: bool = True,
     ) -> None:
+        self._needs_lock = needs_lock
         self._api = api
-        self._namespace = namespace
+        self.namespace = namespace
         self._node = node
         self._lifetime = lifetime
         self.name = f"kproxy-{purpose}-{api.runtime.unique()}"
-        self._labels = _CLEANUP_LABELS if purpose == "cleanup" else _MANAGED | {PROBE_LABEL: self.name}
+        self._labels = _MANAGED | {PROBE_LABEL: self.name} if purpose == "probe" else _CLEANUP_LABELS
         self._owners: list[Json] = []
         # Each as its resource and its name.
         self._made: list[tuple[str, str]] = []
@@ -74,25 +83,30 @@ class HelperPod:
         }
         return {"spec": {**spec, **(more or {})}}
 
-    def create(self, resource: str, body: Json, suffix: str = "", *, needs_lock: bool = True) -> Json:
-        """Create the pod, or an object that goes with it. Without `needs_lock`, it is tried only once."""
+    def create(self, resource: str, body: Json, suffix: str = "") -> Json:
+        """Create the pod, or an object that goes with it."""
         body = self._with_metadata(body, suffix)
-        path = paths.build(resource, self._namespace)
+        path = paths.build(resource, self.namespace)
         self._made.append((resource, body["metadata"]["name"]))  # first: a write that fails may have gone through
-        if needs_lock:
+        if self._needs_lock:
             return self._api.create(path, body)
         return self._api.write("POST", path, body, gated=False, once=True)
 
     def dry_run(self, pod: Json) -> None:
         """Raise ApiError if the pod would not be admitted."""
         self._api.write(
-            "POST", paths.build("pods", self._namespace), self._with_metadata(pod), dry_run=True, gated=False
+            "POST", paths.build("pods", self.namespace), self._with_metadata(pod), dry_run=True, gated=False
         )
 
-    def follow(self, seconds: float, stop: threading.Event) -> Iterator[Json]:
+    def list_pods(self) -> list[Json]:
+        """Return the pods of this probe as they are now."""
+        found = self._api.get(paths.build("pods", self.namespace), labelSelector=f"{PROBE_LABEL}={self.name}")
+        return list(found.get("items") or [])
+
+    def follow(self, seconds: float, stop: threading.Event, pause: float = _POLL_SECONDS) -> Iterator[Json]:
         """Yield the pod as it is now, again and again, until the time is up or `stop` is set."""
-        for _ in self._api.runtime.poll(seconds, _POLL_SECONDS, stop):
-            yield self._api.get(paths.build("pods", self._namespace, self.name))
+        for _ in self._api.runtime.poll(seconds, pause, stop):
+            yield self._api.get(paths.build("pods", self.namespace, self.name))
 
     def wait_until_running(self, seconds: float, stop: threading.Event) -> Pod:
         """Return the pod once its first container runs. Raises NotStarted if that fails or takes too long."""
@@ -106,9 +120,17 @@ class HelperPod:
                 break
         raise NotStarted(why or "it took too long")
 
+    def end_pod(self, seconds: float, stop: threading.Event) -> None:
+        """Delete the pod gracefully, and wait until its processes have ended."""
+        path = paths.build("pods", self.namespace, self.name)
+        with suppress(ApiError):  # it was never made, or is gone
+            self._api.write("DELETE", path, {}, gated=False)
+            for _ in self.follow(seconds, stop, _POLL_SECONDS / 3):
+                pass
+
     def remove(self, resource: str, name: str) -> None:
         """Delete one of the objects now."""
-        _delete(self._api, resource, self._namespace, name)
+        _delete(self._api, resource, self.namespace, name)
         self._made.remove((resource, name))
 
     def close(self) -> None:
@@ -188,13 +210,21 @@ def sweep_abandoned(api: Api, namespace: str) -> None:
                     _delete(api, resource, namespace, metadata["name"])
 
 
-def sweep_cleanup_pods(api: Api, namespace: str, node: str) -> None:
-    """Delete every clean-up pod on a node. Only the holder of the lock can know that none is a live run's."""
-    selector = ",".join(f"{name}={value}" for name, value in _CLEANUP_LABELS.items())
-    query = {"once": True, "labelSelector": selector, "fieldSelector": f"spec.nodeName={node}"}
+def sweep_cleanup_pods(api: Api, namespace: str, node: str, sparing: str = "") -> None:
+    """Delete the pods that change a node's rules. Only the holder of the lock can know that none is a live run's."""
     with suppress(KproxyError):
-        for metadata in _list_metadata(api, "pods", namespace, **query):
-            _delete(api, "pods", namespace, metadata["name"])
+        for pod in list_cleanup_pods(api, namespace, fieldSelector=f"spec.nodeName={node}"):
+            if pod["metadata"]["name"] != sparing:
+                _delete(api, "pods", namespace, pod["metadata"]["name"])
+
+
+def list_cleanup_pods(api: Api, namespace: str, **query: Any) -> list[Json]:
+    """Return the pods that change nodes' rules, or none if they cannot be listed."""
+    selector = ",".join(f"{name}={value}" for name, value in _CLEANUP_LABELS.items())
+    with suppress(KproxyError):
+        found = api.listing(paths.build("pods", namespace), dict, once=True, labelSelector=selector, **query)
+        return list(found.items.values())
+    return []
 
 
 def _list_metadata(api: Api, resource: str, namespace: str, **query: Any) -> list[Json]:

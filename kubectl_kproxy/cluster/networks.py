@@ -28,7 +28,7 @@ def internal(api: Api, census: Census, installation: Installation) -> tuple[list
         "Service CIDR": _service_cidrs(api) or dig(kubeadm, "serviceSubnet") or _control_plane_flag(api),
         "API server that kube-proxy dials": urlsplit(installation.server()[1]).hostname or "",
     }
-    domain = dig(kubeadm, "dnsDomain") or _kubelet_domain(api, census)
+    domain = dns_domain(census) or _kubelet_domain(api, census)
     missing = [
         Finding("warning", f"cannot find the {what}", _ADD, reason=FindingReason.NETWORK_UNKNOWN)
         for what, value in found.items()
@@ -47,6 +47,11 @@ def internal(api: Api, census: Census, installation: Installation) -> tuple[list
 
 
 _ADD = "add it yourself: kubectl kproxy no-proxy add ENTRY"
+
+
+def dns_domain(census: Census) -> str:
+    """Return the cluster's DNS domain as kubeadm has recorded it, or ""."""
+    return str(dig(_from_kubeadm(census), "dnsDomain", default=""))
 
 
 def service_ranges(api: Api, census: Census) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kubectl_kproxy.checks import plan_review
+from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.cluster import discovery, related
 from kubectl_kproxy.distributions import forms
 from kubectl_kproxy.distributions.request import FormRequest
@@ -253,7 +254,7 @@ def _with_settings(objects: list[Json], extra: Settings) -> list[Json]:
     before = _installation(objects)
     extra = _as_typed(extra)
     plan = planner.plan(before, extra)
-    for finding in plan_review.review(before, plan, extra, plan_review.Surroundings()):
+    for finding in plan_review.review(before, plan, extra, Surroundings()):
         if finding.level == "objection":
             raise Refused(finding.message, finding.hint)
     changed = {"DaemonSet": {before.name: plan.target.workload}, "ConfigMap": plan.target.configmaps}

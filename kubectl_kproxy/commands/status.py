@@ -1,19 +1,19 @@
 """`status`: how kube-proxy is installed, who may overwrite it, and what is wrong on which node."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 from kubectl_kproxy.cluster import trials
-from kubectl_kproxy.diagnose import diagnosis, health, node_page
+from kubectl_kproxy.diagnose import diagnosis, health, load, node_page, probe_review
 from kubectl_kproxy.diagnose.assessment import Assessment
 from kubectl_kproxy.distributions import table
 from kubectl_kproxy.errors import Exit
-from kubectl_kproxy.model import Finding, Reading, counted, listed
+from kubectl_kproxy.model import Finding, Reading, by_gravity, counted, listed
 from kubectl_kproxy.observe.inventory import Inventory, KubeProxy, Selection
 from kubectl_kproxy.observe.verdicts import Verdict
-from kubectl_kproxy.probe import probing
+from kubectl_kproxy.probe import probing, reporting
 from kubectl_kproxy.probe.traffic import Traffic
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.reports.status import Status, StatusRow, Workload
@@ -33,18 +33,22 @@ def run(
     distribution = table.distribution(signs)
     authority = table.authority(signs)
     subjects = probing.subjects(inventory) if with_traffic else inventory.proxies
-    traffic = probing.probe_nodes(session, inventory, image) if with_traffic else {}
+    probed = probing.probe_nodes(session, inventory, probing.ProbeOptions(image=image)) if with_traffic else None
+    traffic = probed.traffic if probed else {}
+    load_findings = session.runtime.start(lambda: [] if probed else list(load.review_for_status(session.api, subjects)))
     blockers, advisor = diagnosis.find_blockers(session, inventory)
     assessment = Assessment(session, inventory, subjects, image, is_in_rollout=bool(advisor.changing))
     assessment.make(window)
     workloads = _workloads(inventory)
-    findings = [*blockers, *health.find_problems(assessment, advisor, traffic)]
+    findings = [*blockers, *health.find_problems(assessment, advisor)]
+    if probed:
+        findings += probe_review.review_traffic(inventory, probed, health.advice_on_traffic(assessment, advisor))
     findings += diagnosis.review_settings(session, inventory, advisor)
     findings += () if advisor.changing else trials.notes(inventory.pods)
     for each in inventory.proxies:
         if each.pod and each.pod.trial and each.installation:
             findings += trials.stranded([each.pod], [each.node], each.installation)
-    findings += [*_absent(session, inventory, workloads), *probing.gaps(traffic, image)]
+    findings += [*_absent(session, inventory, workloads), *load_findings()]
     rows = [_row(each, assessment.verdict(each), traffic) for each in inventory.proxies]
     if selection.nodes and len(rows) <= _MOST_PAGES and not is_wide:
         pages = session.runtime.each(partial(node_page.page, session), inventory.proxies)
@@ -53,11 +57,11 @@ def run(
     summary = _summary(rows, problems)
     is_unseen = any(row.state in ("unread", "starting") for row in rows) or (rows and not inventory.ready)
     is_changing = any(finding.reason is FindingReason.LOCK_HELD for finding in findings)
-    is_unknown = is_unseen or is_changing or (with_traffic and probing.is_partial(traffic))
+    is_unknown = is_unseen or is_changing or (probed and probed.is_partial)
     return Status(
         exit_code=Exit.for_check(has_failed=bool(problems), is_unknown=bool(is_unknown)),
-        findings=sorted(findings, key=lambda finding: ("problem", "warning", "note").index(finding.level)),
-        summary=f"{summary}; {probing.summary(traffic)}" if with_traffic else summary,
+        findings=by_gravity(findings),
+        summary=f"{summary}; {reporting.summary(probed)}" if probed else summary,
         context=connection.context,
         server=connection.server,
         distribution=distribution.name,
@@ -65,13 +69,13 @@ def run(
         overwrites=authority.overwrites or None,
         workloads=workloads,
         nodes=rows,
-        traffic=[probing.row(each, traffic[each.node.name]) for each in subjects] if with_traffic else None,
+        traffic=[reporting.row(each, traffic[each.node.name]) for each in subjects] if with_traffic else None,
         now=session.api.server_time,
         is_wide=is_wide,
     )
 
 
-def _row(proxy: KubeProxy, verdict: Verdict, traffic: dict[str, Traffic]) -> StatusRow:
+def _row(proxy: KubeProxy, verdict: Verdict, traffic: Mapping[str, Traffic]) -> StatusRow:
     if verdict.passes and proxy.node.name in traffic:
         verdict = traffic[proxy.node.name].verdict(proxy.configuration) or verdict
     return node_page.row(proxy, verdict)
@@ -102,6 +106,7 @@ def _workloads(inventory: Inventory) -> list[Workload]:
     groups: dict[object, list[KubeProxy]] = {}
     for proxy in inventory.proxies:
         groups.setdefault(id(proxy.installation) if proxy.kind == "daemonset" else proxy.kind, []).append(proxy)
+    manifest = "the static pod's manifest"
     found = []
     for group in groups.values():
         first = group[0]
@@ -115,7 +120,7 @@ def _workloads(inventory: Inventory) -> list[Workload]:
         elif installation:
             name = None
             runs_as = "static pod"
-            home = distribution.home or "the static pod's manifest on each node"
+            home = distribution.home or f"{installation.config_on_node or manifest} on each node"
         elif inventory.census.active or not (mode or distribution.embedded):
             continue
         else:

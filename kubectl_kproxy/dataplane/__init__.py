@@ -1,1 +1,1 @@
-"""What kube-proxy has written into a node's kernel: reading it, and removing what old modes have left."""
+"""What is in a node's kernel: reading it, comparing it with the Services, and removing what old modes have left."""

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kubectl_kproxy.cluster import objects
+from kubectl_kproxy.diagnose import load
 from kubectl_kproxy.model import Finding, Json, dig
 from kubectl_kproxy.observe.inventory import KubeProxy
 from kubectl_kproxy.observe.reasons import NodeReason
-from kubectl_kproxy.observe.verdict_table import LOGS
+from kubectl_kproxy.observe.verdict_table import CAUSES_ON_THE_NODE, LOGS
 from kubectl_kproxy.observe.verdicts import Verdict
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import FindingReason
@@ -20,7 +21,11 @@ _FIRST = {
     FindingReason.WOULD_NOT_START: "fix what would crash first",
 }
 _HARMFUL = "fix the reported value first: a new pod would load it"
-_FORBIDDEN = re.compile(r"is forbidden: User|Unauthorized")
+_FORBIDDEN = re.compile(r"is forbidden: User")
+_UNAUTHORIZED = re.compile(r"Unauthorized|asked for the client to provide credentials")
+# What a kube-proxy shows that asks the API server for something which it no longer serves.
+_OUT_OF_SKEW = (NodeReason.NEVER_SYNCED, NodeReason.NO_API_SERVER, NodeReason.PORT_CLOSED)
+_BEHIND = (NodeReason.RULES_STALE, NodeReason.RULES_LAG)
 _MOST_NAMED = 3
 
 
@@ -33,6 +38,8 @@ class Advisor:
     first: dict[Installation, str] = field(default_factory=dict)
     # Those whose minimum sync period explains why they fall behind.
     seldom: set[Installation] = field(default_factory=set)
+    # The warning on each whose version does not fit the API server.
+    skewed: dict[Installation, Finding] = field(default_factory=dict)
     # Those that another run is changing right now.
     changing: set[Installation] = field(default_factory=set)
 
@@ -44,6 +51,8 @@ class Advisor:
         for running in (each for each in blockers if each.reason is FindingReason.LOCK_HELD):
             self.changing.add(installation)
             self.first[installation] = running.hint
+        for skew in (each for each in blockers if each.reason is FindingReason.VERSION_SKEW):
+            self.skewed[installation] = skew
         self.seldom |= {installation for each in blockers if each.reason is FindingReason.SYNCS_SELDOM}
 
     def aimed(self, installation: Installation | None, hint: str) -> str:
@@ -76,22 +85,36 @@ class Advisor:
     ) -> tuple[str, str]:
         """Return what to say first, which is usually the verdict's own hint, and the command that replaces pods."""
         reason = verdict.reason
-        if _FORBIDDEN.search(verdict.quote):
-            return "", _FIRST[FindingReason.PERMISSIONS_MISSING]
+        nodes = "".join(f" --node {each.node.name}" for each in group) if len(group) <= _MOST_NAMED else ""
+        if by_quote := _choose_by_quote(verdict.quote, nodes):
+            return by_quote
+        if reason in _OUT_OF_SKEW and (skew := self.skewed.get(installation)):
+            return skew.message, skew.hint
         if reason is NodeReason.OOM_KILLED:
             return _more_memory(installation)
         if reason is NodeReason.WRONG_HOSTNAME:
             return "give it its Node's name with --hostname-override", _name_it(installation)
+        if reason in _BEHIND and load.is_slow(group[0]):
+            return "its syncs are slow, and a new pod would begin with a full one; see: kubectl kproxy top", ""
         pod = group[0].pod
-        nodes = "".join(f" --node {each.node.name}" for each in group) if len(group) <= _MOST_NAMED else ""
         fix = verdict.rule.fix.format(nodes=nodes)
         if verdict.is_down and pod and not pod.trial and pod.token != installation.token:
             fix = f"its pod does not have the DaemonSet's present template: kubectl kproxy restart{nodes}"
         elif reason is NodeReason.PORT_CLOSED and _is_older_than_its_files(group[0], installation):
             fix = f"it may have loaded settings that have changed since: kubectl kproxy restart{nodes}"
-        elif installation in self.seldom and reason in (NodeReason.RULES_STALE, NodeReason.RULES_LAG):
+        elif installation in self.seldom and reason in _BEHIND:
             fix = "shorten the minimum sync period; `kubectl kproxy get` shows it"
         return usual, fix
+
+
+def _choose_by_quote(quote: str, nodes: str) -> tuple[str, str] | None:
+    """Return the advice, as `_choose_fix` does, if kube-proxy's own words name the cause."""
+    if _FORBIDDEN.search(quote):
+        return "", _FIRST[FindingReason.PERMISSIONS_MISSING]
+    if _UNAUTHORIZED.search(quote):
+        why = "the API server refuses its token, as after its ServiceAccount was made anew; a new pod gets a new token"
+        return why, f"kubectl kproxy restart{nodes}"
+    return next(((hint, "") for pattern, hint in CAUSES_ON_THE_NODE.items() if re.search(pattern, quote)), None)
 
 
 def _is_older_than_its_files(proxy: KubeProxy, installation: Installation) -> bool:

@@ -1,5 +1,6 @@
 """For `status`: what is wrong with the settings, each with the command that fixes it."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,16 +8,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from kubectl_kproxy.checks import configured_values, mode_switch, plan_review, proxy_permissions
+from kubectl_kproxy.checks import cluster_cidr, configured_values, mode_switch, plan_review, proxy_permissions
 from kubectl_kproxy.checks.update_strategy import leftover_hold
-from kubectl_kproxy.cluster import discovery, networks
+from kubectl_kproxy.cluster import discovery, networks, service_listing
+from kubectl_kproxy.dataplane import node_addresses
 from kubectl_kproxy.diagnose import hand_edits, new_nodes, unfinished
 from kubectl_kproxy.diagnose.advice import Advisor
 from kubectl_kproxy.distributions import rivals
 from kubectl_kproxy.distributions import table as distributions
 from kubectl_kproxy.errors import ApiError, Refused
 from kubectl_kproxy.kube import paths
-from kubectl_kproxy.model import Finding, Reading, dig, listed
+from kubectl_kproxy.model import Finding, Reading, Version, dig, listed
 from kubectl_kproxy.observe import pending
 from kubectl_kproxy.observe.expectations import find_mismatches
 from kubectl_kproxy.observe.inventory import Inventory, KubeProxy, group_alike
@@ -30,6 +32,7 @@ from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.record import store as lock
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax import go_yaml, variables
+from kubectl_kproxy.syntax.image import Image
 
 # Keys of old versions that stock config files still carry.
 _RETIRED = ("conntrack.max", "resourceContainer")
@@ -55,7 +58,7 @@ def find_blockers(session: Session, inventory: Inventory) -> tuple[list[Finding]
         found = [*_fatal(installation), *_harmful(session, installation, inventory)]
         if open_change:  # the value may be that change's own
             found = [replace(each, hint=open_change[0].hint) for each in found]
-        found = [*open_change, *missing_permissions(), *found]
+        found = [*open_change, *missing_permissions(), *found, *_skew(installation, inventory.census.version)]
         advisor.weigh(installation, found)
         findings += _labelled(found, installation, advisor)
     return findings, advisor
@@ -75,6 +78,7 @@ def review_settings(session: Session, inventory: Inventory, advisor: Advisor) ->
         if installation not in advisor.changing:  # in a rollout, nodes differ until it ends
             found += _not_loaded(members, "kubectl kproxy restart")
         found += _in_record(session, installation, inventory)
+        found += _pods_outside_cidr(session, installation, inventory)
         found += () if installation.obstacle else mode_switch.outlook(installation.configuration)
         if first := advisor.first[installation]:
             found = [replace(each, hint=first) if each.reason in _FIXED_BY_A_ROLLOUT else each for each in found]
@@ -100,11 +104,30 @@ def _harmful(session: Session, installation: Installation, inventory: Inventory)
     # Also those that were not asked about: a value is judged by all the nodes that share it.
     elsewhere = {each.node.name for each in inventory.proxies if each.installation is not installation}
     nodes = [n for n in inventory.census.nodes.items.values() if n.os == "linux" and n.name not in elsewhere]
+    pods = {pod.node: pod for pod in inventory.pods}
+    nodes = node_addresses.complete(session.api, installation.configuration, nodes, pods)
     has_range = installation.configuration.value(table.BY_FLAG["cluster-cidr"])
     ranges = networks.service_ranges(session.api, inventory.census) if has_range else []
     for _, finding in configured_values.harms(installation, nodes, ranges):
         is_grave = finding.level == "objection" or finding.reason is FindingReason.WRONG_CLUSTER_CIDR
         yield replace(finding, level="problem" if is_grave else "warning")
+
+
+def _skew(installation: Installation, server: Version) -> Iterator[Finding]:
+    version = installation.version
+    if version.readable and server.readable and not plan_review.fits_api_server(version, server):
+        image = Image.parse(installation.container["image"])
+        tag = re.match(r"v?[\d.]*\d", server.text)
+        message = f"kube-proxy {version} is outside the version skew that the API server, {server}, supports"
+        hint = f"kubectl kproxy set-image {replace(image, tag=tag[0] if tag else server.text, digest='')}"
+        yield Finding("warning", message, hint, FindingReason.VERSION_SKEW)
+
+
+def _pods_outside_cidr(session: Session, installation: Installation, inventory: Inventory) -> Iterator[Finding]:
+    if cluster_cidr.pod_ranges(installation.best_guess):
+        endpoints = (endpoint for each in service_listing.sample_slices(session.api) for endpoint in each.endpoints)
+        own = {each.node.name: each.node for each in inventory.proxies if each.installation is installation}
+        yield from cluster_cidr.review_endpoints(installation.best_guess, endpoints, own)
 
 
 def _rivals(session: Session, inventory: Inventory) -> Iterator[Finding]:

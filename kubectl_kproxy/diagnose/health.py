@@ -1,18 +1,18 @@
 """For `status` and `probe`: the verdicts on the nodes as findings, each with its advice."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from kubectl_kproxy.cluster import events
 from kubectl_kproxy.diagnose.advice import Advisor
 from kubectl_kproxy.diagnose.assessment import MOST_FINDINGS, Assessment
+from kubectl_kproxy.diagnose.service_faults import Advise
 from kubectl_kproxy.model import Finding, NoReading, PodFault, Reading, listed
 from kubectl_kproxy.observe import syncs
 from kubectl_kproxy.observe.inventory import KubeProxy
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdict_rule import Trait
 from kubectl_kproxy.observe.verdicts import Verdict
-from kubectl_kproxy.probe.traffic import Traffic
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.syntax import logs
 from kubectl_kproxy.syntax.duration import age
@@ -27,17 +27,21 @@ def describe(verdict: Verdict) -> str:
     return "" if verdict.rule.status in ("ok", "NotReady") else verdict.detail
 
 
-def find_problems(assessment: Assessment, advisor: Advisor, traffic: Mapping[str, Traffic]) -> list[Finding]:
-    """Return the findings about the processes, the traffic, recent restarts, and what fails beside the rules."""
+def find_problems(assessment: Assessment, advisor: Advisor) -> list[Finding]:
+    """Return the findings about the processes, recent restarts, and what fails beside the rules."""
     well = [each for each in assessment.proxies if assessment.verdict(each).passes]
     return [
         *_review_processes(assessment, advisor),
-        *_review_traffic(assessment, advisor, traffic),
         *_review_restarts(assessment, advisor),
         *_review_health_ports(assessment, well),
         *_review_unused_families(well),
         *assessment.notes,
     ]
+
+
+def advice_on_traffic(assessment: Assessment, advisor: Advisor) -> Advise:
+    """Return the advice on failed traffic. Where kube-proxy itself is seen to fail, that finding has it."""
+    return lambda verdict, group: advisor.on(verdict, group) if assessment.verdict(group[0]).passes else ""
 
 
 def _review_processes(assessment: Assessment, advisor: Advisor) -> Iterator[Finding]:
@@ -57,21 +61,6 @@ def _review_processes(assessment: Assessment, advisor: Advisor) -> Iterator[Find
         elif not verdict.passes:
             message = f"kube-proxy is {verdict.rule.status} on {names}: {why}"
             yield Finding("problem", message, advisor.on(verdict, group), verdict.reason)
-
-
-def _review_traffic(assessment: Assessment, advisor: Advisor, traffic: Mapping[str, Traffic]) -> Iterator[Finding]:
-    groups: dict[object, list[tuple[Verdict, KubeProxy]]] = defaultdict(list)
-    for each in assessment.proxies:
-        if verdict := traffic.get(each.node.name, Traffic()).verdict(each.configuration):
-            groups[verdict.reason, verdict.facts, assessment.verdict(each).passes].append((verdict, each))
-    for members in list(groups.values())[:MOST_FINDINGS]:
-        verdict, first = members[0]
-        group = [each for _, each in members]
-        # Where kube-proxy itself is seen to fail, that finding has the advice.
-        advice = advisor.on(verdict, group) if assessment.verdict(first).passes else ""
-        message = f"{_list_nodes(group)} cannot reach {verdict.facts[0]}: {verdict.quote}"
-        hint = f"likely cause: {verdict.rule.likely_cause}\n{advice}".rstrip()
-        yield Finding("problem", message, hint, verdict.reason)
 
 
 def _review_restarts(assessment: Assessment, advisor: Advisor) -> Iterator[Finding]:

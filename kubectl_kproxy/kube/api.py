@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from kubectl_kproxy.errors import ApiError, KproxyError, Unreachable
-from kubectl_kproxy.model import MANAGER, Json, NoReading
+from kubectl_kproxy.model import MANAGER, Execution, Json, NoReading
 from kubectl_kproxy.runtime import Runtime
 
 T = TypeVar("T")
@@ -45,8 +45,8 @@ class Wire(Protocol):
     def forward(self, path: str, wanted: Mapping[int, Sequence[str]], timeout: float) -> list[Pages | NoReading]:
         """Fetch the pages of each port over one port-forward, as far as it gets. A missing page is None."""
 
-    def execute(self, path: str, command: Sequence[str], text: str, timeout: float) -> tuple[str, str]:
-        """Run a command in a pod with the text on its stdin, and return its stdout and its errors."""
+    def execute(self, path: str, query: Json, text: str, timeout: float, most: int) -> Execution:
+        """Run a command in a pod with the text on its stdin, and read at most this many bytes of its output."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +100,13 @@ class Api:
         """Fetch pages from a pod's ports, through a port-forward."""
         return self._persist(lambda: self.wire.forward(path, wanted, timeout), once=True)
 
-    def execute(self, path: str, command: Sequence[str], text: str, timeout: float) -> tuple[str, str]:
-        """Run a command in a pod, and return its stdout and its errors."""
-        return self._persist(lambda: self.wire.execute(path, command, text, timeout), once=True)
+    def execute(
+        self, path: str, container: str, command: Sequence[str], *, timeout: float, most: int, text: str = ""
+    ) -> Execution:
+        """Run a command in a container, with `text` on its stdin. `most` is how many bytes it may print."""
+        query = {"container": container, "command": list(command), "stdout": "true", "stderr": "true"}
+        query |= {"stdin": "true"} if text else {}
+        return self._persist(lambda: self.wire.execute(path, query, text, timeout, most), once=True)
 
     def write(
         self,
@@ -125,6 +129,10 @@ class Api:
             return self.wire.send(method, path, query | deadline, body, as_user=as_user)
 
         return self._persist(attempt, once=once)
+
+    def delete_all(self, path: str, **query: Any) -> None:
+        """Delete the objects of a collection that match, in one try. This needs no lock."""
+        self._persist(lambda: self.wire.send("DELETE", path, query, None), once=True)
 
     def create(self, path: str, body: Json) -> Json:
         """Create an object with a random name. If the name is taken, an earlier try succeeded and lost its answer."""

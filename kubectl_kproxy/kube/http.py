@@ -23,7 +23,7 @@ from kubectl_kproxy.errors import ApiError, KproxyError, Unreachable
 from kubectl_kproxy.kube import kubeconfig, kuberc, pod_exec, port_forward, transport
 from kubectl_kproxy.kube.api import Pages
 from kubectl_kproxy.kube.login import Credentials, Login
-from kubectl_kproxy.model import MANAGER, Finding, Json, NoReading, Progress, StrategicPatch
+from kubectl_kproxy.model import MANAGER, Execution, Finding, Json, NoReading, Progress, StrategicPatch
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.syntax import duration
 
@@ -114,12 +114,11 @@ class Http:
             opened = self._upgrade(path, {"ports": ",".join(map(str, wanted))}, port_forward.PROTOCOL, timeout)
         return port_forward.fetch(opened, wanted, timeout)
 
-    def execute(self, path: str, command: Sequence[str], text: str, timeout: float) -> tuple[str, str]:
-        """Run a command in a pod, and return its stdout and its errors."""
-        query = urlencode({"command": command, "stdin": "true", "stdout": "true", "stderr": "true"}, doseq=True)
+    def execute(self, path: str, query: Json, text: str, timeout: float, most: int) -> Execution:
+        """Run a command in a pod."""
         with self._translated():
-            opened = self._upgrade(f"{path}?{query}", {}, pod_exec.PROTOCOL, timeout)
-        return pod_exec.converse(opened, text)
+            opened = self._upgrade(f"{path}?{urlencode(query, doseq=True)}", {}, pod_exec.PROTOCOL, timeout)
+        return pod_exec.converse(opened, text, timeout, most)
 
     def _upgrade(self, path: str, query: Json, protocol: str, timeout: float) -> websocket.WebSocket:
         credentials = self._login.credentials()

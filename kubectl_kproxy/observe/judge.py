@@ -9,6 +9,7 @@ from kubectl_kproxy.observe.process import judge_process
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.syncs import CLOCK_SLACK
 from kubectl_kproxy.observe.verdict_rule import Trait
+from kubectl_kproxy.observe.verdict_table import CAUSES_ON_THE_NODE
 from kubectl_kproxy.observe.verdicts import Verdict
 from kubectl_kproxy.syntax import logs
 
@@ -99,5 +100,6 @@ def _quote(verdict: Verdict, evidence: Evidence) -> Verdict:
     if log := evidence.log:
         if verdict.reason is NodeReason.SYNC_FAILS and not verdict.facts and (family := logs.failing_family(log)):
             verdict = replace(verdict, facts=(f" for {family}",))
-        verdict = replace(verdict, quote=logs.last_words(log) if verdict.has(Trait.EXITED) else logs.trouble(log))
+        latest = logs.last_words(log) if verdict.has(Trait.EXITED) else logs.trouble(log)
+        verdict = replace(verdict, quote=logs.first_error(log, CAUSES_ON_THE_NODE) or latest)
     return replace(verdict, quote=verdict.quote or evidence.event)

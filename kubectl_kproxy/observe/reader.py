@@ -46,6 +46,12 @@ class Reader:
         host, port = config.metrics_endpoint()
         return _reading(self._fetch(pod, host, port, _PAGES), port)
 
+    def metrics_page(self, pod: Pod, config: Configuration) -> str | NoReading:
+        """Return the text of the metrics page."""
+        host, port = config.metrics_endpoint()
+        pages = self._fetch(pod, host, port, _PAGES[:1])
+        return pages if isinstance(pages, NoReading) else (pages[0] or b"").decode(errors="replace")
+
     def health(self, pod: Pod, config: Configuration) -> NoReading | None:
         """Return why kube-proxy is not seen answering on its health port, or None if it answers."""
         found = self.healthz(pod, str(config.value(HEALTHZ)))

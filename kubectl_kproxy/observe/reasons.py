@@ -67,6 +67,11 @@ class NodeReason(StrEnum):
     NODE_PORTS_DEAD = "NodePortsDead"
     FORWARDING_BLOCKED = "ForwardingBlocked"
     BACKEND_NOT_RESPONDING = "BackendSilent"
+    TRAFFIC_BLOCKED = "TrafficBlocked"
+    RULES_DIFFER = "RulesDiffer"
+    OLD_RULES_MISLEAD = "OldRulesMislead"
+    STALE_UDP_FLOW = "StaleUDPFlow"
+    NEW_MODE_FAILS = "NewModeFails"
 
     # Its own files, and the services that read them.
     SERVICE_STARTING = "ServiceStarting"

@@ -10,8 +10,20 @@ _CHECK_NODE = "look at the node: its kubelet, and whether it can reach the API s
 _REWRITE_RULES = "a new pod writes all rules again: kubectl kproxy restart{nodes}"
 _NO_CONNECTION = "no connection to {}"
 
+# Errors in the log whose cause is on the node, so that neither a setting nor a restart helps. By pattern.
+CAUSES_ON_THE_NODE = {
+    r"too many open files|inotify": (
+        "the cause is on the node, which probably has no inotify instances left; there, run: "
+        "sysctl -w fs.inotify.max_user_instances=8192"
+    ),
+    r"is incompatible, use 'nft' tool": (
+        "the cause is on the node: another program has written a rule with nft into a table of iptables; "
+        "find it there with `nft list ruleset`, and move it to a table of its own"
+    ),
+}
 # kube-proxy's own words, and the values that it runs, tell more than a reason can. By pattern.
 HINTS_BY_QUOTE = {
+    **CAUSES_ON_THE_NODE,
     r"IPVS|^proxy-mode iptables ipvs": "load the ip_vs kernel modules, or use nftables",
     r"feature gate": "check the gate's name, and that this version still has it",
     r"proxyconnect": "exempt the API server from the proxy: kubectl kproxy no-proxy sync",
@@ -238,8 +250,34 @@ RULES = {
         Grade.FAILED,
         _NO_CONNECTION,
         status="failing",
-        likely_cause="the node's rules work, so the Service has no endpoint that answers from there",
+        likely_cause="a new Service works there, so this one's endpoints do not answer from the node",
         inspect="check that Service's endpoints, and the way from the node to them",
+    ),
+    NodeReason.TRAFFIC_BLOCKED: VerdictRule(
+        Grade.FAILED,
+        _NO_CONNECTION,
+        status="failing",
+        likely_cause="something other than kube-proxy's rules stops the traffic",
+        inspect="the rules are right, so check the node's firewall and its routes",
+    ),
+    NodeReason.RULES_DIFFER: VerdictRule(
+        Grade.FAILED,
+        "the rules for {} do not match the endpoints",
+        status="failing",
+        likely_cause="the node's rules do not match the Service's endpoints",
+        fix=_REWRITE_RULES,
+    ),
+    NodeReason.OLD_RULES_MISLEAD: VerdictRule(
+        Grade.FAILED,
+        "old rules of kube-proxy's take the traffic to {}",
+        status="failing",
+        likely_cause="old rules of kube-proxy's take the traffic; `kubectl kproxy cleanup` removes them",
+    ),
+    NodeReason.STALE_UDP_FLOW: VerdictRule(
+        Grade.FAILED, "a UDP flow to {} still goes to an endpoint that is gone", status="failing"
+    ),
+    NodeReason.NEW_MODE_FAILS: VerdictRule(
+        Grade.FAILED, "its pod was left alone, since {} mode does not work there: {}", hint=_MORE_TIME
     ),
     # Its own files, and the services that read them.
     NodeReason.SERVICE_STARTING: VerdictRule(

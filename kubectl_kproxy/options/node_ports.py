@@ -18,7 +18,7 @@ def served(items: Sequence[str], node: Node) -> list[str]:
     ranges = node_port_ranges(items)
     # The first of each family.
     primary = {":" in each: each for each in reversed(node.addresses)}.values() if "primary" in items else ()
-    return [each for each in node.addresses if each in primary or any(ip_address(each) in cidr for cidr in ranges)]
+    return [each for each in node.all_addresses if each in primary or any(ip_address(each) in cidr for cidr in ranges)]
 
 
 def names_localhost(items: Sequence[str]) -> bool:

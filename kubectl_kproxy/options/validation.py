@@ -62,7 +62,12 @@ def ignored_keys(file: Json | None, version: Version, under: tuple[str, ...] = (
 def misspelled(path: Path, version: Version) -> Option | None:
     """Return the option that an ignored key was probably meant to be."""
     option = names.find(".".join(map(str, path)))
-    return option if option and option.has_field(version) else None
+    if option and option.has_field(version):
+        return option
+    # The right name in the wrong section. A section that only one mode reads is the less likely.
+    alike = [each for each in BY_FIELD.values() if each.path[-1] == path[-1] and each.has_field(version)]
+    general = [each for each in alike if not each.modes]
+    return general[0] if len(path) == 1 and len(general) == 1 else None
 
 
 def _in_flags(config: Configuration) -> Iterator[Fault]:

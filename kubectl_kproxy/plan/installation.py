@@ -168,6 +168,13 @@ class Installation:
         path = self.line.values().get("config", [""])[-1]
         return self.trace(path) if path else None
 
+    @property
+    def config_on_node(self) -> str:
+        """The node's own file behind --config, or "" if it is not one of the node's."""
+        with suppress(Refused):
+            return mounts.on_node(self.line.values().get("config", [""])[-1], self.template["spec"], self.container)
+        return ""
+
     @cached_property
     def configuration(self) -> Configuration:
         """The flags and the config file. Raises Refused if they cannot be traced or parsed."""

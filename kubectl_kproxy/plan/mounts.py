@@ -1,6 +1,7 @@
 """Follows a path in a container to the ConfigMap key behind it."""
 
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from posixpath import normpath
 
 from kubectl_kproxy.model import Json, Path, Place, dig
@@ -61,3 +62,14 @@ def trace(path: str, pod_spec: Json, container: Json, configmaps: dict[str, Json
 def _sources(volume: Json) -> list[Json]:
     holders = [volume, *dig(volume, "projected", "sources", default=[])]
     return [holder["configMap"] for holder in holders if "configMap" in holder]
+
+
+def on_node(path: str, pod_spec: Json, container: Json) -> str:
+    """Return the node's own path of a file in a container, or "" if no hostPath volume has it."""
+    wanted = PurePosixPath(path)
+    holding = [each for each in container.get("volumeMounts", []) if wanted.is_relative_to(each["mountPath"])]
+    if not (mount := max(holding, key=lambda each: len(each["mountPath"]), default=None)):
+        return ""
+    volume = next((each for each in pod_spec.get("volumes", []) if each["name"] == mount["name"]), None)
+    root = dig(volume, "hostPath", "path")
+    return str(PurePosixPath(root, mount.get("subPath", ""), wanted.relative_to(mount["mountPath"]))) if root else ""

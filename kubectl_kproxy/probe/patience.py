@@ -14,6 +14,8 @@ class Patience:
     seconds: float
     to_start: float
     for_old: float = math.inf
+    # Until then the new Service is not tried. A try that fails makes a Warning Event.
+    before_first_try: int = 0
 
 
 def traffic_seconds(node_timeout: float, min_sync_period: float, sync_seconds: float) -> float:
@@ -23,3 +25,9 @@ def traffic_seconds(node_timeout: float, min_sync_period: float, sync_seconds: f
     """
     period = min_sync_period if min_sync_period <= _LONGEST_PERIOD else 0
     return node_timeout + period + 3 * sync_seconds
+
+
+def seconds_before_first_try(min_sync_period: float, sync_seconds: float, patience: float) -> int:
+    """Return how long a healthy kube-proxy needs for a new Service, or 0 if that is more than is waited for."""
+    seconds = math.ceil(min_sync_period + sync_seconds)
+    return seconds if seconds < patience else 0

@@ -1,63 +1,21 @@
 """What the probe saw on one node, and what that means."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from kubectl_kproxy.dataplane.comparison import Difference
+from kubectl_kproxy.dataplane.node_check import NodeCheck
 from kubectl_kproxy.model import Node, listed
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdict_table import RULES
 from kubectl_kproxy.observe.verdicts import Verdict
 from kubectl_kproxy.options.configuration import Configuration
+from kubectl_kproxy.probe.destinations import Destination, DestinationKind
 
-# `backend` is the new Service's backend, reached without the Service. It shows that the probe itself works.
-DestinationKind = Literal["backend", "old", "clusterIP", "nodePort", "service"]
-Origin = Literal["node", "pod"]
 # What kept a probe from running: the cluster refused it, this node cannot run it, its containers do not start, or
 # something took too long.
 Obstacle = Literal["cluster", "node", "containers", "time"]
-
-_NAMES = {
-    "backend": "the backend",
-    "old": "an old Service",
-    "clusterIP": "a new ClusterIP",
-    "nodePort": "a new NodePort",
-}
-
-
-def family_of(host: str) -> str:
-    """Return the IP family of an address."""
-    return "IPv6" if ":" in host else "IPv4"
-
-
-@dataclass(frozen=True, slots=True)
-class Destination:
-    """An address that a probe connects to, and where it connects from."""
-
-    kind: DestinationKind
-    host: str
-    port: int
-    origin: Origin = "node"
-    service: str = ""  # for the operator's own: NAMESPACE/NAME:PORT
-
-    @property
-    def family(self) -> str:
-        """The IP family."""
-        return family_of(self.host)
-
-    @property
-    def address(self) -> str:
-        """The host and the port."""
-        return f"[{self.host}]:{self.port}" if self.family == "IPv6" else f"{self.host}:{self.port}"
-
-    @property
-    def role(self) -> tuple[str, ...]:
-        """A key that is equal from one probe to the next, although each has a new Service."""
-        return self.kind, self.family, self.origin, self.service
-
-    def __str__(self) -> str:
-        over = " over IPv6" if self.family == "IPv6" else ""
-        return f"{self.service or _NAMES[self.kind]}{over}{' from a pod' if self.origin == 'pod' else ''}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +25,21 @@ class Attempt:
     destination: Destination
     state: Literal["ok", "failed", "untested"]
     error: str = ""
+    # For a failure: the address that it came from, and the rule or sysctl on the node that stops it, or may stop it.
+    client: str = ""
+    blocked_by: str = ""
+    suspect: str = ""
+    # Who has the fault, if not the probed node: other nodes, or with an empty tuple the destination itself.
+    culprits: tuple[str, ...] | None = None
+    # Whether it is untested only because its pod was slow to start.
+    is_late: bool = False
+
+    @property
+    def why(self) -> str:
+        """What stops a failed connection, or else its error."""
+        if self.blocked_by:
+            return f"blocked by: {self.blocked_by}"
+        return f"{self.error}; suspect: {self.suspect}" if self.suspect else self.error
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,19 +47,26 @@ class Traffic:
     """The results of one probe of one node."""
 
     attempts: tuple[Attempt, ...] = ()
-    # Why the node was not probed.
+    # Why no connection was made.
     untested_because: str = ""
     obstacle: Obstacle | None = None
+    # None if nobody has asked for them.
+    rules: NodeCheck | None = None
 
     @property
     def failures(self) -> list[Attempt]:
-        """The attempts that failed."""
-        return [attempt for attempt in self.attempts if attempt.state == "failed"]
+        """The attempts that failed, and are charged to this node."""
+        return [attempt for attempt in self.attempts if attempt.state == "failed" and attempt.culprits is None]
 
     @property
     def has_failures(self) -> bool:
-        """Whether any attempt failed."""
-        return bool(self.failures)
+        """Whether a connection has failed, or the rules are wrong."""
+        return bool(self.failures) or (self.rules is not None and self.rules.has_faults)
+
+    @property
+    def has_checked_rules(self) -> bool:
+        """Whether the rules were compared with the Services."""
+        return self.rules is not None and not self.rules.unchecked_because
 
     def answered(self, destination: Destination) -> bool:
         """Return whether the destination in the same role answered in this probe."""
@@ -95,38 +75,63 @@ class Traffic:
     def under(self, config: Configuration) -> "Traffic":
         """Return the traffic without the NodePorts that these settings do not serve."""
         asked = (
-            d for d in self.attempts if d.destination.kind != "nodePort" or config.serves_node_ports(d.destination.host)
+            each
+            for each in self.attempts
+            if not each.destination.is_on_the_node or config.serves_node_ports(each.destination.host)
         )
         return replace(self, attempts=tuple(asked))
 
     def verdict(self, config: Configuration) -> Verdict | None:
-        """Return the verdict on a node with these settings, or None if no connection has failed."""
-        if not (failures := self.failures):
-            return None
-        return Verdict(self.cause(failures[0].destination, config), (names_of(failures),), failures[0].error)
+        """Return the verdict on a node with these settings, or None if nothing is seen to be wrong."""
+        if failures := self.failures:
+            first = next((each for each in failures if each.blocked_by), failures[0])
+            return Verdict(self.cause(first, config), (names_of(failures),), first.why)
+        return self.rules_verdict
 
-    def cause(self, failed: Destination, config: Configuration) -> NodeReason:
-        """Return the likely cause of a failed connection, from which other destinations answer."""
+    @property
+    def rules_verdict(self) -> Verdict | None:
+        """The verdict on the rules alone, or None if they are not seen to be wrong."""
+        rules = self.rules
+        if rules and rules.differences:
+            return Verdict(NodeReason.RULES_DIFFER, (rules.name_differing(),), str(rules.differences[0]))
+        if rules and rules.misled:
+            return Verdict(NodeReason.OLD_RULES_MISLEAD, (rules.misled[0].service,))
+        if rules and rules.stale_flows:
+            return Verdict(NodeReason.STALE_UDP_FLOW, (rules.stale_flows[0].service,))
+        return None
 
+    def cause(self, failed: Attempt, config: Configuration) -> NodeReason:
+        """Return the likely cause of a failed connection, from the node's rules and from what else answers."""
+        reason = self._cause_by_connections(failed.destination, config)
+        rules = self.rules or NodeCheck()
+        if failed.blocked_by:
+            is_precise = reason in (NodeReason.FORWARDING_BLOCKED, NodeReason.NODE_PORTS_DEAD)
+            return reason if is_precise else NodeReason.TRAFFIC_BLOCKED
+        if _concerns(rules.misled, failed.destination):
+            return NodeReason.OLD_RULES_MISLEAD
+        if reason is NodeReason.RULES_MISSING:
+            return NodeReason.TRAFFIC_BLOCKED if self.has_checked_rules and not rules.differences else reason
+        return NodeReason.RULES_DIFFER if _concerns(rules.differences, failed.destination) else reason
+
+    def _cause_by_connections(self, failed: Destination, config: Configuration) -> NodeReason:
         def seen(kind: DestinationKind, state: str) -> Iterator[Destination]:
-            attempts = (attempt for attempt in self.attempts if attempt.state == state)
-            return (
-                attempt.destination
-                for attempt in attempts
-                if (attempt.destination.kind, attempt.destination.origin) == (kind, "node")
-            )
+            destinations = (attempt.destination for attempt in self.attempts if attempt.state == state)
+            return (each for each in destinations if (each.kind, each.origin) == (kind, "node"))
 
-        if failed.origin == "pod" and self.answered(Destination(failed.kind, failed.host, 0, "node", failed.service)):
+        if failed.origin == "pod" and self.answered(replace(failed, origin="node")):
             return NodeReason.FORWARDING_BLOCKED
         if any(destination.family == failed.family for destination in seen("clusterIP", "failed")):
             if any(seen("clusterIP", "ok")):
                 return NodeReason.FAMILY_DEAD
             return NodeReason.RULES_STALE if any(seen("old", "ok")) else NodeReason.RULES_MISSING
-        if failed.kind == "nodePort":
-            return (
-                NodeReason.NODE_PORTS_DEAD if config.serves_node_ports(failed.host) else NodeReason.NODE_PORTS_EXCLUDED
-            )
+        if failed.is_on_the_node:
+            is_served = config.serves_node_ports(failed.host)
+            return NodeReason.NODE_PORTS_DEAD if is_served else NodeReason.NODE_PORTS_EXCLUDED
         return NodeReason.BACKEND_NOT_RESPONDING
+
+
+def _concerns(differences: Sequence[Difference], destination: Destination) -> bool:
+    return any(each.frontend == (destination.host, destination.protocol, destination.port) for each in differences)
 
 
 def lost(before: Traffic | None, after: Traffic, config: Configuration, node: Node) -> str:
@@ -139,10 +144,45 @@ def lost(before: Traffic | None, after: Traffic, config: Configuration, node: No
     ]
     if not gone:
         return ""
-    cause = RULES[after.cause(gone[0].destination, config)].likely_cause
-    return f"{node.name} cannot reach {names_of(gone)} ({gone[0].error}): {cause}"
+    first = next((each for each in gone if each.blocked_by), gone[0])
+    cause = RULES[after.cause(first, config)].likely_cause
+    return f"{describe_failures(node.name, gone)} ({first.why}): {cause}"
 
 
-def names_of(attempts: list[Attempt]) -> str:
+def describe_failures(nodes: str, failures: Sequence[Attempt]) -> str:
+    """Say what these nodes cannot reach, and what other nodes cannot reach on them."""
+    own = [each for each in failures if each.destination.origin != "peer"]
+    parts = [f"{nodes} cannot reach {names_of(own)}"] if own else []
+    if from_peers := [each for each in failures if each.destination.origin == "peer"]:
+        parts.append(f"other nodes cannot reach {names_of(from_peers)} on {nodes}")
+    return ", and ".join(parts)
+
+
+def names_of(attempts: Sequence[Attempt]) -> str:
     """Name the destinations of these attempts."""
     return listed([str(attempt.destination) for attempt in attempts], 3)
+
+
+def describe_tests(traffic: Sequence[Traffic]) -> str:
+    """Name the paths and the protocols that were tested on every one of these nodes."""
+
+    def is_tested(kinds: tuple[str, ...], origin: str) -> bool:
+        def tests(attempt: Attempt) -> bool:
+            to = attempt.destination
+            return attempt.state != "untested" and to.kind in kinds and to.origin == origin
+
+        return all(any(map(tests, each.attempts)) for each in traffic)
+
+    tests = []
+    if all(each.has_checked_rules for each in traffic):
+        tests.append("the rules")
+    for name, kinds in (("TCP", ("old", "clusterIP")), ("DNS over UDP", ("dns",))):
+        if origins := [words for origin, words in _ORIGINS.items() if is_tested(kinds, origin)]:
+            tests.append(f"{name} from {listed(origins)}")
+    ports = {"a NodePort": "nodePort", "health check ports": "healthCheck"}
+    if from_peers := [name for name, kind in ports.items() if is_tested((kind,), "peer")]:
+        tests.append(f"TCP to {listed(from_peers)} from another node")
+    return "; ".join(tests)
+
+
+_ORIGINS = {"node": "the node", "pod": "a pod"}

@@ -6,7 +6,7 @@ from kubectl_kproxy.model import Json
 from kubectl_kproxy.reports.base import Report
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class AttemptRow:
     """One connection that a probe tried."""
 
@@ -15,9 +15,12 @@ class AttemptRow:
     origin: str
     family: str
     address: str
+    protocol: str
+    pod: str | None
     state: str
     error: str
     reason: str
+    blocked_by: str | None
 
     def data(self) -> Json:
         """Return the row as JSON."""
@@ -27,10 +30,49 @@ class AttemptRow:
             "from": self.origin,
             "family": self.family,
             "address": self.address,
+            "protocol": self.protocol,
+            "pod": self.pod,
             "state": self.state,
             "error": self.error,
             "reason": self.reason,
+            "blockedBy": self.blocked_by,
         }
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DifferenceRow:
+    """A frontend whose rules do not match its Service."""
+
+    service: str | None
+    frontend: str
+    missing: list[str]
+    stale: list[str]
+    lacks_masquerade: bool
+
+    def data(self) -> Json:
+        """Return the row as JSON."""
+        return {
+            "service": self.service,
+            "frontend": self.frontend,
+            "missing": self.missing,
+            "stale": self.stale,
+            "lacksMasquerade": self.lacks_masquerade,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class RulesRow:
+    """How one node's rules compare with the Services."""
+
+    state: str
+    detail: str
+    services: int | None = None
+    differences: tuple[DifferenceRow, ...] = ()
+
+    def data(self) -> Json:
+        """Return the row as JSON."""
+        differences = [each.data() for each in self.differences]
+        return {"state": self.state, "detail": self.detail, "services": self.services, "differences": differences}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,17 +83,18 @@ class TrafficRow:
     state: str
     detail: str
     reason: str
+    rules: RulesRow
     targets: tuple[AttemptRow, ...] = ()
 
     def data(self) -> Json:
         """Return the row as JSON."""
-        targets = [target.data() for target in self.targets]
         return {
             "name": self.name,
             "state": self.state,
             "detail": self.detail,
             "reason": self.reason,
-            "targets": targets,
+            "rules": self.rules.data(),
+            "targets": [target.data() for target in self.targets],
         }
 
 

@@ -53,6 +53,11 @@ class Survey(InstanceAction):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Prewarm(InstanceAction):
+    """Write the new mode's rules while this instance still serves. The verdict, if any, is that the mode fails."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Replace(InstanceAction):
     """Delete the instance, in one try. In a trial, put ours in its place."""
 

@@ -21,6 +21,8 @@ class RunConfig:
     preferred: Set[str] = frozenset()
     # Nodes whose turn stops their part of the control plane. They go last, alone, and only while the others are well.
     servers: Set[str] = frozenset()
+    # How many nodes are probed in any case, because the change can touch their rules.
+    probe_sample: int = 0
     # Whether the operator was told that nodes cannot be read.
     is_blind: bool = False
     # Whether an earlier run of this change got past its canary.

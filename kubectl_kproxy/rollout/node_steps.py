@@ -20,6 +20,7 @@ _STEPS: dict[type[phases.Phase], Callable[[NodeProgress, Any, View], Move]] = {
     phases.Outside: replacement.outside,
     phases.Queued: replacement.queued,
     phases.Surveying: replacement.surveying,
+    phases.Prewarming: replacement.prewarming,
     phases.AwaitingDeletion: replacement.awaiting_deletion,
     phases.Deleting: replacement.deleting,
     phases.DeletionFailed: replacement.deletion_failed,
@@ -35,6 +36,7 @@ _STEPS: dict[type[phases.Phase], Callable[[NodeProgress, Any, View], Move]] = {
 # What it does with the answer, in each phase that sends a request.
 _ANSWERS: dict[type[phases.Phase], Callable[[NodeProgress, Verdict | None, View], Move]] = {
     phases.Surveying: replacement.surveyed,
+    phases.Prewarming: replacement.prewarmed,
     phases.Deleting: replacement.deletion_answered,
     phases.Verifying: verification.verified,
     phases.CleaningRules: verification.rules_cleaned,

@@ -99,6 +99,7 @@ def admit_nodes(state: Rollout, todo: list[Action]) -> None:
     while not _is_through(state) and len(state.schedule.busy) < MOST_IN_FLIGHT and (node := _pop_next(state)):
         if _should_probe(state, node):
             state.probed_kinds |= {ordering.kind(node)}
+            state.probed_turns += 1
             state.schedule = state.schedule.put(node.with_turn(is_probed=True))
         move(state, node.name, node_steps.admit, todo)
 
@@ -199,7 +200,10 @@ def _should_probe(state: Rollout, node: NodeProgress) -> bool:
         return False
     is_first_of_kind = ordering.kind(node) not in state.probed_kinds and not node.was_failing
     is_named = node.name in state.config.only and not state.stage.skips_write  # by `restart --node`
-    return probe == "all" or not state.is_past_canary or is_first_of_kind or is_named or ordering.awaits_traffic(state)
+    has_been_canary = state.trial_canary is not None and state.trial_canary.name == node.name
+    is_in_sample = state.probed_turns < state.config.probe_sample and not (has_been_canary or node.was_failing)
+    is_chosen = is_first_of_kind or is_named or is_in_sample
+    return probe == "all" or not state.is_past_canary or is_chosen or ordering.awaits_traffic(state)
 
 
 def _pop_next(state: Rollout) -> NodeProgress | None:

@@ -32,6 +32,13 @@ class Surveying(Phase):
 
 
 @dataclass(frozen=True)
+class Prewarming(Phase):
+    """It is getting the new mode's rules, while its old kube-proxy still serves."""
+
+    process: ProcessId | None
+
+
+@dataclass(frozen=True)
 class AwaitingDeletion(Phase):
     """Its turn has come, and it loses its old instance as soon as that is safe."""
 
@@ -125,7 +132,8 @@ TRANSITIONS: dict[type[Phase], dict[type[Phase], str]] = {
         AwaitingDeletion: "it would get no new instance",
         Verifying: "it has no old instance",
     },
-    Surveying: {AwaitingDeletion: "judged", Queued: "not its turn"},
+    Surveying: {AwaitingDeletion: "judged", Prewarming: "judged, in a switch of the mode", Queued: "not its turn"},
+    Prewarming: {Surveying: "it has the new rules", Queued: "its process changes", Done: "the new mode fails"},
     AwaitingDeletion: {Deleting: "the budget has room", Queued: "no room, or no old instance", Done: "too many tries"},
     Deleting: {Verifying: "it is gone", DeletionFailed: "the request failed", Done: "it is stuck"},
     DeletionFailed: {Deleting: "it went through", AwaitingDeletion: "again", Surveying: "again, if it was down"},

@@ -49,6 +49,8 @@ class Turn:
 
     # The instance that we deleted was serving. Then the node counts against the budget, whatever it was like before.
     was_serving: bool = False
+    # It has the new mode's rules since its turn began.
+    is_prewarmed: bool = False
     # It was NotReady and is back, so a restart of its kube-proxy is no failure.
     has_returned: bool = False
     # We have made the instance that the controller did not make.

@@ -10,7 +10,7 @@ from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdicts import Verdict
 from kubectl_kproxy.plan.placement import Fit
 from kubectl_kproxy.rollout import actions, phases
-from kubectl_kproxy.rollout.instance import Instance
+from kubectl_kproxy.rollout.instance import Instance, ProcessId
 from kubectl_kproxy.rollout.moves import MOST_STARTS, Move, View, ask, conclude, remember, wake_at
 from kubectl_kproxy.rollout.progress import NodeProgress
 
@@ -49,8 +49,7 @@ def admit(node: NodeProgress, view: View) -> Move:
 def surveying(node: NodeProgress, phase: phases.Surveying, view: View) -> Move:
     """Have the old process judged, unless there is a verdict on it that still holds."""
     if node.is_asking:
-        is_same = node.process == phase.process and not any(each.is_deleting for each in node.instances)
-        return Move(node) if is_same else _back_to_queue(node)
+        return Move(node) if _still_runs(node, phase.process) else _back_to_queue(node)
     instance = node.instance
     probes = node.turn.is_admitted and node.turn.is_probed and not node.is_touched
     # One that has recovered counts against the budget after all. Only a probe could show that traffic has come back.
@@ -58,7 +57,7 @@ def surveying(node: NodeProgress, phase: phases.Surveying, view: View) -> Move:
     may_have_recovered = latest is not None and latest.is_down and latest.reason is not NodeReason.TRAFFIC_DEAD
     if instance and instance.state == "running" and (probes or may_have_recovered or not node.is_judged):
         return ask(node, actions.Survey, instance=instance, is_untouched=not node.is_touched, probes=probes)
-    return Move(node.enter(phases.AwaitingDeletion()))
+    return _after_survey(node, view)
 
 
 def surveyed(node: NodeProgress, verdict: Verdict | None, view: View) -> Move:
@@ -70,7 +69,32 @@ def surveyed(node: NodeProgress, verdict: Verdict | None, view: View) -> Move:
             node = node.with_turn(is_admitted=False, is_canary=False)
         node = node.with_history(before=verdict)
     node = remember(node, verdict)
-    return Move(node.enter(phases.AwaitingDeletion() if node.turn.is_admitted else phases.Queued()))
+    return _after_survey(node, view) if node.turn.is_admitted else Move(node.enter(phases.Queued()))
+
+
+def _after_survey(node: NodeProgress, view: View) -> Move:
+    is_due = view.goal.prewarms and node.turn.is_admitted and not node.turn.is_prewarmed
+    will_be_replaced = _find_old_instance(node, view) and view.goal.coverage.fit(node.node) is Fit.RUNS
+    return Move(
+        node.enter(phases.Prewarming(node.process) if is_due and will_be_replaced else phases.AwaitingDeletion())
+    )
+
+
+def prewarming(node: NodeProgress, phase: phases.Prewarming, view: View) -> Move:
+    """Have the new mode's rules written. That is of no use once the old process has changed."""
+    if not _still_runs(node, phase.process):
+        return _back_to_queue(node)
+    return Move(node) if node.is_asking else ask(node, actions.Prewarm, instance=node.instance)
+
+
+def prewarmed(node: NodeProgress, verdict: Verdict | None, view: View) -> Move:
+    """Fail a working node on which the new mode fails, and leave its kube-proxy alone. Otherwise go on.
+
+    Prewarming takes long, so a node that was down is judged once more.
+    """
+    if verdict and not (view.stage.is_rollback or node.is_down):
+        return conclude(node, verdict)
+    return Move(node.with_turn(is_prewarmed=True).enter(phases.Surveying(node.process)))
 
 
 def awaiting_deletion(node: NodeProgress, phase: phases.AwaitingDeletion, view: View) -> Move:
@@ -162,6 +186,10 @@ def _find_old_instance(node: NodeProgress, view: View) -> Instance | None:
     """Return the node's instance, if that has yet to be deleted."""
     instance = node.instance
     return instance if instance and not instance.is_deleting and view.must_replace(node, instance) else None
+
+
+def _still_runs(node: NodeProgress, process: ProcessId | None) -> bool:
+    return node.process == process and not any(each.is_deleting for each in node.instances)
 
 
 def _back_to_queue(node: NodeProgress) -> Move:

@@ -66,6 +66,8 @@ class Goal:
     # An instance that is there already will do if it matches, is no older than this, and has this revision.
     made_since: float = math.inf
     revision: int | None = None
+    # Whether a node gets the new mode's rules before it loses its old kube-proxy.
+    prewarms: bool = False
     # Whether another mode's rules are to be removed from a node once its new kube-proxy works.
     cleans_rules: bool = False
     # Whether kube-proxy itself removes such rules before it opens its ports.

@@ -39,6 +39,8 @@ class Rollout:
     is_past_canary: bool = False
     has_seen_traffic: bool = False
     probed_kinds: frozenset[object] = frozenset()
+    # How many turns have begun with a probe.
+    probed_turns: int = 0
     # The canary as it was when it passed the trial, and all nodes as they were when the rollback began.
     trial_canary: NodeProgress | None = None
     before_rollback: Map[str, NodeProgress] = field(default_factory=Map)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from datetime import datetime
 
 # Lines that a kube-proxy which stays up writes only when it is not working.
@@ -35,6 +36,13 @@ _LONGEST = 400
 def trouble(log: str) -> str:
     """Return the latest error that shows a running kube-proxy not working, or ""."""
     return next((_essence(line) for line in reversed(_entries(log)) if _TROUBLE.search(line)), "")
+
+
+def first_error(log: str, patterns: Iterable[str]) -> str:
+    """Return the first error that has one of these patterns, or "". Later errors often only follow from it."""
+    wanted = re.compile("|".join(patterns))
+    errors = (line for line in _entries(log) if not line.startswith("I") or "err" in line)
+    return next((_essence(line) for line in errors if wanted.search(line)), "")
 
 
 def failing_family(log: str) -> str:

@@ -13,7 +13,7 @@ _SAMPLE = re.compile(
     rb"\n(process_(?:start_time_seconds|resident_memory_bytes|cpu_seconds_total)"
     rb"|rest_client_requests_total|kubernetes_build_info|kubeproxy_(?:"
     rb"sync_proxy_rules_(?:last_(?:queued_)?timestamp_seconds|iptables_restore_failures_total|nftables_sync_failures_total)"
-    rb"|sync_(?:full_)?proxy_rules_duration_seconds_(?:sum|count)"
+    rb"|sync_(?:full_|partial_)?proxy_rules_duration_seconds_(?:sum|count)"
     rb"|iptables_(?:localhost_nodeports_accepted|ct_state_invalid_dropped)_packets_total))(\{.*\})? ([0-9.e+-]+)"
 )
 _GATE = b'kubernetes_feature_enabled{name="'
@@ -76,12 +76,20 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
         invalid_packets=totals["kubeproxy_iptables_ct_state_invalid_dropped_packets_total"],
         memory=totals["process_resident_memory_bytes"],
         cpu_seconds=totals["process_cpu_seconds_total"],
-        sync_seconds=max((each.get("sum", 0) / max(1, each.get("count", 1)) for each in durations.values()), default=0),
+        sync_seconds=_slowest_mean(durations, "") or 0,
+        full_sync_seconds=_slowest_mean(durations, "_full_"),
+        partial_sync_seconds=_slowest_mean(durations, "_partial_"),
         queued=queued,
         gates=_gates(
             metrics[metrics.find(_GATE) : metrics.find(b"\n", metrics.rfind(_GATE))] if _GATE in metrics else b""
         ),
     )
+
+
+def _slowest_mean(histograms: dict[tuple[str, str], dict[str, float]], kind: str) -> float | None:
+    """Return the largest mean of the histograms whose name has this in it, or None if none has a sample."""
+    own = (each for (name, _), each in histograms.items() if kind in name and each.get("count"))
+    return max((each.get("sum", 0) / each["count"] for each in own), default=None)
 
 
 def healthz(page: bytes | None) -> Healthz | None:

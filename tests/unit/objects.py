@@ -1,6 +1,7 @@
 """Installations for tests of the pure parts."""
 
 from kubectl_kproxy.checks import plan_review
+from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.export import defaults
 from kubectl_kproxy.model import Node, Version
@@ -67,7 +68,7 @@ def planned(installation, line):
 def said(installation, line, **around):
     """Everything that the operator is told, as `level: message hint` lines."""
     try:
-        surroundings = plan_review.Surroundings(**{"nodes": NODES} | around)
+        surroundings = Surroundings(**{"nodes": NODES} | around)
         findings = plan_review.review(installation, planned(installation, line), asked(line), surroundings)
     except Refused as error:
         return f"refused: {error.message} {error.hint}"

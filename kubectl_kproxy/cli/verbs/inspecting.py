@@ -50,19 +50,19 @@ def probe(
     call: Call,
     services: Annotated[
         list[str] | None,
-        Option("--service", metavar="NAMESPACE/NAME", help="dial this Service's TCP ports too; can be repeated"),
+        Option("--service", metavar="NAMESPACE/NAME", help="test this Service and its endpoints too; can be repeated"),
     ] = None,
     timeout: Annotated[
         float | None, Option(metavar="D", parser=positive_duration, help="how long a target may take to answer (10s)")
     ] = None,
     probe_image: Annotated[
-        str | None, Option(metavar="IMAGE", help="use this image, with sh and nc, and also dial from a pod")
+        str | None, Option(metavar="IMAGE", help="use this image, with sh and nc, and also connect from a pod")
     ] = None,
 ) -> Report:
     """Test Service traffic on the selected nodes.
 
     Examples:
-    # An old Service, a new ClusterIP and a new NodePort, from every node
+    # The rules for every Service, and connections from every node
     kubectl kproxy probe
 
     # Your own Service, from one node and from a pod on it

@@ -6,7 +6,9 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from kubectl_kproxy.cluster.helper_pod import HelperPod, sweep_cleanup_pods
-from kubectl_kproxy.dataplane.cleanup.old_rules import INPUT, Command, Output
+from kubectl_kproxy.dataplane import programs
+from kubectl_kproxy.dataplane.cleanup.old_rules import INPUT
+from kubectl_kproxy.dataplane.programs import Command, Output
 from kubectl_kproxy.errors import KproxyError
 from kubectl_kproxy.kube import access, paths
 from kubectl_kproxy.kube.api import Api
@@ -14,8 +16,6 @@ from kubectl_kproxy.model import Json, Pod, dig
 
 SECONDS = 120
 _PERMISSIONS = (("create", "pods"), ("get", "pods"), ("delete", "pods"), ("get", "pods/log"))
-# Where the images keep their tools. A command with hidden programs finds nothing but these.
-_TOOL_FOLDERS = ("/usr/sbin", "/sbin")
 _WAITS_IN_VAIN = ("ErrImage", "ImagePull", "InvalidImage", "CreateContainerConfigError")
 
 
@@ -68,36 +68,23 @@ class CommandRunner:
     def _manifest(self, helper: HelperPod, commands: Sequence[Command]) -> Json:
         inputs = {command.name: command.input for command in commands if command.input}
         items = [{"path": key, "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}} for key in inputs]
-        volumes = [
-            {"name": "input", "downwardAPI": {"items": items}},
-            {"name": "lock", "hostPath": {"path": "/run/xtables.lock", "type": "FileOrCreate"}},
-            {"name": "modules", "hostPath": {"path": self._modules}},
-            {"name": "nothing", "hostPath": {"path": "/dev/null"}},
-        ]
+        volumes = [{"name": "input", "downwardAPI": {"items": items}}, *programs.kernel_volumes(self.like)]
         borrowed: Json = {key: self.like[key] for key in ("serviceAccountName", "imagePullSecrets") if key in self.like}
         pod = helper.manifest([self._container(command) for command in commands], {"volumes": volumes, **borrowed})
         return pod | {"metadata": {"annotations": inputs}}
 
-    @property
-    def _modules(self) -> str:
-        """The node's folder of kernel modules, as kube-proxy's own volume gives it."""
-        folders = [dig(volume, "hostPath", "path", default="") for volume in self.like.get("volumes", [])]
-        return next((str(each) for each in folders if each.rstrip("/").endswith("/modules")), "/lib/modules")
-
     def _container(self, command: Command) -> Json:
         mounts: list[Json] = [
             {"name": "input", "mountPath": INPUT},
-            {"name": "lock", "mountPath": "/run/xtables.lock"},
-            {"name": "modules", "mountPath": "/lib/modules", "readOnly": True},
-            *({"name": "nothing", "mountPath": f"{at}/{name}"} for name in command.hidden for at in _TOOL_FOLDERS),
+            *programs.KERNEL_MOUNTS,
+            *programs.mounts_that_hide(command.hidden),
         ]
-        path = [{"name": "PATH", "value": ":".join((*_TOOL_FOLDERS, "/usr/local/bin"))}]
         return {
             "name": command.name,
             "image": self.image,
             "imagePullPolicy": "IfNotPresent",
             "command": list(command.words),
-            "env": path if command.hidden else [],
+            "env": [programs.RESTRICTED_PATH] if command.hidden else [],
             "securityContext": {"privileged": True},
             "volumeMounts": mounts,
         }

@@ -7,7 +7,8 @@ from enum import StrEnum
 
 from kubectl_kproxy.dataplane.cleanup import old_rules
 from kubectl_kproxy.dataplane.cleanup.command_pod import CommandRunner
-from kubectl_kproxy.dataplane.cleanup.old_rules import Command, Leftovers, NodeFacts, Output
+from kubectl_kproxy.dataplane.cleanup.old_rules import Leftovers, NodeFacts
+from kubectl_kproxy.dataplane.programs import Command, Output
 from kubectl_kproxy.errors import KproxyError, LockLost
 from kubectl_kproxy.model import Finding, listed
 from kubectl_kproxy.reports.base import VerdictRow

@@ -11,7 +11,11 @@ from graphlib import TopologicalSorter
 from itertools import groupby, zip_longest
 
 from kubectl_kproxy.dataplane.cleanup import netfilter
-from kubectl_kproxy.dataplane.cleanup.netfilter import Chain, Jump, VirtualServer
+from kubectl_kproxy.dataplane.cleanup.netfilter import Chain, Jump
+from kubectl_kproxy.dataplane.kernel import iptables, ipvs, nftables
+from kubectl_kproxy.dataplane.kernel.ipvs import VirtualServer
+from kubectl_kproxy.dataplane.kernel.ruleset import is_nft_table_of_kube_proxy, modes_with_chain
+from kubectl_kproxy.dataplane.programs import IPTABLES_PROGRAMS, Command, Output
 from kubectl_kproxy.model import Node, Version, counted, listed
 from kubectl_kproxy.options import addresses
 
@@ -20,36 +24,6 @@ DEVICE = "kube-ipvs0"
 INPUT = "/kproxy"
 
 
-@dataclass(frozen=True)
-class Command:
-    """A program of the image to run on a node, with its arguments and its input."""
-
-    name: str
-    words: tuple[str, ...]
-    input: str = ""
-    # Programs of the image that it must not be able to run.
-    hidden: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Output:
-    """A command's exit code and output. `code` is None if it could not be started, as when the image lacks it."""
-
-    code: int | None
-    text: str
-
-
-# Whole names, because other programs' chains and sets begin with KUBE- too. The filter table's KUBE-FIREWALL and
-# KUBE-MARK-DROP are the kubelet's.
-_CHAINS = [
-    ({"iptables", "ipvs"}, "nat", "KUBE-(SERVICES|POSTROUTING|MARK-MASQ)"),
-    ({"iptables", "ipvs"}, "filter", "KUBE-(FORWARD|PROXY-FIREWALL)"),
-    ({"iptables"}, "nat", "KUBE-(NODEPORTS|PROXY-CANARY|(SVC|SVL|EXT|FW|XLB|SEP)-[A-Z2-7]{16})"),
-    ({"iptables"}, "filter", "KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|PROXY-CANARY)"),
-    ({"iptables"}, "mangle", "KUBE-PROXY-CANARY"),
-    ({"ipvs"}, "nat", "KUBE-(NODE-PORT|LOAD-BALANCER|FIREWALL)"),
-    ({"ipvs"}, "filter", "KUBE-(NODE-PORT|SOURCE-RANGES-FIREWALL|IPVS-FILTER|IPVS-OUT-FILTER)"),
-]
 # Each of the two modes has a rule of its own into a chain that they share.
 _JUMPS = {'"kubernetes load balancer firewall"': "iptables", '"kube-proxy firewall rules"': "ipvs"}
 # They work only as a pair. The kubelet relied on them before 1.27, and CNI plugins can be set up to.
@@ -81,10 +55,7 @@ DEVICE_TEST = Command("device", ("nft", "--check", f"add table ip t; add chain i
 _FLUSH = Command(
     "ipvs",
     ("kube-proxy", "--cleanup", "--conntrack-max-per-core=0"),
-    hidden=(
-        *(family + verb for family in _FAMILIES for verb in ("", "-save", "-restore")),
-        *("xtables-nft-multi", "xtables-legacy-multi", "nft"),
-    ),
+    hidden=(*IPTABLES_PROGRAMS, "nft"),
 )
 
 
@@ -155,7 +126,7 @@ class Leftovers:
         has_no_ipvs = not (self._sets or self._has_device or self.facts.left == "ipvs" or self._is_missing("device"))
         needed = (name for name in LISTINGS if self._is_missing(name) and not (name == "ipvs" and has_no_ipvs))
         tools = [LISTINGS[name].words[0] for name in needed]
-        unprinted = (name for name, output in self.seen.items() if netfilter.is_incompatible(output.text))
+        unprinted = (name for name, output in self.seen.items() if iptables.unprintable_tables(output.text))
         tools += [f"an iptables that can print the table {name.partition('-')[2]}" for name in unprinted]
         return list(dict.fromkeys(tools))
 
@@ -243,7 +214,7 @@ class Leftovers:
     def _nft_tables(self) -> list[str]:
         if self.facts.running == "nftables" or (text := self._text("nft")) is None:
             return []
-        return [f"table {each}" for each in netfilter.nft_tables(text) if each in ("ip kube-proxy", "ip6 kube-proxy")]
+        return [f"table {each}" for each in nftables.table_names(text) if is_nft_table_of_kube_proxy(each)]
 
     @property
     def _has_device(self) -> bool:
@@ -280,7 +251,7 @@ class Leftovers:
                 return False
             return not any(server.address in addresses.network(each) for each in spared)
 
-        found = netfilter.virtual_servers(self.seen["ipvs"].text)
+        found = ipvs.parse(self.seen["ipvs"].text)
         return [each for each in found if is_own(each)], [each for each in found if not is_own(each)]
 
     def _is_old(self, modes: set[str]) -> bool:
@@ -336,5 +307,4 @@ def listings_for(running: str) -> list[Command]:
 
 
 def _owners(chain: Chain) -> set[str]:
-    table, name = chain
-    return next((modes for modes, where, names in _CHAINS if where == table and re.fullmatch(names, name)), set())
+    return modes_with_chain(*chain)

@@ -6,6 +6,8 @@ from functools import cached_property
 
 from kubectl_kproxy.checks import plan_review, proxy_permissions, surroundings
 from kubectl_kproxy.checks.secrets import review_secrets
+from kubectl_kproxy.cluster import discovery
+from kubectl_kproxy.dataplane import node_addresses
 from kubectl_kproxy.dataplane.cleanup import leftovers
 from kubectl_kproxy.errors import Overridden, Refused
 from kubectl_kproxy.model import Finding, Setting, Settings
@@ -18,7 +20,7 @@ from kubectl_kproxy.record.history import Change, as_recorded
 from kubectl_kproxy.reports.changes import ChangeReport
 from kubectl_kproxy.rollout.stages import Stage
 from kubectl_kproxy.syntax.image import Image
-from kubectl_kproxy.targets.daemonset import in_place, takeover
+from kubectl_kproxy.targets.daemonset import in_place, node_review, takeover
 from kubectl_kproxy.targets.daemonset.intents import Intent
 from kubectl_kproxy.targets.daemonset.job import DaemonSetJob
 from kubectl_kproxy.targets.daemonset.preflight import Preflight
@@ -174,7 +176,9 @@ class DaemonSetDraft:
         live = start.installation
         target = self._plan.target
         missing_permissions = api.runtime.start(lambda: proxy_permissions.missing(api, target))
-        nodes = [member.node for member in start.members if not intent.nodes or member.name in intent.nodes]
+        members = [member for member in start.members if not intent.nodes or member.name in intent.nodes]
+        pods = discovery.by_node(start.pods.items.values())
+        nodes = node_addresses.complete(api, target.best_guess, [member.node for member in members], pods)
         around = surroundings.gather(api, start.session.census, live, target, nodes)
         around = replace(around, readings=found.examiner.readings)
         if intent.seconds:
@@ -187,6 +191,8 @@ class DaemonSetDraft:
         yield from review_secrets(api, live.namespace, self._plan.edits)
         before = live.best_guess
         after = target.best_guess
+        if before.mode != after.mode:
+            yield from node_review.review_firewalls(start, members, after.mode)
         yield from leftovers.sysctls(before, after, nodes)
         may_run_out = stage.skips_write and (intent.seconds or start.run.policy.canary_only)
         if may_run_out and (harm := leftovers.rules(after.mode, before)):

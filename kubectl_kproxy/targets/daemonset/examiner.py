@@ -31,6 +31,7 @@ class Examiner:
         self.readings: dict[str, Reading] = {}
         self._channels: dict[str, Channel] = {}
         # By node, of the process that was last read.
+        self.latest: dict[str, Reading | NoReading] = {}
         self.sync_seconds: dict[str, float] = defaultdict(float)
         file = None if live.obstacle else live.config_file
         self._written = objects.last_written(live.configmaps[file.configmap]) if file else 0
@@ -48,6 +49,8 @@ class Examiner:
         )
         observation = observe(self._reader, known, inquiry)
         reading = observation.evidence.reading
+        if reading:
+            self.latest[node.name] = reading
         if isinstance(reading, NoReading):
             # Its log can be relied on later only if it has something in it now.
             self._channels.setdefault(node.name, Channel.LOG if observation.evidence.log else Channel.NONE)
@@ -82,8 +85,10 @@ class Examiner:
             quote="always" if wants_quote else "if final",
         )
         observation = observe(self._reader, known, inquiry)
-        if isinstance(observation.evidence.reading, Reading):
-            self.sync_seconds[node.name] = observation.evidence.reading.sync_seconds
+        if reading := observation.evidence.reading:
+            self.latest[node.name] = reading
+        if isinstance(reading, Reading):
+            self.sync_seconds[node.name] = reading.sync_seconds
         return observation.verdict
 
     def has_stopped(self, node: Node, pod: Pod, stop: threading.Event) -> bool:

@@ -10,12 +10,13 @@ from functools import partial
 
 from kubectl_kproxy.checks.update_strategy import ON_DELETE, is_held
 from kubectl_kproxy.cluster import discovery, objects
+from kubectl_kproxy.dataplane.checker import Subject
 from kubectl_kproxy.dataplane.cleanup import leftovers
 from kubectl_kproxy.dataplane.cleanup.rule_cleaner import RuleCleaner
 from kubectl_kproxy.errors import ApiError, KproxyError, Overridden
 from kubectl_kproxy.kube import paths, watch
 from kubectl_kproxy.kube.api import Api, Listing, twice
-from kubectl_kproxy.model import MANAGER, Edit, Finding, Json, Node, Place, Pod, dig, listed
+from kubectl_kproxy.model import MANAGER, Edit, Finding, Json, Node, Place, Pod, Reading, dig, listed
 from kubectl_kproxy.observe.expectations import MustRun
 from kubectl_kproxy.observe.pending import UnloadedEdit
 from kubectl_kproxy.observe.reasons import NodeReason
@@ -34,6 +35,7 @@ from kubectl_kproxy.rollout.stages import Goal
 from kubectl_kproxy.targets.daemonset import trial_pod
 from kubectl_kproxy.targets.daemonset.examiner import Examiner
 from kubectl_kproxy.targets.daemonset.instances import as_instance, as_pod
+from kubectl_kproxy.targets.daemonset.prewarmer import Prewarmer
 from kubectl_kproxy.targets.daemonset.writer import Writer, culprit
 
 # The seconds by which a pod's deletion is sent ahead of its successor, when its answer is not waited for.
@@ -49,6 +51,7 @@ class DaemonSetExecutor:
     examiner: Examiner
     traffic: TrafficWatch
     cleaner: RuleCleaner
+    prewarmer: Prewarmer
     nodes: Listing[Node]
     pods: Listing[Pod]
     tell: Callable[[Finding], None]
@@ -63,6 +66,8 @@ class DaemonSetExecutor:
     # Those of the changes that this one took over.
     inherited_tokens: Sequence[str | None] = ()
     is_resumed: bool = False
+    # Whether an earlier run has left a change unfinished, and so may have left a node prewarmed.
+    has_predecessor: bool = False
     # Whether we replace the pods, and not the controller.
     paces: bool = True
 
@@ -112,6 +117,7 @@ class DaemonSetExecutor:
     def take(self, step: actions.Step) -> StepEnded:
         """Take a step on the ConfigMaps and the DaemonSet."""
         self._watching.set()
+        self._remove_prewarmed_rules()
         match step:
             case actions.Prepare():
                 self._stop_surging()
@@ -127,14 +133,18 @@ class DaemonSetExecutor:
 
     def answer(self, action: actions.NodeAction, stop: threading.Event) -> Verdict | None:
         """Do something about one node's pod."""
+        if isinstance(action, actions.InstanceAction):
+            return self._act_on_pod(action, as_pod(action.instance), stop)
+        self._supply(action.node)
+        return None
+
+    def _act_on_pod(self, action: actions.InstanceAction, pod: Pod, stop: threading.Event) -> Verdict | None:
         node = action.node
-        if not isinstance(action, actions.InstanceAction):
-            self._supply(node)
-            return None
-        pod = as_pod(action.instance)
         match action:
             case actions.Survey():
                 return self._survey(action, pod, stop)
+            case actions.Prewarm():
+                return self._prewarm(node, pod, stop)
             case actions.Replace():
                 self._replace(action, pod)
             case actions.Withdraw():
@@ -151,8 +161,28 @@ class DaemonSetExecutor:
         return None
 
     def close(self) -> None:
-        """End the watches of the ConfigMaps and the DaemonSet."""
+        """End the watches, and have the rules removed that were written for a switch which has not followed."""
         self._watching.set()
+        self.prewarmer.remove_unused_rules()
+
+    def _remove_prewarmed_rules(self) -> None:
+        self.prewarmer.remove_unused_rules()
+        if self.has_predecessor:
+            self.has_predecessor = False
+            nodes = {node.name: node for node in self.nodes.items.values()}
+            self.prewarmer.remove_abandoned_rules(nodes, discovery.by_node(self.pods.items.values()), self.writer.live)
+
+    def _prewarm(self, node: Node, pod: Pod, stop: threading.Event) -> Verdict | None:
+        """Prewarm a node. A pod of this change that cannot be read has still removed the earlier mode's rules."""
+        reading = self.examiner.latest.get(node.name)
+        if isinstance(reading, Reading):
+            old_mode = reading.mode
+        else:
+            is_changed = pod.token == self.change.token
+            old_mode = (
+                self._leaving.installation if is_changed else self.examiner.baseline.installation
+            ).best_guess.mode
+        return self.prewarmer.prewarm(node, pod, old_mode, self.writer.live, self._expected.installation, stop)
 
     def _survey(self, action: actions.Survey, pod: Pod, stop: threading.Event) -> Verdict:
         if action.probes:
@@ -161,6 +191,7 @@ class DaemonSetExecutor:
         return replace(verdict, traffic=self.traffic.trouble_before(action.node))
 
     def _replace(self, action: actions.Replace, pod: Pod) -> None:
+        self.prewarmer.note_replacement(action.node)
         self.cleaner.expect(action.node, self._expected.installation)
         if action.is_trial:
             self._swap(pod, is_hurried=action.has_lost_race)
@@ -170,14 +201,18 @@ class DaemonSetExecutor:
     def _probe_after(self, action: actions.ProbeTraffic, stop: threading.Event) -> Verdict | None:
         node = action.node
         is_brief = action.is_first and not self.cleaner.is_switch  # which may take the old rules away for a while
-        configs = (self.examiner.baseline.installation.on(node), self._expected.installation.on(node))
-        return self.traffic.probe_after(node, configs, self.examiner.sync_seconds[node.name], stop, is_brief=is_brief)
+        subject = self._subject(node, as_pod(action.instance), self._expected.installation)
+        old = self.examiner.baseline.installation.on(node)
+        return self.traffic.probe_after(subject, old, self.examiner.sync_seconds[node.name], stop, is_brief=is_brief)
 
     def _probe_before(self, node: Node, pod: Pod, stop: threading.Event) -> None:
         if node.name not in self.examiner.readings:
             self.examiner.survey(node, pod, is_untouched=True)  # for the time that its syncs take
-        config = self.examiner.baseline.installation.on(node)
-        self.traffic.probe_before(node, config, self.examiner.sync_seconds[node.name], stop)
+        subject = self._subject(node, pod, self.examiner.baseline.installation)
+        self.traffic.probe_before(subject, self.examiner.sync_seconds[node.name], stop)
+
+    def _subject(self, node: Node, pod: Pod, installation: Installation) -> Subject:
+        return Subject(node, pod, installation.on(node), self.examiner.latest.get(node.name))
 
     def _tell_admission(self, pod: Pod) -> None:
         """Say what admission has changed in a new pod, unless a dry run has shown that already."""
@@ -325,6 +360,7 @@ class DaemonSetExecutor:
             token=token,
             coverage=Placement(installation.template["spec"]),
             generation=generation,
+            prewarms=self.prewarmer.is_active,
             cleans_rules=self.cleaner.is_active,
             starts_slowly=self.cleaner.is_switch and installation.best_guess.mode == "nftables",
         )

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kubectl_kproxy.change.target import Checked, Job
 from kubectl_kproxy.checks import admitted, kubelet_probes
 from kubectl_kproxy.checks.update_strategy import ON_DELETE
+from kubectl_kproxy.dataplane.checker import RuleChecker
 from kubectl_kproxy.dataplane.cleanup.rule_cleaner import RuleCleaner
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Finding, counted
 from kubectl_kproxy.plan import difference
 from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.probe import probing, risk
 from kubectl_kproxy.probe.traffic_watch import TrafficWatch
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.rollout.config import RunConfig
@@ -23,9 +26,11 @@ from kubectl_kproxy.syntax.duration import roughly
 from kubectl_kproxy.targets.daemonset import forecast, preflight, room
 from kubectl_kproxy.targets.daemonset.executor import DaemonSetExecutor
 from kubectl_kproxy.targets.daemonset.preflight import Preflight
+from kubectl_kproxy.targets.daemonset.prewarmer import Prewarmer
 from kubectl_kproxy.targets.daemonset.reporter import DaemonSetReporter
 from kubectl_kproxy.targets.daemonset.start import StartingPoint
 from kubectl_kproxy.targets.daemonset.trial import TrialSetup
+from kubectl_kproxy.targets.daemonset.trial_pod import credential_obstacle
 from kubectl_kproxy.targets.daemonset.writer import Writer
 
 # From the objects as they are to the objects with the change.
@@ -64,7 +69,12 @@ class DaemonSetJob(Job):
         findings = [*other_edits, *notes, *self._forecast(found, policy, stage)]
         executor = self._make_executor(found, policy, trial)
         return Checked(
-            findings=[*self.review(found, stage), *findings, *executor.cleaner.forecast()],
+            findings=[
+                *self.review(found, stage),
+                *findings,
+                *executor.prewarmer.forecast(),
+                *executor.cleaner.forecast(),
+            ],
             user=found.user,
             first_state=self._first_state(found, policy, stage, forecast.without_pods(found) or suspects),
             executor=executor,
@@ -96,7 +106,8 @@ class DaemonSetJob(Job):
         """Return the first stage, and a note if it is no trial although it should be."""
         if not self._wants_trial:
             return ROLLBACK if self.rollback_outcome else FORWARD, []
-        obstacle = "--no-trial" if trial.policy.no_trial else found.admission.no_trial_because or trial.obstacle()
+        obstacle = found.admission.no_trial_because or credential_obstacle(self.start.installation, self.after)
+        obstacle = "--no-trial" if trial.policy.no_trial else obstacle
         if self.change.until:
             if obstacle:
                 message = f"a temporary change needs a pod of its own: {obstacle}"
@@ -124,6 +135,7 @@ class DaemonSetJob(Job):
         yield from forecast.review_scheduler(start)
         yield from forecast.review_pace(start, found, policy, self.change, stage)
         yield from (each.finding() for each in self._find_mutations(found))
+        yield from room.review_memory_limit(start, found.admission.pod_spec, self.after, found.examiner.readings)
         only = self.change.nodes
         replaced = [
             (member.node, member.pod) for member in start.members if member.pod and (not only or member.name in only)
@@ -150,10 +162,18 @@ class DaemonSetJob(Job):
             api=session.api,
             writer=Writer(session.api, start.installation),
             examiner=examiner,
-            traffic=TrafficWatch(found.prober, policy.node_timeout, tell),
+            traffic=TrafficWatch(
+                found.prober,
+                policy.node_timeout,
+                tell,
+                RuleChecker(session.api),
+                partial(probing.make_catalog, session.api, session.census, start.installation),
+            ),
             cleaner=RuleCleaner(
                 session.api, session.reader, policy, before, self.after, self.change.edits, examiner.readings
             ),
+            prewarmer=Prewarmer(session.api, session.reader, policy, tell, before, self.after, examiner.readings),
+            has_predecessor=start.record.unfinished is not None,
             nodes=session.census.nodes,
             pods=start.pods,
             tell=tell,
@@ -178,6 +198,9 @@ class DaemonSetJob(Job):
             budget=policy.budget(start.installation.workload),
             min_ready=start.installation.min_ready_seconds,
             only=frozenset(self.change.nodes),
+            probe_sample=risk.PROBED_NODES
+            if risk.touches_rules(found.examiner.baseline.installation, self.after)
+            else 0,
             preferred=frozenset(preferred),
             is_blind=bool(found.unreadable_because),
             was_past_canary=self.is_resumed and not stage.skips_write and is_past_canary,

@@ -8,7 +8,8 @@ from kubectl_kproxy.change.run import Run
 from kubectl_kproxy.change.summary import WENT_FORWARD
 from kubectl_kproxy.change.target import Remarks
 from kubectl_kproxy.checks.option_values import without_node_ports
-from kubectl_kproxy.cluster import trials
+from kubectl_kproxy.cluster import discovery, trials
+from kubectl_kproxy.dataplane import node_addresses
 from kubectl_kproxy.dataplane.cleanup import node_cleanup
 from kubectl_kproxy.model import Pod, listed
 from kubectl_kproxy.observe.pending import UnloadedEdit
@@ -92,6 +93,8 @@ class DaemonSetReporter:
         # A verified node can have lost its NodePorts as asked. That is the last thing said.
         is_asked = any(setting.name == "nodeport-addresses" for setting in change.settings)
         if is_asked and state.stored in ("done", "unproven", "trial"):
+            pods = discovery.by_node(list_pods(state.covered))
             nodes = [member.node for member in state.covered]
+            nodes = node_addresses.complete(self.executor.api, self.after.best_guess, nodes, pods)
             if missed := sorted(node.name for node in without_node_ports(self.after.best_guess, nodes)):
                 yield f"no NodePort is served on {listed(missed)} now, as nodeport-addresses asks"

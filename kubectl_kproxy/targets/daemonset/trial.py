@@ -10,7 +10,7 @@ from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.probe.patience import traffic_seconds
 from kubectl_kproxy.record.history import Change
 from kubectl_kproxy.rollout.policy import Policy
-from kubectl_kproxy.syntax.credentials import redact, redact_file
+from kubectl_kproxy.syntax.credentials import redact
 from kubectl_kproxy.targets.daemonset import trial_pod
 from kubectl_kproxy.targets.daemonset.start import StartingPoint
 
@@ -27,14 +27,6 @@ class TrialSetup:
     user: str = ""
     # The longest that a sync takes on the nodes that were read.
     sync_seconds: float = 0
-
-    def obstacle(self) -> str:
-        """Return why there must be no trial pod: more people may read a pod than a ConfigMap."""
-        for name, key in trial_pod.changed_files(self.start.installation, self.after):
-            text = self.after.configmaps[name]["data"][key]
-            if redact_file(text) != text:
-                return f"its pod would hold a copy of the credential in configmap/{name} {key}"
-        return ""
 
     def pod(self, node: str) -> Json:
         """Return the manifest of a new trial pod for this node."""

@@ -9,6 +9,7 @@ import copy
 from kubectl_kproxy.model import CHANGE_ANNOTATION, TRIAL_ANNOTATION, Json, dig
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.placement import Placement
+from kubectl_kproxy.syntax.credentials import redact_file
 
 GENERATION_LABEL = "pod-template-generation"
 _FILE_ANNOTATION = "kubectl-kproxy/file-{}"
@@ -37,15 +38,29 @@ def pod(
 ) -> Json:
     """Return the trial pod that runs `after` on a node. `marks` are the change's token and the trial's annotation."""
     result = as_the_controller_would(live, after.template, node, f"trial-{name}")
-    files = {file: _FILE_ANNOTATION.format(number) for number, file in enumerate(changed_files(live, after))}
-    texts = {annotation: after.configmaps[owner]["data"][key] for (owner, key), annotation in files.items()}
+    texts = mount_changed_files(result["spec"], live, after)
     annotations = result["metadata"]["annotations"] | {CHANGE_ANNOTATION: marks[0], TRIAL_ANNOTATION: marks[1]} | texts
     result["metadata"]["annotations"] = {key: value for key, value in annotations.items() if value is not None}
     result["spec"]["activeDeadlineSeconds"] = seconds
     _wait_for_old_pod(result["spec"], live)
-    if volumes := result["spec"].get("volumes"):
-        result["spec"]["volumes"] = [_with_own_files(volume, after, files) for volume in volumes]
     return result
+
+
+def mount_changed_files(spec: Json, live: Installation, after: Installation) -> dict[str, str]:
+    """Have a pod take each changed file from an annotation of its own, and return those annotations."""
+    files = {file: _FILE_ANNOTATION.format(number) for number, file in enumerate(changed_files(live, after))}
+    if volumes := spec.get("volumes"):
+        spec["volumes"] = [_with_own_files(volume, after, files) for volume in volumes]
+    return {annotation: after.configmaps[owner]["data"][key] for (owner, key), annotation in files.items()}
+
+
+def credential_obstacle(live: Installation, after: Installation) -> str:
+    """Return why a pod must not hold the changed files: more people may read a pod than a ConfigMap."""
+    for name, key in changed_files(live, after):
+        text = after.configmaps[name]["data"][key]
+        if redact_file(text) != text:
+            return f"its pod would hold a copy of the credential in configmap/{name} {key}"
+    return ""
 
 
 def _wait_for_old_pod(spec: Json, live: Installation) -> None:

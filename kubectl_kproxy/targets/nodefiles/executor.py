@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from kubectl_kproxy.dataplane.checker import Subject
 from kubectl_kproxy.errors import KproxyError, NoShell, Refused, Unreachable
 from kubectl_kproxy.kube import watch
 from kubectl_kproxy.kube.api import Api, Listing
@@ -133,7 +134,7 @@ class NodeFilesExecutor:
             case actions.Survey():
                 files = work.after if work.outcome in HOLDING else work.before
                 if action.probes and (config := work.adapter.configuration(files)):
-                    self.traffic.probe_before(action.node, config, work.adapter.sync_seconds, stop)
+                    self.traffic.probe_before(Subject(action.node, None, config), work.adapter.sync_seconds, stop)
                 verdict = self._reached(lambda: work.adapter.verify(files, files, None, stop))
                 return verdict and replace(verdict, traffic=self.traffic.trouble_before(action.node))
             case actions.Replace() if self._is_rollback:
@@ -145,8 +146,10 @@ class NodeFilesExecutor:
             case actions.ProbeTraffic() if config := work.adapter.configuration(
                 work.before if self._is_rollback else work.after
             ):
-                configs = work.adapter.configuration(work.before) or config, config
-                return self.traffic.probe_after(action.node, configs, work.adapter.sync_seconds, stop)
+                old = work.adapter.configuration(work.before) or config
+                return self.traffic.probe_after(
+                    Subject(action.node, None, config), old, work.adapter.sync_seconds, stop
+                )
             case actions.Keep():
                 return self._reached(lambda: self._keep(work, stop))
         return None

@@ -7,6 +7,7 @@ from kubectl_kproxy.errors import ApiError, NoShell
 from kubectl_kproxy.kube import paths
 from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Node
+from kubectl_kproxy.runtime import MOST_OUTPUT, TOO_MUCH_OUTPUT
 
 _LIFETIME = 600
 _ENTER = ["sh", "-c", "exec nsenter -t 1 -m -u -i -n -- /bin/sh"]
@@ -31,11 +32,14 @@ class PodShell:
             name = self._start(node, stop)
         path = paths.build("pods", self._namespace, name)
         try:
-            return self._api.execute(f"{path}/exec", _ENTER, script, self._seconds)
+            ended = self._api.execute(
+                f"{path}/exec", "shell", _ENTER, timeout=self._seconds, most=MOST_OUTPUT, text=script
+            )
         except ApiError as error:
             if error.status in (400, 404):  # it is gone, or has ended
                 self._pods.pop(node.name, None)
             raise
+        return ("", f"the shell {TOO_MUCH_OUTPUT}") if ended.is_cut else (ended.output, ended.errors)
 
     def close(self) -> None:
         """Delete the pods."""
@@ -43,14 +47,14 @@ class PodShell:
 
     def _start(self, node: Node, stop: threading.Event) -> str:
         until = self._api.runtime.now() + _LIFETIME
-        helper = HelperPod(self._api, self._namespace, node.name, _LIFETIME)
+        # A node has to be restored also when the lock cannot be renewed.
+        helper = HelperPod(self._api, self._namespace, node.name, _LIFETIME, needs_lock=False)
         self._helpers.append(helper)
         container = unprivileged_container("shell", self._image) | {
             "command": ["sleep", str(_LIFETIME)],
             "securityContext": {"privileged": True, "runAsUser": 0},
         }
-        # A node has to be restored also when the lock cannot be renewed.
-        helper.create("pods", helper.manifest([container], {"hostPID": True}), needs_lock=False)
+        helper.create("pods", helper.manifest([container], {"hostPID": True}))
         try:
             helper.wait_until_running(2 * self._seconds, stop)
         except NotStarted as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kubectl_kproxy.checks import plan_review
+from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.distributions import rancher
 from kubectl_kproxy.distributions.rancher import ARGUMENTS, BUILT_IN, VARIABLES, Setup
 from kubectl_kproxy.errors import Refused
@@ -24,7 +25,7 @@ FlagValues = Mapping[str, Sequence[str]]
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 
 
-def plan(setup: Setup, node: Node, asked: Settings, around: plan_review.Surroundings) -> FilePlan:
+def plan(setup: Setup, node: Node, asked: Settings, around: Surroundings) -> FilePlan:
     """Plan the edits that give this node's kube-proxy the settings, and check them."""
     options = tuple(s for s in asked if s.kind != "env")
     wanted = {s.name: s.value for s in asked if s.kind == "env"}

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from kubectl_kproxy.checks import configured_values, plan_review
+from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.distributions import rivals
 from kubectl_kproxy.model import Reading
 from kubectl_kproxy.plan.planner import Plan
@@ -67,9 +68,7 @@ def running(*ranges):
 )
 def test_a_bad_edit_by_another_is_not_loaded(readings, at_a_restart, stops_a_change):
     installation = NO_NODE_PORTS
-    (finding,) = plan_review.review(
-        installation, Plan(installation), (), plan_review.Surroundings(NODES, readings=readings)
-    )
+    (finding,) = plan_review.review(installation, Plan(installation), (), Surroundings(NODES, readings=readings))
     assert (finding.level, finding.reason) == (at_a_restart, FindingReason.MISSES_NODES)
     assert ("objection" in said(installation, "set-arg v=2", readings=readings)) == stops_a_change
     fix = finding.hint.rpartition("kubectl kproxy ")[2]

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kubectl_kproxy.dataplane.cleanup.old_rules import Leftovers, NodeFacts, Output
+from kubectl_kproxy.dataplane.cleanup.old_rules import Leftovers, NodeFacts
+from kubectl_kproxy.dataplane.programs import Output
 
 SEEN = {path.stem: path.read_text() for path in Path(__file__).with_name("kernel").iterdir()}
 NOT_FOUND = Output(None, "executable file not found")

@@ -10,6 +10,7 @@ import pytest
 
 import toolchain
 from kubectl_kproxy.checks import plan_review
+from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Reading
 from kubectl_kproxy.plan import (
@@ -269,7 +270,7 @@ def test_a_file_of_any_shape_is_planned_or_refused():
         try:
             settings = from_file(json.dumps(mutated(draw, draw.choice(documents))))
             plan = planner.plan(kubeadm(), wanted.sort_out(kubeadm(), settings).usable)
-            plan_review.review(kubeadm(), plan, settings, plan_review.Surroundings(POOLS))
+            plan_review.review(kubeadm(), plan, settings, Surroundings(POOLS))
             difference.unified(kubeadm(), plan.target)
             outcomes.add("planned")
         except Refused:

@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from kubectl_kproxy.checks import plan_review
+from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.cli import console, views
 from kubectl_kproxy.distributions import forms
 from kubectl_kproxy.export import helm, manifests
@@ -205,7 +206,7 @@ def outputs(before, asked, plan):
     row = HistoryRow(
         1, None, None, "user", made.command, "", "done", "", edits.net(record.decode(stored, "it").changes[0].edits)
     )
-    findings = plan_review.review(before, plan, asked, plan_review.Surroundings(NODES))
+    findings = plan_review.review(before, plan, asked, Surroundings(NODES))
     objects = [
         manifests.with_placeholders(manifests.cleaned(kind, item))
         for kind, item in (("DaemonSet", plan.target.workload), ("ConfigMap", plan.target.configmaps["kube-proxy"]))

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from kubectl_kproxy.checks.plan_review import Surroundings
+from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.model import Files, Settings
 from kubectl_kproxy.observe.verdicts import Verdict
 from kubectl_kproxy.options.configuration import Configuration

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from kubectl_kproxy.checks.plan_review import Surroundings
+from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.distributions.rancher import ARGUMENTS, K3S, RKE2, Service, Setup
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Node, Setting, Version
