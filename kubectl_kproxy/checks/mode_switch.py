@@ -6,7 +6,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from kubectl_kproxy.checks.context import Surroundings
-from kubectl_kproxy.model import Finding, Node, Reading, counted, listed
+from kubectl_kproxy.model import Edit, Finding, Node, Reading, counted, listed
 from kubectl_kproxy.options import gates, node_ports
 from kubectl_kproxy.options.configuration import MODE, Configuration
 from kubectl_kproxy.options.table import BY_FLAG, OPTIONS
@@ -32,6 +32,19 @@ _INSTEAD = {
 _IPVS_ENDS = (
     "ipvs mode is deprecated since Kubernetes 1.35, and is planned to be off by default in 1.40 and gone in 1.43"
 )
+
+
+def modes_involved(
+    before: Installation, after: Installation, edits: Sequence[Edit], ran: Iterable[Reading]
+) -> set[str]:
+    """Return every mode that a node may run during a change. `ran` is what nodes ran before it."""
+    modes = {before.best_guess.mode, after.best_guess.mode}
+    # An unfinished change may have reached nodes with a mode that the objects never had.
+    for edit in (edit for edit in edits if str(edit.place) in (MODE.field, f"--{MODE.flag}")):
+        values = (each[-1] if isinstance(each, list) else each for each in (edit.before, edit.after))
+        modes |= {value or MODE.default for value in values}
+    # And one that was edited by hand goes live with any change.
+    return modes if after.obstacle else modes | {each.mode for each in ran if each.mode}
 
 
 def review(before: Installation, after: Installation, around: Surroundings) -> Iterator[Finding]:

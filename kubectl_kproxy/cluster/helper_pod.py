@@ -106,7 +106,11 @@ class HelperPod:
     def follow(self, seconds: float, stop: threading.Event, pause: float = _POLL_SECONDS) -> Iterator[Json]:
         """Yield the pod as it is now, again and again, until the time is up or `stop` is set."""
         for _ in self._api.runtime.poll(seconds, pause, stop):
-            yield self._api.get(paths.build("pods", self.namespace, self.name))
+            # Everyone who may use the plugin may list pods, and not all may get one.
+            found = self._api.get(paths.build("pods", self.namespace), fieldSelector=f"metadata.name={self.name}")
+            if not found.get("items"):
+                raise ApiError(404, f"the pod {self.name} was deleted")
+            yield found["items"][0]
 
     def wait_until_running(self, seconds: float, stop: threading.Event) -> Pod:
         """Return the pod once its first container runs. Raises NotStarted if that fails or takes too long."""

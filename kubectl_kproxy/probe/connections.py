@@ -213,7 +213,8 @@ class Connections:
             return "the image has no program for that"
         if destination.query and destination.controls:
             connection, query = destination.controls
-            is_unknown = connection in self._answered and query in failing
+            is_known = any(each.query for each in self._answered)
+            is_unknown = not is_known and connection in self._answered and query in failing
             return f"DNS answers, and does not know {destination.query[0]}" if is_unknown else ""
         if not (control := next((each for each in destination.controls if each in failing), None)):
             return ""

@@ -31,10 +31,11 @@ class Slot(NamedTuple):
 def alone(destination: Destination) -> Slot:
     """Return a container for one destination.
 
-    A readiness probe goes on until the pod has ended. It would make a Warning Event if its Service went first, or if
-    it ran a command in a container that is ending. A startup probe stops at its first success.
+    A readiness probe goes on until the pod has ended. It would make a Warning Event if what it connects to went
+    first, or if it ran a command in a container that is ending. A startup probe stops at its first success.
     """
-    may_fail_at_the_end = destination.is_new or destination.query or destination.origin == "pod"
+    may_go_first = destination.is_new or destination.kind == "healthCheck"
+    may_fail_at_the_end = may_go_first or destination.query or destination.origin == "pod"
     return Slot(destination) if may_fail_at_the_end else Slot(None, destination)
 
 

@@ -82,7 +82,7 @@ def _after_survey(node: NodeProgress, view: View) -> Move:
 
 def prewarming(node: NodeProgress, phase: phases.Prewarming, view: View) -> Move:
     """Have the new mode's rules written. That is of no use once the old process has changed."""
-    if not _still_runs(node, phase.process):
+    if node.process != phase.process or not _find_old_instance(node, view):
         return _back_to_queue(node)
     return Move(node) if node.is_asking else ask(node, actions.Prewarm, instance=node.instance)
 

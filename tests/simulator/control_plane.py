@@ -103,6 +103,8 @@ class ControlPlane:
                 self.clock.after(self.world.delay(), self._schedule, waiting)
         if not is_proxy(pod):
             return
+        if event["type"] == "DELETED":
+            self._collect(pod)
         name = pod["metadata"]["name"]
         node = node_of(pod)
         if event["type"] == "DELETED":
@@ -120,10 +122,14 @@ class ControlPlane:
         if event["type"] == "ADDED":
             self.clock.after(job["spec"]["activeDeadlineSeconds"], self._remove, "jobs", job["metadata"]["name"])
         elif event["type"] == "DELETED":
-            for resource in ("pods", "services", "endpointslices"):
-                for name, item in self.server.objects[resource].items():
-                    if any(o["uid"] == job["metadata"]["uid"] for o in item["metadata"].get("ownerReferences", [])):
-                        self.clock.after(0.1, self._remove, resource, name)
+            self._collect(job)
+
+    def _collect(self, owner):
+        """The garbage collector deletes what a deleted object has owned."""
+        for resource in ("pods", "services", "endpointslices", "jobs"):
+            for name, item in self.server.objects[resource].items():
+                if any(each["uid"] == owner["metadata"]["uid"] for each in item["metadata"].get("ownerReferences", [])):
+                    self.clock.after(0.1, self._remove, resource, name)
 
     def _remove(self, resource, name):
         with suppress(ApiError):

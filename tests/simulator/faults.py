@@ -446,6 +446,14 @@ class DropsTraffic(OnNode):
 
 
 @dataclass(eq=False)
+class LosesRule(OnNode):
+    """Someone deletes the rule for one backend. The next kube-proxy that starts writes it again."""
+
+    def strikes(self, world, run):
+        self.node(world).kernel.lacks_backend = True
+
+
+@dataclass(eq=False)
 class Taint(OnNode):
     def strikes(self, world, run):
         self._set(world, [{"key": "gpu", "effect": "NoSchedule"}])

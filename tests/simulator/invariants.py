@@ -8,7 +8,7 @@ import json
 import re
 from collections import Counter
 
-from tests.simulator import capacity, kernel
+from tests.simulator import capacity, kernel, proxy, services
 from tests.simulator.control_plane import is_deleting, is_proxy, is_tainted, is_trial, is_wanted, node_of
 from tests.simulator.outages import MOMENT, NO_FIRST_SYNC, Outages
 
@@ -121,6 +121,19 @@ class Watchdog:
         self.require(
             all(kernel.THINGS[thing] != mode for thing in things), 10, f"{node.name} runs {mode}, and lost its rules"
         )
+
+    def on_gap(self, node, process):
+        """A kube-proxy that starts has removed the node's rules, and there are none of its own mode yet."""
+        run = self.last_deleter
+        debt = self.outages.debts.get(node.name)
+        if debt is None or debt.is_repaid or debt.excuse or node.last_deleted != debt.pod:
+            return
+        excuses = {
+            "no permission to create pods": not run.permissions.allow("create", "pods"),
+            "a second kube-proxy's first sync cannot be seen": run.reads_no_port or run.is_blind,
+            "a second kube-proxy is refused": run.has_refused_writer,
+        }
+        self.fail(10, f"{node.name} has no rules until the first sync of {process.mode} mode", excuses)
 
     def on_eviction(self, name, victim, pod):
         world = self._world
@@ -337,6 +350,25 @@ class Watchdog:
                 "an earlier run had tested the canary": run.found_unfinished,
             }
             self.require(not world.configured.breaks_traffic, 3, "exit 0, and traffic that worked is dead", excuses)
+            self._require_paths(run, excuses)
+
+    def _require_paths(self, run, excuses):
+        """The change has broken nothing that only the rules, a pod or another node can show."""
+        world = self._world
+
+        def has_set(variable):
+            return world.configured.variable(variable) and not self.origin.variable(variable)
+
+        may_list = run.permissions.allow("list", "endpointslices")
+        if has_set(proxy.LEAVES_OUT_BACKEND):
+            more = {
+                "no permission to read the rules": not (may_list and run.permissions.allow("get", "pods/exec")),
+                "the mode cannot be read": run.reads_no_port,
+            }
+            self.fail(3, "exit 0, and rules that matched do not", excuses | more)
+        if has_set(proxy.FORWARDING_DIES) and world.services == services.IN_USE:
+            more = {"no permission to list the endpoints": not may_list}
+            self.fail(3, "exit 0, and pods cannot reach DNS", excuses | more)
 
     def _rolled_back(self, run):
         world = self._world

@@ -116,12 +116,6 @@ class Machine(Node):
                 saved.old = self.starts
             self._launch()
 
-    def on_pod(self, event):
-        for container in event["object"]["spec"]["containers"]:
-            check = container["readinessProbe"]
-            check.setdefault("tcpSocket", {"port": int(check.get("exec", {}).get("command", [0])[-1])})
-        super().on_pod(event)
-
     def _halt(self):
         self._end(self.process)
         self.is_up = False

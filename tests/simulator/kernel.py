@@ -23,14 +23,28 @@ class Kernel:
         self.cut_to = "*nat\n:KUBE-"
         self.missing_tools = ()
         self.is_draining = False
+        self.lacks_backend = False
+        # The modes whose rules a second kube-proxy has written, and no kube-proxy of the node has taken over.
+        self.unused_modes = set()
 
     @property
     def modes(self):
         return {THINGS[thing] for thing in self.things}
 
-    def start(self, mode):
-        """What kube-proxy itself removes before it writes anything."""
-        self.things &= {"table", "sets"} if mode == "nftables" else self.things - {"table"}
+    @property
+    def has_rules(self):
+        return bool(self.things & {"KUBE-NODEPORTS", "servers", "table"})
+
+    def start(self, mode, hidden=()):
+        """What kube-proxy itself removes before it writes anything, if it can run the tools."""
+        if mode == "nftables" and "iptables" not in hidden:
+            self.things &= {"table", "sets"}
+        elif mode != "nftables" and "nft" not in hidden:
+            self.things -= {"table"}
+
+    def clean_up(self, hidden):
+        """`kube-proxy --cleanup`."""
+        self.things &= {"table"} if "nft" in hidden else set()
 
     def sync(self, mode):
         self.things |= {thing for thing, owner in THINGS.items() if owner == mode}
@@ -55,6 +69,8 @@ class Kernel:
         return 0, self._listing(container["name"], words)
 
     def _listing(self, look, words):
+        if look == "version" or look.endswith("-legacy"):
+            return "iptables v1.8.9 (nf_tables)" if look == "version" else ""
         if look == "ipset":
             one = '<ipset name="KUBE-CLUSTER-IP"><elem>10.96.0.1,tcp:443</elem></ipset>'
             return f"<ipsets>{one if 'sets' in self.things else ''}</ipsets>"

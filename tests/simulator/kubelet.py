@@ -1,9 +1,10 @@
 """A node: its kubelet, its containers, and how it fails."""
 
 from contextlib import suppress
+from functools import partial
 
 from kubectl_kproxy.errors import ApiError
-from tests.simulator import capacity, proxy
+from tests.simulator import capacity, prewarming, probes, proxy
 from tests.simulator.control_plane import is_deleting, is_proxy
 from tests.simulator.kernel import Kernel
 from tests.simulator.proxy import Proxy, Settings
@@ -20,6 +21,7 @@ class Node:
         self.server = world.server
         self.clock = world.clock
         self.name = name
+        self.address = f"10.0.{len(world.nodes) // 250}.{len(world.nodes) % 250 + 1}"
         self.skew = world.rng.choice([0, 0, 0, -300, 3600])
         # A kubelet that is stalled leaves its containers running. A node that is dead runs nothing.
         self.is_stalled = False
@@ -33,6 +35,8 @@ class Node:
         # Every kube-proxy that has run here, and by pod the one that runs now or ran last.
         self.history = []
         self.proxies = {}
+        # By pod, each second kube-proxy that has written rules before a switch.
+        self.writers = {}
         # By pod of the clean-up, what each of its containers printed.
         self.kernel = Kernel()
         self.outputs = {}
@@ -56,9 +60,7 @@ class Node:
         labels = {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name}
         status = {
             "conditions": [{"type": "Ready", "status": "True"}],
-            "addresses": [
-                {"type": "InternalIP", "address": f"10.0.{len(world.nodes) // 250}.{len(world.nodes) % 250 + 1}"}
-            ],
+            "addresses": [{"type": "InternalIP", "address": self.address}],
             "allocatable": {"cpu": f"{capacity.CPU}m", "pods": str(capacity.MAX_PODS)},
             "nodeInfo": {"kubeletVersion": "v1.34.3", "kernelVersion": kernel},
         }
@@ -69,6 +71,10 @@ class Node:
     @property
     def working(self):
         return next((each for each in self.history[-2:] if each.works), None)
+
+    @property
+    def processes(self):
+        return [each for each in (*self.proxies.values(), *self.writers.values()) if each.ended is None]
 
     @property
     def is_in_first_sync(self):
@@ -88,6 +94,9 @@ class Node:
         self.is_dead = True
         for each in self.proxies.values():
             self._end(each, why)
+        for name in self.writers:
+            self._end_writer(name)
+            self.act(0.5, self._fail, name)
         self._go_quiet()
 
     def come_back(self):
@@ -97,17 +106,17 @@ class Node:
         self._quiet = None
         self._set_ready("True")
         for name, each in list(self.proxies.items()) if was_dead else ():
-            self._act(0.5, self._exit, name, each, 255)
+            self.act(0.5, self._exit, name, each, 255)
         later = self._later
         self._later = []
         for work, arguments in later:
-            self._act(0.1, work, *arguments)
+            self.act(0.1, work, *arguments)
 
     def crash(self, why=""):
         for name, each in list(self.proxies.items()):
             if each.ended is None:
                 self._end(each, why)
-                self._act(0.3, self._exit, name, each, 1)
+                self.act(0.3, self._exit, name, each, 1)
 
     def on_pod(self, event):
         pod = event["object"]
@@ -117,26 +126,33 @@ class Node:
             self.last_deleted = name
         if event["type"] == "DELETED":
             self._pods.pop(name, None)
-            self._act(0, self._stop, name)
+            self.act(0, self._stop, name)
             return
         self._pods[name] = pod
         if old is None:
-            self._act(0.1, self._accept, name)
+            self.act(0.1, self._accept, name)
         elif is_deleting(pod) and not is_deleting(old):
-            self._act(0.2, self._terminate, name)
+            self.act(0.2, self._terminate, name)
 
     def connect_again(self):
         for name in self._pods:
             if name.startswith("kproxy-probe") and name in self._accepted:
-                self._act(0.5, self._connect, name)
+                self.act(0.5, self._connect, name)
 
     def answer(self, port):
         """The pages at a port of the node, or None if it is closed."""
         if port in self.taken_ports:
             return {"/metrics": b"hello", "/healthz": b"hello"}
-        return next(filter(None, (each.pages(port) for each in self.proxies.values() if each.ended is None)), None)
+        return next(filter(None, (each.pages(port) for each in self.processes)), None)
 
-    def _act(self, seconds, work, *arguments):
+    def remove_rules(self, removal):
+        """Run a program of the plugin's that removes rules, and have the watchdog look at what is gone."""
+        had = set(self.kernel.things)
+        result = removal()
+        self.world.watchdog.on_removed(self, had - self.kernel.things)
+        return result
+
+    def act(self, seconds, work, *arguments):
         def attempt():
             if self.is_quiet:
                 self._later.append((work, arguments))
@@ -159,7 +175,7 @@ class Node:
             conditions = [{"type": "Ready", "status": status}]
             self.server.patch("nodes", self.name, {"status": {"conditions": conditions}}, "kubelet")
 
-    def _is_wanted(self, name):
+    def is_wanted(self, name):
         pod = self._pods.get(name)
         return (
             pod is not None
@@ -171,7 +187,7 @@ class Node:
         return capacity.is_workload(pod) or pod["metadata"]["name"] in self._accepted
 
     def _accept(self, name):
-        if not self._is_wanted(name):
+        if not self.is_wanted(name):
             return
         pod = self._pods[name]
         if capacity.is_workload(pod):
@@ -184,23 +200,25 @@ class Node:
         spec = pod["spec"]
         self._accepted[name] = self.clock.now
         if "activeDeadlineSeconds" in spec:
-            self.clock.after(spec["activeDeadlineSeconds"], self._act, 0.1, self._expire, name)
+            self.clock.after(spec["activeDeadlineSeconds"], self.act, 0.1, self._expire, name)
         if name.startswith("kproxy-cleanup"):
-            self._act(1, self._run_to_the_end, name)
+            self.act(1, self._run_to_the_end, name)
+        elif name.startswith("kproxy-prewarm"):
+            self.act(0.5, self._prewarm, name)
         elif not is_proxy(pod) and self.fails_probes:
-            self._report(name, {"waiting": {"reason": "CreateContainerError"}})
+            self.report(name, {"waiting": {"reason": "CreateContainerError"}})
             self.failed_probes += 1
             self.world.on_rejected(pod)
         elif not is_proxy(self._pods[name]):
-            self._act(0.5, self._connect, name)
+            self.act(0.5, self._connect, name)
         elif "nowhere" in spec["containers"][0]["image"]:
-            self._report(name, {"waiting": {"reason": "ErrImagePull"}})
+            self.report(name, {"waiting": {"reason": "ErrImagePull"}})
         else:
-            self._report(name, {"waiting": {"reason": "ContainerCreating"}})
-            self._act(0.5, self.start, name)
+            self.report(name, {"waiting": {"reason": "ContainerCreating"}})
+            self.act(0.5, self.start, name)
 
     def start(self, name, *, at_once=False):
-        if not self._is_wanted(name):
+        if not self.is_wanted(name):
             return
         pod = self._pods[name]
         is_restart = name in self.proxies
@@ -209,20 +227,23 @@ class Node:
         as_of = max(self.clock.now - FILE_LAG, self._accepted[name]) if is_restart else self.clock.now
         self.proxies[name] = each = Proxy(self, pod, Settings.from_pod(pod["spec"], self._files(pod, as_of)))
         self.history.append(each)
+        had_rules = self.kernel.has_rules
         self.kernel.start(each.mode)
+        if had_rules and not self.kernel.has_rules:
+            self.world.watchdog.on_gap(self, each)
         running = {"running": {"startedAt": stamp(self.clock.now + self.skew)}}
         if at_once:
-            self._report(name, running)
+            self.report(name, running)
             self._come_up(name, each)
         else:
-            self._act(self.reports_after, self._report_start, name, each, running)
+            self.act(self.reports_after, self._report_start, name, each, running)
             self.clock.after(
                 (0.3 + (self.cleans_for if each.mode == "nftables" else 0)) * self.slowness, self._come_up, name, each
             )
 
     def _report_start(self, name, each, state):
-        if self._is_wanted(name) and self.proxies.get(name) is each and not each.is_reported:
-            self._report(name, state)
+        if self.is_wanted(name) and self.proxies.get(name) is each and not each.is_reported:
+            self.report(name, state)
 
     def _come_up(self, name, each):
         if each.ended is not None:
@@ -231,13 +252,37 @@ class Node:
             each.fatal = "bind: address already in use"
         if each.fatal:
             self._end(each)
-            self._act(0.3, self._exit, name, each, 1)
+            self.act(0.3, self._exit, name, each, 1)
             return
         each.come_up()
         if seconds := each.settings.variable(proxy.CRASHES_LATER) or each.settings.liveness_fails_after:
             self.clock.after(float(seconds), lambda: each.ended is None and self.crash("settings"))
         if seconds := each.settings.variable(proxy.KILLS_NODE):
             self.clock.after(float(seconds), self._panic, each)
+
+    def _prewarm(self, name):
+        if not self.is_wanted(name):
+            return
+        pod = self._pods[name]
+        if prewarming.is_guard(pod):
+            prewarming.run_guard(self, name, pod)
+            return
+        self._restarts[name] = 0
+        self.writers[name] = writer = prewarming.Writer(self, pod, self._files(pod, self.clock.now))
+        if writer.fatal:
+            self._fail(name)
+        else:
+            self.report(name, {"running": {"startedAt": stamp(self.clock.now + self.skew)}})
+            writer.come_up()
+
+    def _end_writer(self, name):
+        if name in self.writers:
+            self._end(self.writers[name])
+
+    def _fail(self, name):
+        self._end_writer(name)
+        if self.is_wanted(name):
+            self.report(name, {"terminated": {"exitCode": 1}}, phase="Failed")
 
     def _panic(self, each):
         if each.ended is None:
@@ -257,13 +302,13 @@ class Node:
         return files
 
     def _exit(self, name, each, code):
-        if self._is_wanted(name) and self.proxies.get(name) is each and not each.is_reported:
+        if self.is_wanted(name) and self.proxies.get(name) is each and not each.is_reported:
             each.is_reported = True
             restarts = self._restarts[name]
-            self._report(
+            self.report(
                 name, {"waiting": {"reason": "CrashLoopBackOff"}} if restarts else {"terminated": {"exitCode": code}}
             )
-            self.clock.after(min(300, 10 * 2 ** (restarts - 1)) if restarts else 0, self._act, 0.5, self.start, name)
+            self.clock.after(min(300, 10 * 2 ** (restarts - 1)) if restarts else 0, self.act, 0.5, self.start, name)
 
     def _end(self, each, why=""):
         """`why` is given where the plugin may be the cause."""
@@ -274,35 +319,36 @@ class Node:
 
     def _terminate(self, name):
         if self.lingers_for and name in self.proxies and self.proxies[name].ended is None:
-            self.clock.after(self.lingers_for, self._act, 0, self._stop, name)
+            self.clock.after(self.lingers_for, self.act, 0, self._stop, name)
         else:
             self._stop(name)
 
     def _stop(self, name):
         if each := self.proxies.pop(name, None):
             self._end(each, "deleted")
-        self._act(0.3, self._let_go, name)
+        self._end_writer(name)
+        self.act(0.3, self._let_go, name)
 
     def _let_go(self, name):
         if name in self._pods:
-            self._report(name, {"terminated": {"exitCode": 0}})
+            self.report(name, {"terminated": {"exitCode": 0}})
             self.server.delete("pods", name, {"gracePeriodSeconds": 0})
 
     def _expire(self, name):
-        if self._is_wanted(name):
+        if self.is_wanted(name):
             if each := self.proxies.pop(name, None):
                 self._end(each, "expired")
-            self._report(name, {"terminated": {"exitCode": 2}}, phase="Failed", reason="DeadlineExceeded")
+            self._end_writer(name)
+            self.report(name, {"terminated": {"exitCode": 2}}, phase="Failed", reason="DeadlineExceeded")
 
     def _run_to_the_end(self, name):
-        if not self._is_wanted(name):
+        if not self.is_wanted(name):
             return
         pod = self._pods[name]
-        had = set(self.kernel.things)
-        ends = {
-            each["name"]: self.kernel.run(each, pod["metadata"]["annotations"]) for each in pod["spec"]["containers"]
-        }
-        self.world.watchdog.on_removed(self, had - self.kernel.things)
+        files = pod["metadata"]["annotations"]
+        ends = self.remove_rules(
+            lambda: {each["name"]: self.kernel.run(each, files) for each in pod["spec"]["containers"]}
+        )
         self.outputs[name] = {each: text for each, (_, text) in ends.items()}
         statuses = [
             {"name": each, "state": {"terminated": {"reason": "StartError"} if code is None else {"exitCode": code}}}
@@ -312,29 +358,38 @@ class Node:
 
     def _connect(self, name):
         """A probe's containers are ready if the kubelet can connect. A Service needs a kube-proxy that follows it."""
-        if not self._is_wanted(name):
+        if not self.is_wanted(name):
             return
         pod = self._pods[name]
         working = self.working
         backed = self.world.backed.get(name.rpartition("-")[0])
         is_followed = bool(working and backed is not None and self.clock.now >= backed + working.delay)
         if working and backed is not None and not is_followed:
-            self.clock.after(backed + working.delay - self.clock.now, self._act, 0.1, self._connect, name)
-        flows = is_followed and working.carries_traffic
-        # Rules outlive the process that wrote them.
-        last = next((each for each in reversed(self.history) if each.works_since is not None), None)
-        stands = bool(last and not last.settings.variable(proxy.TRAFFIC_DIES) and not self.drops_traffic)
+            self.clock.after(backed + working.delay - self.clock.now, self.act, 0.1, self._connect, name)
+        passes = partial(probes.succeeds, self, pod, has_new_service=is_followed and working.carries_traffic)
+        containers = pod["spec"]["containers"]
+        earlier = {each["name"] for each in pod.get("status", {}).get("containerStatuses", []) if each["started"]}
+        waits = {each["name"]: self._until_first_try(name, each) for each in containers}
+        if wait := max(waits.values()):
+            self.clock.after(wait, self.act, 0.1, self._connect, name)
 
         def status(container):
-            port = container["readinessProbe"]["tcpSocket"]["port"]
-            is_ready = port in (10250, 10256, 19256) or (stands if port == 443 else flows)
-            return {"name": container["name"], "ready": is_ready, "state": {"running": {}}}
+            own = container["name"]
+            has_started = own in earlier or (not waits[own] and passes(container.get("startupProbe")))
+            is_ready = has_started and passes(container.get("readinessProbe"))
+            return {"name": own, "started": has_started, "ready": is_ready, "state": {"running": {}}}
 
-        statuses = list(map(status, pod["spec"]["containers"]))
-        self.world.on_probed(self.name, is_well=all(each["ready"] for each in statuses))
+        if name.endswith("-node"):
+            is_well = all(passes(each.get(kind)) for each in containers for kind in ("startupProbe", "readinessProbe"))
+            self.world.on_probed(self.name, is_well=is_well)
+        statuses = list(map(status, containers))
         self.server.patch("pods", name, {"status": {"phase": "Running", "containerStatuses": statuses}}, "kubelet")
 
-    def _report(self, name, state, **more):
+    def _until_first_try(self, name, container):
+        delay = container.get("startupProbe", {}).get("initialDelaySeconds", 0)
+        return max(0, self._accepted[name] + delay - self.clock.now)
+
+    def report(self, name, state, **more):
         pod = self._pods[name]
         restarts = self._restarts.get(name)
         own = {

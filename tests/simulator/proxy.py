@@ -16,6 +16,8 @@ SYNC_FAILS = "BREAK"
 TRAFFIC_DIES = "DEAD"
 CRASHES_LATER = "LATER"
 KILLS_NODE = "PANIC"
+FORWARDING_DIES = "NOFORWARD"
+LEAVES_OUT_BACKEND = "WRONG"
 LOUDLY = "loudly"
 # What the mutating webhook puts before images, and at the end of NO_PROXY.
 MIRROR = "cache.internal/"
@@ -142,7 +144,7 @@ class Proxy:
 
     @property
     def can_bind(self):
-        others = (each for each in self.node.proxies.values() if each.is_bound and each.ended is None)
+        others = (each for each in self.node.processes if each.is_bound)
         return all(each.metrics_port != self.metrics_port for each in others)
 
     def _first_sync(self):
@@ -155,6 +157,11 @@ class Proxy:
             return
         self.works_since = self.node.clock.now
         self.node.kernel.sync(self.mode)
+        self.on_synced()
+
+    def on_synced(self):
+        self.node.kernel.lacks_backend = bool(self.settings.variable(LEAVES_OUT_BACKEND))
+        self.node.kernel.unused_modes.discard(self.mode)
         self.node.world.watchdog.on_working(self.node, self)
         self.node.connect_again()
 

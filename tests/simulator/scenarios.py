@@ -21,6 +21,7 @@ GOOD = [
     "set-arg healthz-bind-address=0.0.0.0:19256",
     "set-mode ipvs",
     "set-mode nftables",
+    "set-mode nftables",
     "set-env A={n}",
     f"set-env UPSTREAM=http://u:{SECRET}{{n}}@host",
     "set-image --repository mirror{n}.example",
@@ -45,14 +46,25 @@ BAD = [
     f"set-env {proxy.KILLS_NODE}={{n}}",
     "set-arg iptables-min-sync-period=30m iptables-sync-period=1h",
     "patch --type json -p '" + _ADD.format(field="livenessProbe", value=FAILING_LIVENESS) + "'",
+    f"set-env {proxy.FORWARDING_DIES}=1",
+    f"set-env {proxy.LEAVES_OUT_BACKEND}=1",
 ]
-_BREAKING = (proxy.HANGS, proxy.SYNC_FAILS, proxy.TRAFFIC_DIES, proxy.CRASHES_LATER, proxy.KILLS_NODE)
+_BREAKING = (
+    proxy.HANGS,
+    proxy.SYNC_FAILS,
+    proxy.TRAFFIC_DIES,
+    proxy.CRASHES_LATER,
+    proxy.KILLS_NODE,
+    proxy.FORWARDING_DIES,
+    proxy.LEAVES_OUT_BACKEND,
+)
 _NO_PORTS = [("get", "pods/portforward"), ("get", "pods/proxy")]
 PERMISSIONS = [
     *[ADMIN] * 5,
     *[RELEASED] * 4,
     Permissions("look", "change", "probe"),
     Permissions("look", "change", "trial"),
+    Permissions("look", "change", "probe", "rules"),
     Permissions(without=_NO_PORTS),
     Permissions("look", "change", without=_NO_PORTS),
     Permissions("look", "change", without=[*_NO_PORTS, ("get", "pods/log")]),
@@ -70,7 +82,7 @@ def play(seed, largest=200):
     strategy = rng.choice([{}, {}, {"rollingUpdate": {"maxUnavailable": rng.choice([2, "30%"])}}, {"type": "OnDelete"}])
     strategy = rng.choice([strategy] * 9 + [{"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}])
     spec = {"updateStrategy": {"type": "RollingUpdate"} | strategy, "minReadySeconds": rng.choice([0, 0, 0, 5])}
-    with World(size(rng, largest), seed=seed, kinds=rng.choice([1, 1, 2]), **spec) as world:
+    with World(size(rng, largest), seed=seed, kinds=rng.choice([1, 1, 2]), is_in_use=seed % 3 == 0, **spec) as world:
         world.trace(f"seed {seed}: {len(world.nodes)} nodes, {spec}")
         armed = []
         for _ in range(rng.choice([1, 1, 1, 2, 2, 3])):
@@ -147,6 +159,7 @@ def _fault(rng, world):
         f.SyncsFail(name), f.Mutates(), f.Mutates(), f.WebhookDown(), f.Quota(excess=rng.choice([0, 2])),
         f.Colleague(rng.choice(["comment", "label", "restart", "strategy", "file"])),
         f.SecondOperator(rng.choice(["set-env B=1", "resume", "undo"])), f.ProbesCannotStart(),
+        f.LosesRule(name),
     ])  # fmt: skip
     moment = rng.random()
     if moment < 0.5:
@@ -212,7 +225,11 @@ def recover(rng, world, armed, strategy):
     require(not owed, 6, f"{sorted(owed)} are left without a working kube-proxy")
     pods = [name for name, pod in world.server.objects["pods"].items() if not is_proxy(pod) or "trial" in name]
     others = [name for kind in ("services", "endpointslices", "jobs") for name in world.server.objects[kind]]
-    require(pods + others == ["kubernetes"], 6, f"{pods + others} have outlived their deadline")
+    left = sorted({*pods, *others} - {service.name for service in world.services})
+    require(not left, 6, f"{left} have outlived their deadline")
+    for name in world.server.objects["nodes"]:
+        kernel = world.nodes[name].kernel
+        require(not kernel.unused_modes & kernel.modes, 6, f"{name} keeps the rules of a switch that never followed")
 
 
 def _has_restarted_with_a_stale_file(world, name):

@@ -9,6 +9,7 @@ import yaml
 import toolchain
 from kubectl_kproxy.errors import ApiError, KproxyError, Unreachable
 from kubectl_kproxy.model import MANAGER, NoReading
+from tests.simulator import toolbox
 from tests.simulator.clock import EPOCH
 from tests.simulator.control_plane import NAME
 from tests.simulator.server import matches
@@ -75,6 +76,9 @@ class Wire:
 
     def _send(self, method, path, query, body, as_user):
         resource, name, _ = _parts(path)
+        if method == "DELETE" and not name:  # a probe's Events, of which the simulated kubelets make none
+            self._travel("deletecollection", resource, "", TIMEOUT)
+            return {}
         is_dry = "dryRun" in query
         is_write = method != "GET" and not is_dry and not resource.startswith("selfsubject")
         verb = _VERBS.get(method) or ("get" if name else "list")
@@ -111,7 +115,8 @@ class Wire:
         if name in node.outputs:
             return node.outputs[name][query["container"]].encode()
         if below == "log":
-            return node.proxies[name].log(is_stamped="timestamps" in query).encode() if name in node.proxies else b""
+            process = node.proxies.get(name) or node.writers.get(name)
+            return process.log(is_stamped="timestamps" in query).encode() if process else b""
         if (pages := node.answer(int(port))) is None:
             raise ApiError(503, f"dial tcp :{port}: connect: connection refused")
         if (page := pages.get(path.partition("/proxy")[2])) is None:
@@ -128,6 +133,14 @@ class Wire:
             else list(map(found.get, wanted[port]))
             for port, found in answers.items()
         ]
+
+    def execute(self, path, query, text, timeout, most):
+        _, name, _ = _parts(path)
+        self._travel("get", "pods/exec", name, timeout)
+        node = self._node_of(name, timeout)
+        if name not in node.proxies or node.proxies[name].ended is not None:
+            raise ApiError(500, "container not found")
+        return toolbox.execute(node, query["command"])
 
     def watch(self, path, query, timeout):
         resource = _parts(path)[0]

@@ -15,6 +15,7 @@ from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Version
 from kubectl_kproxy.reports.base import Report
 from kubectl_kproxy.session import Session
+from tests.simulator import services
 from tests.simulator.api_faults import ApiFaults
 from tests.simulator.capacity import Capacity
 from tests.simulator.clock import Clock, Process
@@ -68,6 +69,7 @@ class Run:
     has_read_a_node: bool = False
     has_refused_pod: bool = False
     has_refused_probe: bool = False
+    has_refused_writer: bool = False
     has_failed_dry_run: bool = False
     found_unfinished: bool = False
     found_no_pod: bool = False
@@ -130,13 +132,14 @@ class Transcript:
 
 
 class World:
-    def __init__(self, nodes=3, *, seed=0, kinds=1, **daemonset_spec):
+    def __init__(self, nodes=3, *, seed=0, kinds=1, is_in_use=False, **daemonset_spec):
         self.rng = random.Random(seed)
         self.clock = Clock()
         self.lines = []
         self.server = Server(self.clock)
         self.api_faults = ApiFaults(self.rng)
         self.nodes = {}
+        self.services = services.IN_USE if is_in_use else services.EMPTY
         self.runs = []
         self._processes = []
         self._configs = []
@@ -307,11 +310,14 @@ class World:
             run.has_failed_dry_run |= is_dry and "is refused with" in error.message
         elif resource in ("pods", "services", "endpointslices") and not is_dry:
             run.has_refused_probe |= is_final
+        if resource == "pods" and body["metadata"].get("name", "").startswith("kproxy-prewarm"):
+            run.has_refused_writer = True
 
     def on_rejected(self, pod):
         """A kubelet has no room for a pod, or cannot start its containers."""
         for run in self._alive():
             run.has_refused_probe |= pod["metadata"]["name"].startswith("kproxy-probe")
+            run.has_refused_writer |= pod["metadata"]["name"].startswith("kproxy-prewarm")
 
     def on_probed(self, node, *, is_well):
         for run in self._alive():
@@ -342,8 +348,9 @@ class World:
         containers = [{"resources": {}} | each for each in daemonset["spec"]["template"]["spec"]["containers"]]
         own = merged(own, {"spec": {"template": {"spec": {"containers": containers}}}})
         daemonset = self.server.create("daemonsets", merged(daemonset, own), "kubeadm")
-        service = {"metadata": {"name": "kubernetes"}, "spec": {"clusterIP": "10.96.0.1", "ports": [{"port": 443}]}}
-        self.server.create("services", service, "kubeadm")
+        for service in self.services:
+            for resource, body in service.objects.items():
+                self.server.create(resource, body, "kubeadm")
         self.control_plane.note_template(daemonset)
         for number in range(nodes):
             name = self.join(f"6.{number % kinds + 1}.0")

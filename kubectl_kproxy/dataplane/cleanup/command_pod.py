@@ -15,7 +15,7 @@ from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Json, Pod, dig
 
 SECONDS = 120
-_PERMISSIONS = (("create", "pods"), ("get", "pods"), ("delete", "pods"), ("get", "pods/log"))
+_PERMISSIONS = (("create", "pods"), ("delete", "pods"), ("get", "pods/log"))
 _WAITS_IN_VAIN = ("ErrImage", "ImagePull", "InvalidImage", "CreateContainerConfigError")
 
 

@@ -47,6 +47,11 @@ def tables(dumps: Sequence[str]) -> Tables:
     return Tables(frozenset(chains), tuple(jumps))
 
 
+def split_dump(dump: str) -> list[str]:
+    """Return each table's part of the output of `iptables-save`. A part of one that is cut stays cut."""
+    return [part for part in re.split(r"(?m)(?<=^COMMIT\n)", dump) if re.search(r"(?m)^[^#\n]", part)]
+
+
 def ipsets(listing: str) -> dict[str, list[str]]:
     """Return the members of each set, from `ipset list -output xml`. Raises ValueError if that is cut."""
     if not re.search(r"(?s)<ipsets>.*</ipsets>", listing):

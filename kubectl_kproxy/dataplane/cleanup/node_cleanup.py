@@ -165,7 +165,9 @@ def _unless_unknown(clean: Cleaned, missing_tools: str) -> Cleaned:
 
 
 def _listings_after(commands: set[str]) -> list[Command]:
-    return [listing for name, listing in old_rules.LISTINGS.items() if name.partition("-")[0] in commands]
+    """Return the listings that show what these commands have done."""
+    usual = [each for name, each in old_rules.LISTINGS.items() if commands & {name, name.partition("-")[0]}]
+    return [*usual, *(each for name, each in old_rules.NFT_VARIANT.items() if name in commands)]
 
 
 def _list_rules(
@@ -174,6 +176,8 @@ def _list_rules(
     found = replace(earlier, seen={**earlier.seen, **runner.run(listings)})
     if old_rules.LISTINGS["ipvs"] in listings and found.lacks_cat:
         found = replace(found, seen={**found.seen, **runner.run([old_rules.DEVICE_TEST])})
+    if old_rules.LISTINGS["version"] in listings and found.other_variant == "nft":
+        found = replace(found, seen={**found.seen, **runner.run(list(old_rules.NFT_VARIANT.values()))})
     if name := found.blind_to:
         raise KproxyError(_complaint(old_rules.LISTINGS[name], found.seen[name]))
     try:

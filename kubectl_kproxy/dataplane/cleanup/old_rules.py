@@ -38,16 +38,26 @@ _TABLES = ("nat", "filter", "mangle")
 # Input travels in a pod's annotations, which hold 256 KiB. A chain takes 70 bytes, in each of two families.
 _CHAINS_AT_ONCE = 1500
 
+
+def _variant_listings(variant: str) -> list[Command]:
+    """Return the listings of the legacy or the nft tables. Naming a table would create it."""
+    return [Command(f"{family}-{variant}", (f"{family}-{variant}-save",)) for family in _FAMILIES]
+
+
 # Output reaches us through a log, which may lose its end. So each of these shows by itself whether it is whole.
 LISTINGS = {
     command.name: command
     for command in (
         *(Command(f"{family}-{table}", (f"{family}-save", "-t", table)) for family in _FAMILIES for table in _TABLES),
+        Command("version", ("iptables", "--version")),
+        *_variant_listings("legacy"),
         Command("ipset", ("ipset", "list", "-output", "xml")),
         Command("nft", ("nft", "--json", "list", "tables")),
         Command("ipvs", ("cat", "/proc/net/dev", "/proc/net/ip_vs", "/proc/version")),
     )
 }
+# For a node on which the legacy tables are the ones in use.
+NFT_VARIANT = {command.name: command for command in _variant_listings("nft")}
 # For an image with no `cat`. It writes nothing, and succeeds only if the device exists.
 DEVICE_TEST = Command("device", ("nft", "--check", f"add table ip t; add chain ip t c; add rule ip t c iif {DEVICE}"))
 # Only kube-proxy itself can remove virtual servers and a device. It reaches every other rule through these programs,
@@ -99,14 +109,22 @@ class Leftovers:
         counts = {
             "virtual server": len(self._servers[0]),
             "ipset": len(self._sets),
-            "iptables chain": sum(len(self._chains(family)) for family in _FAMILIES),
+            "iptables chain": sum(len(self._chains(family)) for family in self._tables),
             "nftables table": len(self._nft_tables),
         }
         parts = [counted(count, noun) for noun, count in counts.items() if count]
-        rules = sum(len(self._entrances(family)) for family in _FAMILIES)
+        rules = sum(len(self._entrances(family)) for family in self._tables)
         if rules and not counts["iptables chain"]:
             parts.append(counted(rules, "iptables rule"))
-        return listed([DEVICE, *parts] if self._has_device else parts)
+        whole = listed([DEVICE, *parts] if self._has_device else parts)
+        in_other = sum(len(self._chains(family)) for family in self._other_families)
+        return f"{whole} ({in_other} in the {self.other_variant} tables)" if in_other else whole
+
+    @property
+    def other_variant(self) -> str:
+        """The variant of iptables that kube-proxy does not use on the node: `legacy`, `nft`, or "" if none is known."""
+        version = self._text("version") or ""
+        return "legacy" if "(nf_tables)" in version else "nft" if "(legacy)" in version else ""
 
     @property
     def blind_to(self) -> str:
@@ -124,15 +142,17 @@ class Leftovers:
     def missing_tools(self) -> list[str]:
         """The programs that the image lacks, and without which some old rules may go unseen."""
         has_no_ipvs = not (self._sets or self._has_device or self.facts.left == "ipvs" or self._is_missing("device"))
-        needed = (name for name in LISTINGS if self._is_missing(name) and not (name == "ipvs" and has_no_ipvs))
-        tools = [LISTINGS[name].words[0] for name in needed]
-        unprinted = (name for name, output in self.seen.items() if iptables.unprintable_tables(output.text))
-        tools += [f"an iptables that can print the table {name.partition('-')[2]}" for name in unprinted]
+        missing = (each for each in (LISTINGS | NFT_VARIANT).values() if self._is_missing(each.name))
+        tools = [each.words[0] for each in missing if not (each.name == "ipvs" and has_no_ipvs)]
+        unprinted = (table for output in self.seen.values() for table in iptables.unprintable_tables(output.text))
+        tools += [f"an iptables that can print the table {table}" for table in unprinted]
         return list(dict.fromkeys(tools))
 
     def require_whole(self) -> None:
         """Raise ValueError if the output of a listing is cut."""
         _ = self._tables, self._members, self._nft_tables
+        if self._text("version") == "":
+            raise ValueError("it is empty")
         if (
             "ipvs" in self.seen
             and not self.lacks_cat
@@ -179,7 +199,7 @@ class Leftovers:
 
     def removal(self) -> list[list[Command]]:
         """Return groups of commands to run in order. ipsets go last, since they tell which virtual servers are ours."""
-        groups = zip_longest(*(self._restores(family) for family in _FAMILIES))
+        groups = zip_longest(*(self._restores(family) for family in self._tables))
         first, *more = [[command for command in group if command] for group in groups] or [[]]
         if self._nft_tables:
             first.append(Command("nft", ("nft", "; ".join(f"delete {table}" for table in self._nft_tables))))
@@ -198,8 +218,14 @@ class Leftovers:
 
     @cached_property
     def _tables(self) -> dict[str, netfilter.Tables]:
+        """The chains by the program that writes them, such as `ip6tables` or `iptables-legacy`."""
         texts = {family: [self._text(f"{family}-{table}") for table in _TABLES] for family in _FAMILIES}
+        texts |= {family: [*netfilter.split_dump(self._text(family) or "")] for family in self._other_families}
         return {family: netfilter.tables([each for each in own if each is not None]) for family, own in texts.items()}
+
+    @property
+    def _other_families(self) -> list[str]:
+        return [f"{family}-{self.other_variant}" for family in _FAMILIES if self.other_variant]
 
     @cached_property
     def _members(self) -> dict[str, list[str]]:
@@ -258,9 +284,14 @@ class Leftovers:
         # While the device stays, ipvs's chains keep the node's own ports closed on the Services' addresses.
         return bool(modes) and self.facts.running not in modes and not ("ipvs" in modes and self.bystanders)
 
+    def _is_unused(self, family: str) -> bool:
+        """Return whether these are the other variant's tables, while the running mode's chains are in the usual one."""
+        return family in self._other_families and ("nat", "KUBE-SERVICES") in self._tables[_FAMILIES[0]].chains
+
     def _chains(self, family: str) -> set[Chain]:
         tables = self._tables[family]
-        old = {chain for chain in tables.chains if self._is_old(_owners(chain))}
+        is_unused = self._is_unused(family)
+        old = {chain for chain in tables.chains if self._is_old(_owners(chain)) or (is_unused and _owners(chain))}
         is_borrowed = any(jump.target[1] == "KUBE-MARK-MASQ" and not _owners(jump.source) for jump in tables.jumps)
         return old - _MASQUERADING if is_borrowed or self.facts.kubelet_masquerades else old
 

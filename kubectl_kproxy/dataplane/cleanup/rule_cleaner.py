@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from kubectl_kproxy.checks import mode_switch
@@ -12,9 +12,8 @@ from kubectl_kproxy.dataplane.cleanup.node_cleanup import Cleaned, CleanupReason
 from kubectl_kproxy.dataplane.cleanup.old_rules import NodeFacts
 from kubectl_kproxy.errors import KproxyError
 from kubectl_kproxy.kube.api import Api
-from kubectl_kproxy.model import Edit, Finding, Node, Pod, Reading
+from kubectl_kproxy.model import Finding, Node, Pod, Reading
 from kubectl_kproxy.observe.reader import Reader
-from kubectl_kproxy.options.configuration import MODE
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.rollout.policy import Policy
@@ -27,10 +26,10 @@ class RuleCleaner:
     api: Api
     reader: Reader
     policy: Policy
-    # What the nodes come from and go to in this run, and the edits of the change.
+    # What the nodes come from and go to in this run, and every mode that they may run meanwhile.
     before: Installation
     after: Installation
-    edits: Sequence[Edit]
+    modes: set[str]
     # What nodes ran before this run touched them. It fills as their turns come.
     readings: Mapping[str, Reading]
 
@@ -44,14 +43,7 @@ class RuleCleaner:
     _ran_ipvs: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self._modes = {self.before.best_guess.mode, self.after.best_guess.mode}
-        # An unfinished change may have reached nodes with a mode that the objects never had.
-        for edit in (edit for edit in self.edits if str(edit.place) in (MODE.field, f"--{MODE.flag}")):
-            values = (each[-1] if isinstance(each, list) else each for each in (edit.before, edit.after))
-            self._modes |= {value or MODE.default for value in values}
-        # And one that was edited by hand goes live with any change.
-        self._modes |= set() if self.after.obstacle else {each.mode for each in self.readings.values() if each.mode}
-        self.is_switch = len(self._modes) > 1
+        self.is_switch = len(self.modes) > 1
         if self.is_switch:
             self.obstacle = self._refusal()
 
@@ -81,7 +73,7 @@ class RuleCleaner:
 
     def expect(self, node: Node, aim: Installation) -> None:
         """Note that a node is getting a kube-proxy of `aim`, so that it is reported if it is never cleaned."""
-        if self.is_active or any(leftovers.rules(mode, aim.best_guess) for mode in self._modes):
+        if self.is_active or any(leftovers.rules(mode, aim.best_guess) for mode in self.modes):
             why = f"they were not removed ({self.obstacle or 'its new kube-proxy was not seen working'})"
             self.results[node.name] = Cleaned(CleanupReason.OLD_RULES_STAY, why)
         else:
@@ -95,7 +87,7 @@ class RuleCleaner:
             self._ran_ipvs |= {node.name for each in (earlier, reading) if each and each.mode == "ipvs"}
             ranges = (each.best_guess.value(mode_switch.EXCLUDED) or () for each in (self.before, self.after))
             spared = tuple(itertools.chain(*ranges)) if node.name in self._ran_ipvs else None
-            left = min(self._modes - {reading.mode}, default="")
+            left = min(self.modes - {reading.mode}, default="")
             facts = NodeFacts.on(node, reading.mode, left, spared=spared)
             runner = self._runner(aim, node.name, stop, pod)
             runner.sweep()

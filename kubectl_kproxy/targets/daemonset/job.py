@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kubectl_kproxy.change.target import Checked, Job
-from kubectl_kproxy.checks import admitted, kubelet_probes
+from kubectl_kproxy.checks import admitted, kubelet_probes, mode_switch
 from kubectl_kproxy.checks.update_strategy import ON_DELETE
 from kubectl_kproxy.dataplane.checker import RuleChecker
 from kubectl_kproxy.dataplane.cleanup.rule_cleaner import RuleCleaner
@@ -155,6 +155,10 @@ class DaemonSetJob(Job):
         examiner = found.examiner
         before = start.installation if self.rollback_outcome else examiner.baseline.installation
 
+        taken_over = self.record.taken_over_by(self.change)
+        edits = [edit for change in (self.change, *taken_over) for edit in change.edits]
+        modes = mode_switch.modes_involved(before, self.after, edits, examiner.readings.values())
+
         def tell(finding: Finding) -> None:
             start.run.tell([finding])
 
@@ -169,10 +173,10 @@ class DaemonSetJob(Job):
                 RuleChecker(session.api),
                 partial(probing.make_catalog, session.api, session.census, start.installation),
             ),
-            cleaner=RuleCleaner(
-                session.api, session.reader, policy, before, self.after, self.change.edits, examiner.readings
+            cleaner=RuleCleaner(session.api, session.reader, policy, before, self.after, modes, examiner.readings),
+            prewarmer=Prewarmer(
+                session.api, session.reader, policy, tell, before, self.after, modes, examiner.readings
             ),
-            prewarmer=Prewarmer(session.api, session.reader, policy, tell, before, self.after, examiner.readings),
             has_predecessor=start.record.unfinished is not None,
             nodes=session.census.nodes,
             pods=start.pods,
@@ -181,7 +185,7 @@ class DaemonSetJob(Job):
             rewrite=self.rewrite,
             trial_pod=trial.pod,
             known_mutations={each.place for each in self._find_mutations(found)},
-            inherited_tokens=[old.token for old in self.record.taken_over_by(self.change) if not old.nodes],
+            inherited_tokens=[old.token for old in taken_over if not old.nodes],
             is_resumed=self.is_resumed,
             paces=not policy.no_wait,
         )

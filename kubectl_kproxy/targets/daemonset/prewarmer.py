@@ -1,9 +1,11 @@
 """Writes the new mode's rules on a node while the old mode still serves, so that a switch loses no connection."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from kubectl_kproxy.checks import mode_switch
 from kubectl_kproxy.cluster import helper_pod, objects, service_listing
@@ -11,7 +13,7 @@ from kubectl_kproxy.cluster.helper_pod import HelperPod
 from kubectl_kproxy.errors import ApiError, KproxyError
 from kubectl_kproxy.kube import access
 from kubectl_kproxy.kube.api import Api, is_transient
-from kubectl_kproxy.model import Finding, Json, Node, Pod, Reading, dig
+from kubectl_kproxy.model import Finding, Json, Node, NoReading, Pod, Reading, dig
 from kubectl_kproxy.observe import syncs
 from kubectl_kproxy.observe.reader import Reader
 from kubectl_kproxy.observe.reasons import NodeReason
@@ -20,12 +22,13 @@ from kubectl_kproxy.observe.verdicts import Verdict
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.rollout.policy import Policy
+from kubectl_kproxy.runtime import Slots
 from kubectl_kproxy.syntax import logs
 from kubectl_kproxy.syntax.duration import roughly
 from kubectl_kproxy.targets.daemonset import prewarm_pods, trial_pod
 from kubectl_kproxy.targets.daemonset.prewarm_pods import REMOVAL_SECONDS, SWITCH_ANNOTATION, Switch
 
-_PERMISSIONS = (("create", "pods"), ("get", "pods"), ("delete", "pods"), ("get", "pods/portforward"))
+_PERMISSIONS = (("create", "pods"), ("delete", "pods"), ("get", "pods/portforward"))
 _POLL_SECONDS = 0.2
 # For the writer to end, and for a removal that is waited for.
 _ENDING_SECONDS = 20
@@ -55,17 +58,20 @@ class Prewarmer:
     reader: Reader
     policy: Policy
     tell: Callable[[Finding], None]
-    # What the nodes come from and go to in this run, and what a sample of them ran.
+    # What the nodes come from and go to, every mode that they may run meanwhile, and what a sample ran.
     before: Installation
     after: Installation
+    modes: set[str]
     readings: Mapping[str, Reading]
     # Why no node is prewarmed, if none is.
     obstacle: str = ""
     _unreplaced: dict[str, _Prewarmed] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        # A request that was given up removes its rules, and has to be done with that before the node's next begins.
+        self._turns: dict[str, Slots] = defaultdict(partial(self.api.runtime.slots, 1))
         new = self.after.best_guess.mode
-        olds = [*(each.mode for each in self.readings.values() if each.mode), self.before.best_guess.mode]
+        olds = [self.before.best_guess.mode, *sorted(self.modes)]
         self._switch = next((Switch(old, new) for old in olds if Switch(old, new).has_gap), None)
         if self._switch:
             self.obstacle = self._find_obstacle(self._switch)
@@ -93,8 +99,12 @@ class Prewarmer:
         if obstacle := switch.obstacle(goal.version):
             self.tell(self._warn_of_gap(node.name, obstacle))
             return None
-        prewarmed = _Prewarmed(node, pod, goal, switch)
-        helper_pod.sweep_cleanup_pods(self.api, goal.namespace, node.name)
+        with self._turns[node.name].taken():
+            return self._prewarm(_Prewarmed(node, pod, goal, switch), live, stop)
+
+    def _prewarm(self, prewarmed: _Prewarmed, live: Installation, stop: threading.Event) -> Verdict | None:
+        node = prewarmed.node
+        helper_pod.sweep_cleanup_pods(self.api, prewarmed.goal.namespace, node.name)
         try:
             failure = self._write_rules(prewarmed, live, stop)
         except _CannotRun as error:
@@ -105,7 +115,7 @@ class Prewarmer:
             self._remove_rules(prewarmed, stop)
         else:
             self._unreplaced[node.name] = prewarmed
-        return Verdict(NodeReason.NEW_MODE_FAILS, (switch.new, failure)) if failure else None
+        return Verdict(NodeReason.NEW_MODE_FAILS, (prewarmed.switch.new, failure)) if failure else None
 
     def note_replacement(self, node: Node) -> None:
         """Note that a node's switch follows. Its guard goes with the old pod."""
@@ -159,7 +169,8 @@ class Prewarmer:
             helper.end_pod(_ENDING_SECONDS, stop)
 
     def _await_first_sync(self, helper: HelperPod, settings: Installation, node: Node, stop: threading.Event) -> str:
-        families = syncs.counted_families(node)
+        runtime = self.api.runtime
+        last_reached = runtime.now()
         for item in helper.follow(self._seconds, stop, _POLL_SECONDS):
             pod = objects.pod(item, settings.container["name"])
             # A kubelet that rejects a pod for the state of its node gives a reason, such as OutOfpods.
@@ -168,16 +179,25 @@ class Prewarmer:
             if pod.broken:
                 return logs.last_words(self.reader.log(pod)) or pod.message or "it has not finished a sync"
             reading = self.reader.read(pod, settings.on(node)) if pod.state == "running" else None
-            if not isinstance(reading, Reading):
-                if reading and reading.kind == "foreign":
-                    raise _CannotRun(reading.detail)
-            elif syncs.failed_syncs(reading, node):
-                return logs.trouble(self.reader.log(pod)) or "it cannot apply its rules"
-            elif syncs.has_synced(reading, node) and all(reading.synced.get(each, 1) for each in families):
-                if "" in reading.synced and len(families) > 2:
-                    self.api.runtime.sleep(_OTHER_FAMILY_SECONDS + reading.sync_seconds)
-                return ""
+            if isinstance(reading, Reading):
+                if syncs.failed_syncs(reading, node):
+                    return logs.trouble(self.reader.log(pod)) or "it cannot apply its rules"
+                if self._has_written(reading, node):
+                    return ""
+            if not isinstance(reading, NoReading) or reading.kind == "closed":
+                last_reached = runtime.now()
+            elif reading.kind == "foreign" or runtime.now() > last_reached + self.policy.node_timeout:
+                raise _CannotRun(f"a second kube-proxy cannot be read: {reading.detail}")
         return "" if stop.is_set() else f"it has not finished a sync after {roughly(self._seconds)}"
+
+    def _has_written(self, reading: Reading, node: Node) -> bool:
+        """Return whether the writer has synced. If one timestamp stands for two IP families, wait for the other."""
+        families = syncs.counted_families(node)
+        if not (syncs.has_synced(reading, node) and all(reading.synced.get(each, 1) for each in families)):
+            return False
+        if "" in reading.synced and len(families) > 2:
+            self.api.runtime.sleep(_OTHER_FAMILY_SECONDS + reading.sync_seconds)
+        return True
 
     def _remove_rules(self, prewarmed: _Prewarmed, stop: threading.Event) -> None:
         """Replace a node's guard with one that acts at once. If `stop` is set, it is left to finish by itself."""
@@ -197,8 +217,6 @@ class Prewarmer:
             return "--no-wait"
         if error := after.obstacle:
             return error.message
-        if not self.readings and not self.policy.dry_run:
-            return "no node's metrics can be read"
         try:
             settings = prewarm_pods.on_other_ports(after, "any")
             permissions = [(*permission, after.namespace, None) for permission in _PERMISSIONS]

@@ -38,7 +38,7 @@ SAYS = [
     (kubeadm(), "set-arg iptables-min-sync-period=0s", "note", "into 1s"),
     (kubeadm(), "set-arg iptables-sync-period=500ms", "objection", "is below iptables-min-sync-period (1s)"),
     (kubeadm(), "set-arg nodeport-addresses=192.0.2.1", "refused", "192.0.2.1/32"),
-    (kubeadm(), "set-arg nodeport-addresses=198.51.100.0/24", "objection", "matches no node"),
+    (kubeadm(), "set-arg nodeport-addresses=198.51.100.0/24", "objection", "matches no listed address of any node"),
     (kubeadm(), "set-arg nodeport-addresses=192.0.2.2/31", "warning", "node1"),
     (kubeadm(), "set-arg conntrack-min=1048576", "warning", "no effect while"),
     (kubeadm(), "set-arg cleanup=true", "refused", "would exit"),
@@ -77,7 +77,7 @@ SAYS = [
     ),
     (kubeadm(more="ipvs: {tcpTimeout: -1s}\n"), "set-arg mode=ipvs", "objection", "ipvs-tcp-timeout"),
     (kubeadm(version="v1.35.0"), "set-arg mode=ipvs", "warning", "deprecated"),
-    (kubeadm(), "set-arg mode=nftables", "note", "until its first sync"),
+    (kubeadm(), "set-arg mode=nftables", "warning", "until kube-proxy's first sync"),
     (kubeadm(), "set-server http://api.example", "refused", "https"),
     (kubeadm(), "set-server https://u:p@api.example", "refused", "password"),
     (kubeadm(), "set-image --repository https://mirror.example", "refused", "not a repository"),
@@ -130,7 +130,7 @@ def test_what_the_nodes_show_before_nftables():
     assert "on localhost and on secondary addresses: web/shop" in said(kubeadm(), line, node_port_services=["web/shop"])
     counted = {"node2": Reading(0, {}, {}, localhost_nodeport_packets=3)}
     assert "localhost NodePorts are in use on node2" in said(kubeadm(), line, readings=counted)
-    assert "warning" not in said(kubeadm(), line)
+    assert "warning" not in said(kubeadm(), line, enters_nodes=True)
 
 
 @pytest.mark.parametrize(

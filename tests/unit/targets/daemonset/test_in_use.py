@@ -167,7 +167,7 @@ def test_in_ipvs_mode_the_probe_opens_no_way_to_the_kubelet(world, health, port)
     assert world.run(f"set-arg proxy-mode=ipvs healthz-bind-address={health} --probe none").exit == 0
     assert (world.run("set-env A=1").exit, world.run("probe").exit) == (0, 0)
     services = [event["object"] for _, event in world.server.log["services"][1:]]
-    backends = {event["object"]["ports"][0]["port"] for _, event in world.server.log["endpointslices"]}
+    backends = {event["object"]["ports"][0]["port"] for _, event in world.server.log["endpointslices"][1:]}
     assert ({each["spec"].get("type") for each in services}, backends) == ({port and "NodePort"}, {port or 10250})
 
 

@@ -256,7 +256,7 @@ def test_a_temporary_change_needs_the_right_to_create_pods(world):
 def test_traffic_is_probed_on_the_canary_and_the_first_of_each_kind(flag, probed):
     with World(4, kinds=2) as world:
         run = world.run(f"{GOOD} {flag}")
-        assert run.report.summary.partition("Service traffic flows on ")[2] == probed
+        assert run.report.summary.partition("Service traffic flows on ")[2].partition("\n")[0] == probed
         assert [list(world.server.objects[kind]) for kind in ("services", "jobs")] == [["kubernetes"], []]
 
 
