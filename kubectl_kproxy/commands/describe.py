@@ -15,13 +15,17 @@ from kubectl_kproxy.reports.services import EndpointRow, ServiceDescription, Ser
 from kubectl_kproxy.session import Session
 
 
-def run(session: Session, selection: Selection, word: str, *, with_rules: bool) -> ServiceDescription:
+def run(
+    session: Session, selection: Selection, word: str, seconds: float | None, *, with_rules: bool
+) -> ServiceDescription:
     """Check and probe one Service on the selected nodes."""
     wanted = named_services.parse(word, "the Service")
     (named,) = named_services.resolve(session.api, [wanted])
     service = named.service
     inventory = probing.locate(session, selection)
-    options = probing.ProbeOptions(image=selection.probe_image, named=[named], focus=Focus(service.name, with_rules))
+    options = probing.ProbeOptions(
+        image=selection.probe_image, named=[named], focus=Focus(service.name, with_rules), seconds=seconds
+    )
     probed = probing.probe_nodes(session, inventory, options)
     findings = probe_review.review(session, inventory, probed)
     nodes = []

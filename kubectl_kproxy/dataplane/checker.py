@@ -201,7 +201,11 @@ def _versions(services: Services, name: str) -> frozenset[str] | None:
 def _check(services: Services, focus: Focus | None, inspection: Inspection) -> NodeCheck:
     state = inspection.state
     proxy = inspection.proxy
-    check = NodeCheck(conntrack=node_state.parse_conntrack(state.outputs), addresses=state.own_addresses)
+    check = NodeCheck(
+        conntrack=node_state.parse_conntrack(state.outputs),
+        is_forwarding_off=bool(state.routing.not_forwarding),
+        addresses=state.own_addresses,
+    )
     if why := state.why_rules_are_unknown():
         return replace(check, unchecked_because=why)
     compared = comparison.compare(state, proxy, services, only=focus.service if focus else "")

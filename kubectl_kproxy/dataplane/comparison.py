@@ -87,7 +87,7 @@ def compare(state: NodeState, proxy: RunningProxy, services: Services, only: str
     result.stale_flows += _find_stale_flows(state, result.expected)
     for table in state.tables:
         if table.serves_services and not state.is_running(table):
-            misled = _find_misled(NatRules([table], state, proxy), result.expected)
+            misled = _find_misled(NatRules([table], state, proxy), result.expected, proxy)
             result.old_rules.append(OldRules(str(table), tuple(misled)))
     return result
 
@@ -141,11 +141,11 @@ def _find_orphans(rules: Programmed, proxy: RunningProxy, claims: Counter[Fronte
             yield Difference("", frontend, stale=backends)
 
 
-def _find_misled(old: Programmed, expected: Sequence[Expected]) -> Iterator[Difference]:
+def _find_misled(old: Programmed, expected: Sequence[Expected], proxy: RunningProxy) -> Iterator[Difference]:
     """Yield the frontends that old rules send to something that is no backend now."""
     for each in expected:
-        reached = old.reach(outside_client(each), each.frontend)
-        if stale := reached.backends - each.from_outside - each.from_node:
+        reached = (old.reach(client, each.frontend).backends for client, _ in clients(each, proxy))
+        if stale := Backends().union(*reached) - each.from_outside - each.from_node:
             yield Difference(each.service.name, each.frontend, stale=stale)
 
 

@@ -55,6 +55,7 @@ class NodeCheck:
     services: int = 0
     endpoints: int = 0
     conntrack: ConntrackUse = field(default_factory=ConntrackUse)
+    is_forwarding_off: bool = False
     # All of the node's, if they could be read.
     addresses: Sequence[str] | None = None
     # Only if a single Service was checked.

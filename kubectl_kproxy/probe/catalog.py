@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kubectl_kproxy.cluster.services import Endpoint, Service, ServicePort, Services
+from kubectl_kproxy.dataplane.node_check import NodeCheck
 from kubectl_kproxy.model import Node, family_of
 from kubectl_kproxy.probe.destinations import Destination, DestinationKind, Origin
 
@@ -52,6 +53,11 @@ class Catalog:
     domain: str = ""
     # Whether the probe connects to nothing but the named Services.
     is_only_named: bool = False
+    uses_pod_network: bool = True
+
+    def for_node(self, check: NodeCheck | None) -> "Catalog":
+        """Return the catalog for one node. A CNI plugin turns forwarding on for a new pod, and would hide that fault."""
+        return replace(self, uses_pod_network=not (check and check.is_forwarding_off))
 
     def peers(self, node: Node) -> list[Node]:
         """Return up to two other nodes to connect from. Each node has its turn."""

@@ -143,6 +143,7 @@ class Prober:
             from_node = [each for each in found if each.kind in ("old", "clusterIP", "service")]
             found += [replace(each, origin="pod", controls=()) for each in from_node]
         found.sort(key=lambda each: each.origin != "node")
+        found = [each for each in found if each.origin != "pod" or catalog.uses_pod_network]
         return [each for each in found if each.family in node_families(node)]
 
     def _make_service(

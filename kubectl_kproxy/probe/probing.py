@@ -151,4 +151,6 @@ def _probe(
     delay = seconds_before_first_try(config.min_sync_period, sync_seconds, seconds)
     patience = Patience(seconds, to_start=_START_SECONDS, before_first_try=delay)
     explain = None if check.unchecked_because else partial(explanation.explain, checker, subject)
-    return prober.probe(proxy.node.with_addresses(check.addresses), config, catalog, patience, stop, explain)
+    return prober.probe(
+        proxy.node.with_addresses(check.addresses), config, catalog.for_node(check), patience, stop, explain
+    )

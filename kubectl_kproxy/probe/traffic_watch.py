@@ -130,7 +130,7 @@ class TrafficWatch:
         """Probe a node. Containers that do not start are that node's trouble, until they have failed on several."""
         checker = self.checker
         node = subject.node.with_addresses(rules.addresses if rules else None)
-        catalog = self.make_catalog(checker.services if checker else None)
+        catalog = self.make_catalog(checker.services if checker else None).for_node(rules)
         is_readable = checker and rules and not rules.unchecked_because
         explain = partial(explanation.explain, checker, subject) if checker and is_readable else None
         traffic = self.prober.probe(node, subject.config, catalog, patience, stop, explain)

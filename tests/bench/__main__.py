@@ -12,14 +12,14 @@ from functools import partial
 from pathlib import Path
 
 import freeze
-from tests.bench.measure import compare, heading, phases, row, run, spread
+from tests.bench.measure import COMPARISON, compare, heading, phases, row, run, spread
+from tests.bench.services import many_services
 from tests.harness import cluster as real_nodes
-from tests.harness import layouts, programs, simulated
+from tests.harness import layouts, programs, releases, simulated
 from tests.harness.gateway import Gateway
 from tests.harness.plugin import Plugin
 from tests.harness.sandbox import wait_for
 
-COMPARISON = ("Work", "Runs", "Plugin", "Baseline", "Ratio", "Target")
 FAST = ("--kube-api-qps=1000", "--kube-api-burst=1000")
 KUBECTL = "kubectl -n kube-system"
 # Each phase of a change, and the line that ends it. The last one ends with the process.
@@ -79,8 +79,9 @@ def real(folder, _):
             ("`set-arg --dry-run`", "", change("--dry-run")),
         ]:
             compare(work, target, 20, partial(run, kproxy, script), partial(run, kproxy, "kubectl version --client"))
-        seconds = [settled(lambda: run(kproxy, "kubectl kproxy probe")).seconds for _ in range(10)]
-        row("`probe`, 3 real nodes", len(seconds), spread(seconds, " s"), "none", "", "")
+        released = Plugin(cluster, releases.frozen(releases.LATEST).parent)
+        probes = (partial(settled, partial(run, each, "kubectl kproxy probe")) for each in (kproxy, released))
+        compare(f"`probe`, 3 real nodes, to that of {releases.LATEST}", "1.5x", 10, *probes)
         for work, target, words in FAILURES:
             failing = partial(run, kproxy, f"kubectl kproxy {words}", exits=3)
             row(work, 5, spread([settled(failing).seconds for _ in range(5)], " s"), "never ends", "", target)
@@ -175,7 +176,7 @@ def growth(folder, sizes):
         compare(f"`status`, {sizes[-1]:,} simulated nodes", "2.5x", 3, ours, theirs)
 
 
-PARTS = {part.__name__: part for part in (real, thousand, churn, growth)}
+PARTS = {part.__name__: part for part in (real, many_services, thousand, churn, growth)}
 
 
 def main():

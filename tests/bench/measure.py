@@ -14,6 +14,8 @@ from pathlib import Path
 from tests.harness import programs
 from tests.harness.sandbox import children
 
+COMPARISON = ("Work", "Runs", "Plugin", "Baseline", "Ratio", "Target")
+
 
 @dataclass
 class Run:

@@ -22,14 +22,6 @@ def with_requests(cluster):
     return objects
 
 
-def with_config(cluster, old, new):
-    objects = layouts.kubeadm(cluster)
-    text = objects[1]["data"]["config.conf"]
-    assert old in text
-    objects[1]["data"]["config.conf"] = text.replace(old, new, 1)
-    return objects
-
-
 def test_changes_and_a_rollback_on_full_nodes_lose_no_connection_and_no_pod(bare, kproxy):
     layouts.install(bare, with_requests(bare))
     with (
@@ -59,7 +51,7 @@ def test_nor_does_a_daemonset_that_surges(bare, kproxy):
 
 
 def test_a_long_sync_period_does_not_turn_the_traffic_test_off(bare, kproxy):
-    layouts.install(bare, with_config(bare, "minSyncPeriod: 0s", "minSyncPeriod: 20s"))
+    layouts.install(bare, layouts.with_config(bare, "minSyncPeriod: 0s", "minSyncPeriod: 20s"))
     pods = pod_ids(bare)
     result = kproxy("set-arg iptables-min-sync-period=30m iptables-sync-period=1h -o json", exits=3)
     assert [(node["name"], node["reason"]) for node in result.json["nodes"]] == [("node1", "TrafficDead")]
@@ -151,7 +143,7 @@ def test_what_a_webhook_adds_is_noted_and_fails_nothing(cluster, kproxy):
 
 @pytest.mark.unprobed
 def test_a_pod_that_misses_its_sigterm_does_not_fail_a_trial_that_needs_its_ports(bare, kproxy):
-    objects = with_config(bare, "bindAddressHardFail: false", "bindAddressHardFail: true")
+    objects = layouts.with_config(bare, "bindAddressHardFail: false", "bindAddressHardFail: true")
     container = layouts.container(objects[0])
     container["command"] = ["sh", "-c", f"{' '.join(container['command'])} 2>&1 | tee /tmp.log"]
     objects[0]["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 4

@@ -1,8 +1,9 @@
 """What needs a kernel of its own: IPVS, and the size of the conntrack table.
 
-The node takes a minute to boot, so this is one test with one boot, and no other node shares its cluster.
+The node takes a minute to boot, so each test does much with one boot, and no other node shares its cluster.
 """
 
+import random
 import re
 import socket
 import threading
@@ -12,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 
 from tests.harness import cluster as clusters
-from tests.harness import images, layouts, programs, traffic, vm
+from tests.harness import images, layouts, programs, random_services, services, traffic, vm
 from tests.harness.node import API_ADDRESS
 from tests.harness.plugin import Plugin, contents
 from tests.harness.sandbox import wait_for
@@ -21,6 +22,7 @@ pytestmark = pytest.mark.vm
 
 SERVICES = "/api/v1/namespaces/default/services"
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
+VERSIONS = (25, 29, programs.LATEST)
 PATIENT = "--node-timeout 5m -o json"
 # The probe's pods alone take minutes there, and this test dials for itself.
 QUICK = f"{PATIENT} --no-trial --probe none"
@@ -90,7 +92,7 @@ class Scene:
         assert [
             p["metadata"]["name"]
             for p in self.cluster.api("GET", "/api/v1/pods")["items"]
-            if "cleanup" in p["metadata"]["name"]
+            if re.search("cleanup|prewarm", p["metadata"]["name"])
         ] == []
 
     def sysctl(self, name):
@@ -125,8 +127,7 @@ class Scene:
         self.await_answers({moved: "old", deleted: "old"})
         with self.refusals() as times:
             result = self.kproxy(f"set-mode {mode} {flags}")
-        print(f"the gap on the way to {mode}: {times[-1] - times[0] if times else 0:.0f}s")
-        assert bool(times) == ("no new connection is lost" not in result.err)
+        assert (times, "no new connection is lost" in result.err) == ([], True)
         assert result.states() == {self.node.name: "verified"}
         assert set(result.states("oldRules").values()) <= {"clean", "cleaned"}
         self.point(moved, "new")
@@ -137,13 +138,36 @@ class Scene:
 
 
 @pytest.fixture
-def scene(capable, binary):
+def node(capable):
     if reason := vm.obstacle():
         pytest.skip(f"a node with its own kernel {reason}")
+    # The node does not see a file that is made later.
     for flavour in images.FLAVOURS:
-        images.kube_proxy(programs.LATEST, flavour)  # the node does not see a file that is made later
-    with clusters.running(nodes=0) as cluster, ExitStack() as stack:
-        node = vm.join(cluster)
+        images.kube_proxy(programs.LATEST, flavour)
+    for minor in VERSIONS:
+        images.kube_proxy(minor)
+    with clusters.running(nodes=0) as cluster:
+        yield vm.join(cluster)
+
+
+def test_random_services_show_no_difference_in_ipvs_mode_and_each_deletion_shows(node, binary):
+    cluster = node.cluster
+    rng = random.Random(random_services.SEED)
+    cluster.kubectl(f"label node {node.name} topology.kubernetes.io/zone={random_services.ZONE}")
+    services.create(cluster, random_services.make(rng, 60, node.name, ["IPv4"]))
+    for minor in VERSIONS:
+        node.load(images.kube_proxy(minor))
+        layouts.create(cluster, random_services.kube_proxy(cluster, minor, "ipvs"))
+        wait_for(node.has_synced, "kube-proxy to sync", vm.SECONDS, pause=3)
+        assert random_services.check_model(Plugin(cluster, binary.parent, vm.SECONDS), node, "ipvs", rng) > 30
+        layouts.remove(cluster)
+        node.sh("ipvsadm -C")
+
+
+@pytest.fixture
+def scene(node, binary):
+    cluster = node.cluster
+    with ExitStack() as stack:
         made = Scene(cluster, node, Plugin(cluster, binary.parent, 2 * vm.SECONDS), stack)
         layouts.create(cluster, layouts.kubeadm(cluster))
         wait_for(node.has_synced, "kube-proxy to sync", vm.SECONDS, pause=3)
@@ -162,7 +186,7 @@ def test_on_a_kernel_with_ipvs(scene):
     # With the probe, whose own Service is deleted just before the old kube-proxy ends.
     result = scene.switch("iptables", f"{PATIENT} --no-trial")
     assert "kube-ipvs0" in result.json["oldRules"][0]["detail"]
-    assert "Service traffic flows on" in result.json["summary"]
+    assert "Service traffic flows on node1\ntested: the rules" in result.json["summary"]
     a_failed_switch_is_taken_back(scene)
     another_programs_virtual_server_is_spared(scene)
     assert scene.cluster.daemonset()["spec"]["template"]["spec"] == template

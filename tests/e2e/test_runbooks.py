@@ -7,25 +7,43 @@ import pytest
 import toolchain
 from tests.harness import traffic
 from tests.harness.cluster import SERVER
+from tests.harness.faults import meanwhile, with_rule
 from tests.harness.gateway import status
 from tests.harness.plugin import crash_every_pod, finish
 from tests.harness.sandbox import wait_for
 
 SECTIONS = dict(re.findall(r"(?ms)^## (.*?)\n.*?```sh\n(.*?)```", (toolchain.ROOT / "docs/runbooks.md").read_text()))
-VARIABLES = {"NODE": "node2", "NODE_CIDR": "10.231.0.0/24", "PROXY": "http://127.0.0.1:9", "API_SERVER": SERVER}
+VARIABLES = {
+    "NODE": "node2",
+    "NODE_CIDR": "10.231.0.0/24",
+    "PROXY": "http://127.0.0.1:9",
+    "API_SERVER": SERVER,
+    "SERVICE": "shop/web",
+}
 ONLY_DRY = re.compile(r"set-arg .*(conntrack|ipvs)")
-INCIDENTS = ("The API server's address has moved", "Every pod is crash-looping", "Services are dead on one node")
+INCIDENTS = (
+    "The API server's address has moved",
+    "Every pod is crash-looping",
+    "Services are dead on one node",
+    "DNS fails on one node",
+    "A NodePort is dead from outside",
+    "A Service works only sometimes",
+)
 UPGRADE = ("Before an upgrade", "After an upgrade")
 
 
 @pytest.fixture
 def follow(cluster, kproxy, tmp_path):
     def run(title):
+        """Return what the commands have printed."""
+        texts = []
         for line in SECTIONS[title].splitlines():
             command, _, code = line.partition("  # exit ")
             if ONLY_DRY.search(command):
                 command += " --dry-run"
-            finish(cluster.popen("sh", "-c", command, env=kproxy.environment | VARIABLES, cwd=tmp_path), int(code or 0))
+            process = cluster.popen("sh", "-c", command, env=kproxy.environment | VARIABLES, cwd=tmp_path)
+            texts.append(finish(process, int(code or 0)).text)
+        return "".join(texts)
 
     return run
 
@@ -75,6 +93,24 @@ def test_one_nodes_rules_are_gone(cluster, follow):
         assert traffic.answering(cluster) == {"node1", "node3"}
         follow(INCIDENTS[2])
         assert traffic.answering(cluster) == set(cluster.nodes)
+
+
+def test_one_node_drops_dns(cluster, follow):
+    with with_rule(cluster.nodes["node2"], "iptables-nft -t raw", "OUTPUT -p udp --dport 53 -j DROP"):
+        assert "table raw, chain OUTPUT" in follow(INCIDENTS[3])
+
+
+def test_one_node_does_not_forward(cluster, follow):
+    sysctl = "/proc/sys/net/ipv4/ip_forward"
+    with meanwhile(cluster.nodes["node2"], f"echo 0 > {sysctl}", f"echo 1 > {sysctl}"):
+        assert "net.ipv4.ip_forward is 0" in follow(INCIDENTS[4])
+
+
+def test_one_nodes_rules_lead_to_a_stale_backend(cluster, follow):
+    node = cluster.nodes["node2"]
+    chain = re.search(r"shop/web:http -> .* -j (KUBE-SEP-\w+)", node.sh("iptables-nft-save -t nat"))[1]
+    node.sh(f"iptables-nft -t nat -I {chain} -p tcp -j DNAT --to-destination 10.244.1.250:8080")
+    assert re.search(r"10\.244\.1\.250:8080 .* stale", follow(INCIDENTS[5]))
 
 
 def test_around_an_upgrade(cluster, kproxy, follow):

@@ -26,3 +26,8 @@ def meanwhile(node, script, reverse):
         yield
     finally:
         node.sh(reverse)
+
+
+def with_rule(node, tool, rule):
+    """An iptables rule, at the end of its chain."""
+    return meanwhile(node, f"{tool} -A {rule}", f"{tool} -D {rule}")

@@ -42,6 +42,15 @@ def kubeadm(cluster):
     return copy.deepcopy(cluster.from_kubeadm)
 
 
+def with_config(cluster, old, new):
+    """kubeadm's objects, with the first such text of the config file replaced."""
+    objects = kubeadm(cluster)
+    text = objects[1]["data"]["config.conf"]
+    assert old in text
+    objects[1]["data"]["config.conf"] = text.replace(old, new, 1)
+    return objects
+
+
 def container(daemonset):
     return daemonset["spec"]["template"]["spec"]["containers"][0]
 
@@ -79,7 +88,7 @@ def eks(cluster):
     return [daemonset, configmap("kube-proxy-config", {"config": EKS_CONFIG}), kubeconfig]
 
 
-def static_pod(cluster, node, *flags):
+def static_pod(cluster, node, *flags, config=None):
     """As RKE2 and kOps have it."""
     own = {
         "name": "kube-proxy",
@@ -90,6 +99,11 @@ def static_pod(cluster, node, *flags):
         "volumeMounts": [{"name": "kubeconfig", "mountPath": "/kubeconfig"}],
     }
     volumes = [{"name": "kubeconfig", "hostPath": {"path": str(cluster.kubeconfig)}}]
+    if config:
+        (node.home / "kube-proxy.conf").write_text(config)
+        own["args"].append("--config=/config")
+        own["volumeMounts"].append({"name": "config", "mountPath": "/config"})
+        volumes.append({"name": "config", "hostPath": {"path": f"{node.home}/kube-proxy.conf"}})
     metadata = {"name": "kube-proxy", "namespace": "kube-system", "labels": {"component": "kube-proxy"}}
     spec = {"hostNetwork": True, "containers": [own], "volumes": volumes}
     manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

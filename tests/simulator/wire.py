@@ -8,7 +8,7 @@ import yaml
 
 import toolchain
 from kubectl_kproxy.errors import ApiError, KproxyError, Unreachable
-from kubectl_kproxy.model import MANAGER, NoReading
+from kubectl_kproxy.model import MANAGER, Execution, NoReading
 from tests.simulator import toolbox
 from tests.simulator.clock import EPOCH
 from tests.simulator.control_plane import NAME
@@ -140,7 +140,8 @@ class Wire:
         node = self._node_of(name, timeout)
         if name not in node.proxies or node.proxies[name].ended is not None:
             raise ApiError(500, "container not found")
-        return toolbox.execute(node, query["command"])
+        ended = toolbox.execute(node, query["command"])
+        return ended if len(ended.output) <= most else Execution(None, ended.output[:most], "", is_cut=True)
 
     def watch(self, path, query, timeout):
         resource = _parts(path)[0]

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from kubectl_kproxy.cli.call import Call
 from kubectl_kproxy.cli.flags import ONLINE, READING, NodeFlags
+from kubectl_kproxy.cli.values import positive_duration
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Report
 
@@ -16,6 +17,9 @@ def describe_service(
     *,
     service: Annotated[str, Argument(metavar="NAMESPACE/NAME")],
     rules: Annotated[bool, Option("--rules", help="print the rules for it too, as the node has them")] = False,
+    timeout: Annotated[
+        float | None, Option(metavar="D", parser=positive_duration, help="how long a target may take to answer (10s)")
+    ] = None,
     probe_image: Annotated[
         str | None, Option(metavar="IMAGE", help="use this image, with sh and nc, and also connect from a pod")
     ] = None,
@@ -32,7 +36,7 @@ def describe_service(
     """
     from kubectl_kproxy.commands import describe
 
-    return describe.run(call.session, call.selection, service, with_rules=rules)
+    return describe.run(call.session, call.selection, service, timeout, with_rules=rules)
 
 
 @verb("top", *READING)

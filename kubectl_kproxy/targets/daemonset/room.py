@@ -66,7 +66,7 @@ def review_memory_limit(
     is_survived = any(
         pod.state == "running" and pod.requests.get("memory") == request for pod in start.pods.items.values()
     )
-    used = max((reading.memory for reading in readings.values()), default=_LEAST_MEMORY)
+    used = max([_LEAST_MEMORY, *(reading.memory for reading in readings.values())])
     if is_survived or quantity.amount(str(limit)) >= used:
         return
     message = (

@@ -137,3 +137,26 @@ def test_a_table_that_iptables_cannot_print_is_unknown_and_the_others_are_cleane
     found.require_whole()
     assert found.missing_tools == ["an iptables that can print the table mangle"]
     assert "KUBE-SVC" in deleted(found)
+
+
+LEGACY = "*nat\n:OUTPUT ACCEPT [0:0]\n:KUBE-SERVICES - [0:0]\n:DOCKER - [0:0]\n-A OUTPUT -j KUBE-SERVICES\nCOMMIT\n"
+
+
+@pytest.mark.parametrize(("usual", "other"), [("nf_tables", "legacy"), ("legacy", "nft")])
+def test_the_running_modes_chains_in_the_other_variant_go(usual, other):
+    outputs = {"version": Output(0, f"iptables v1.8.9 ({usual})"), f"iptables-{other}": Output(0, LEGACY)}
+    command = commands(leftovers("ipvs", outputs))[f"iptables-{other}"]
+    assert command.words[0] == f"iptables-{other}-restore"
+    assert command.input == "*nat\n:KUBE-SERVICES - [0:0]\n-D OUTPUT -j KUBE-SERVICES\n-X KUBE-SERVICES\nCOMMIT\n"
+
+
+def test_they_stay_if_the_usual_variant_has_none():
+    outputs = {"version": Output(0, "iptables v1.8.9 (nf_tables)"), "iptables-legacy": Output(0, LEGACY)}
+    assert not Leftovers(NodeFacts("iptables"), outputs)
+
+
+def test_the_legacy_tables_are_unknown_without_their_tool_and_never_taken_when_cut():
+    version = {"version": Output(0, "iptables v1.8.9 (nf_tables)")}
+    assert leftovers("ipvs", version | {"iptables-legacy": NOT_FOUND}).missing_tools == ["iptables-legacy-save"]
+    with pytest.raises(ValueError, match="its end is missing"):
+        leftovers("ipvs", version | {"iptables-legacy": Output(0, LEGACY + LEGACY[:30])}).require_whole()

@@ -13,6 +13,7 @@ from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdicts import Verdict
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.syntax import logs, metrics
+from tests.simulator.world import World
 from tests.unit.objects import NODES, kubeadm
 
 NODE = NODES[0]
@@ -147,3 +148,14 @@ def test_more_memory(limit, more):
     text = advice(Verdict(NodeReason.OOM_KILLED), resources={"limits": {"memory": limit}})
     assert f"limit is {limit}" in text
     assert text.endswith(f"set-resources --limits=memory={more}")
+
+
+def test_a_node_without_inotify_instances_gets_its_first_error_and_no_advice_to_change_a_setting():
+    with World() as world:
+        errors = 'failed complete: too many open files\nE0101 00:00:00.0 1 run.go:2] "command failed" err="exiting"'
+        world.nodes["node2"].objection = lambda settings: errors
+        world.nodes["node2"].crash()
+        world.wait(30)
+        run = world.run("status")
+    assert (run.exit, "too many open files" in run.text, "max_user_instances" in run.text) == (1, True, True)
+    assert "kproxy undo" not in run.text and "kproxy set-arg" not in run.text

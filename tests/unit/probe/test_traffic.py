@@ -5,7 +5,8 @@ import pytest
 from kubectl_kproxy.model import Node, Version
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.options.configuration import Configuration
-from kubectl_kproxy.probe.traffic import Attempt, Destination, Traffic, lost
+from kubectl_kproxy.probe.destinations import Destination
+from kubectl_kproxy.probe.traffic import Attempt, Traffic, lost
 
 NODE = Node("node1", addresses=("192.0.2.11", "2001:db8::11"))
 TARGETS = {
@@ -48,7 +49,7 @@ def config(node_ports=None):
 )
 def test_the_cause_follows_from_what_else_answers(dead, node_ports, cause):
     traffic = failing(dead)
-    assert {traffic.cause(each.destination, config(node_ports)) for each in traffic.failures} == {cause}
+    assert {traffic.cause(each, config(node_ports)) for each in traffic.failures} == {cause}
 
 
 @pytest.mark.parametrize(

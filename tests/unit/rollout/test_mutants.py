@@ -2,7 +2,9 @@
 
 import pytest
 
+from kubectl_kproxy.dataplane.checker import RuleChecker
 from kubectl_kproxy.dataplane.cleanup.old_rules import Leftovers
+from kubectl_kproxy.dataplane.node_check import NodeCheck
 from kubectl_kproxy.observe.verdicts import VERIFIED
 from kubectl_kproxy.plan import edits
 from kubectl_kproxy.plan.placement import Fit, Placement
@@ -14,6 +16,7 @@ from kubectl_kproxy.rollout import agenda, outcomes, pacing, phases
 from kubectl_kproxy.rollout.progress import NodeProgress
 from kubectl_kproxy.targets.daemonset import trial_pod
 from kubectl_kproxy.targets.daemonset.examiner import Examiner
+from kubectl_kproxy.targets.daemonset.prewarmer import Prewarmer
 from kubectl_kproxy.targets.daemonset.target import DaemonSetTarget
 from tests.simulator import faults as f
 from tests.simulator import scenarios
@@ -88,6 +91,8 @@ MUTANTS = {
         10, trial_pod, "_wait_for_old_pod", lambda *_: None,
         running(f"{GOOD} --canary-node node1", lambda: f.Full("node1")),
     ),
+    "the new mode's rules are not written first": (10, Prewarmer, "is_active", False, running("set-mode nftables")),
+    "a rule that is lost passes": (3, RuleChecker, "_check_node", lambda *_: NodeCheck(), running("set-env WRONG=1")),
     "old rules are not seen": (11, Leftovers, "summary", "", running("set-mode ipvs")),
     "traffic is said to flow where it was not tested": (
         11, TrafficWatch, "summary", lambda _: ["Service traffic flows on node3"], running(GOOD),

@@ -2,7 +2,8 @@
 
 A transcript is a sequence of blocks: commands, a line of four dashes, and the output. Lines with # are comments.
 
-    start NODE,... [stage=S] [budget=N] [probe=P] [soak=S] [check] [confirm] [only=NODE,...] [failing=NODE,...]
+    start NODE,... [stage=S] [budget=N] [probe=P] [soak=S] [check] [confirm] [prewarm] [only=NODE,...]
+          [failing=NODE,...]
                                      Begin a run. Each node has one running instance of the old settings.
     resume [past-canary]             Begin a new run of the unfinished change, with the instances as they are.
     ok                               The pending step has succeeded.
@@ -72,6 +73,7 @@ class Player:
         self._state = None
         self._now = 0
         self._confirms = False
+        self._prewarms = False
         # From when on an instance that matches the goal may stay.
         self._made_since = math.inf
         self._alarms = []
@@ -100,6 +102,7 @@ class Player:
         config = RunConfig(policy=policy, budget=int(budget), only=frozenset(filter(None, only.split(","))))
         schedule = Schedule.from_nodes(map(first_progress, names.split(",")))
         self._confirms = "confirm" in flags
+        self._prewarms = "prewarm" in flags
         self._made_since = math.inf
         self._state = Rollout(config, getattr(stages, stage.upper()), schedule)
         self._send(events.Started())
@@ -132,6 +135,7 @@ class Player:
                 coverage=Placement({}),
                 made_since=self._made_since,
                 needs_confirmation=self._confirms and has_change,
+                prewarms=self._prewarms,
             )
         self._send(events.StepEnded(goal))
 
