@@ -12,6 +12,7 @@ rules:
   # A Job with no pods owns the rest, and removes it if the plugin is killed.
   - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, delete]}
   # For the error of a connection that failed. Optional: `deletecollection` removes the Events of a healthy probe's pods.
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list, deletecollection]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

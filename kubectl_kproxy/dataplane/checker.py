@@ -147,7 +147,7 @@ class RuleChecker:
             node = subject.node.with_addresses(state.own_addresses)
             try:
                 return work(Inspection(state, RunningProxy(node, subject.config, reading)))
-            except ValueError as error:
+            except (ValueError, TypeError) as error:
                 why = str(error) if isinstance(error, TooComplex) else f"its rules cannot be parsed: {error}"
                 raise KproxyError(why) from None
 

@@ -89,6 +89,8 @@ def compare(state: NodeState, proxy: RunningProxy, services: Services, only: str
         if table.serves_services and not state.is_running(table):
             misled = _find_misled(NatRules([table], state, proxy), result.expected, proxy)
             result.old_rules.append(OldRules(str(table), tuple(misled)))
+        elif state.is_running(table) and table.left_by_other_modes(state.mode):
+            result.old_rules.append(OldRules(str(table), ()))
     return result
 
 

@@ -57,17 +57,18 @@ class Firewall:
     @classmethod
     def on(cls, state: NodeState) -> "Firewall":
         """Return the firewall as it is, without the tables that an earlier kube-proxy has left."""
-        tables = [each if state.is_running(each) else each.without_kube_proxys() for each in state.tables]
+        tables = [
+            each.under(state.mode) if state.is_running(each) else each.without_kube_proxys() for each in state.tables
+        ]
         return cls(tables, state.routing, is_ipvs=state.mode == "ipvs")
 
     def find_block(self, connection: Connection) -> str:
         """Return what stops a connection whichever way it goes, or "" if it may get through."""
-        first = ""
+        cause = ""
         for cause in self._follow(connection):
             if not cause:
-                return ""
-            first = first or cause
-        return first
+                break
+        return cause  # the last way is that past every rule which only may match
 
     def find_suspect(self, connection: Connection) -> str:
         """Return what stops a connection on one of the ways that it may go, or ""."""
@@ -149,7 +150,7 @@ def usual_connections(expected: Sequence[Expected], proxy: RunningProxy) -> Iter
 def find_obstacles(state: NodeState, proxy: RunningProxy, expected: Sequence[Expected]) -> list[Obstacle]:
     """Return what is certain to stop connections to these frontends."""
     found: dict[str, list[Connection]] = defaultdict(list)
-    if ruleset.can_block(state.tables) or state.routing.not_forwarding:
+    if ruleset.can_block(each.under(state.mode) for each in state.tables) or state.routing.not_forwarding:
         firewall = Firewall.on(state)
         try:
             for connection in usual_connections(expected, proxy):
@@ -164,7 +165,8 @@ def find_obstacles(state: NodeState, proxy: RunningProxy, expected: Sequence[Exp
 def predict_obstacles(state: NodeState, proxy: RunningProxy, expected: Sequence[Expected], mode: str) -> list[Obstacle]:
     """Return what would stop connections in nftables or ipvs mode, which get through now.
 
-    Neither mode accepts packets in another program's chains, as iptables mode does. Raises TooComplex.
+    Neither accepts a Service's new connections in another program's chains, as iptables mode does.
+    Raises TooComplex.
     """
     found: dict[str, list[Connection]] = defaultdict(list)
     if not ruleset.can_block(state.tables):
@@ -174,7 +176,9 @@ def predict_obstacles(state: NodeState, proxy: RunningProxy, expected: Sequence[
     connections = [each for each in usual_connections(expected, proxy) if each.backend or mode == "nftables"]
     if mode == "ipvs":
         local = state.routing.local_addresses | {each.frontend.host for each in connections}
-        later = Firewall(others, replace(state.routing, local_addresses=local), is_ipvs=True)
+        # It keeps its packets from other programs' nat rules, and accepts the replies that it forwards.
+        filters = [each.without_nat() for each in others]
+        later = Firewall(filters, replace(state.routing, local_addresses=local), is_ipvs=False)
     else:
         services = {each.frontend.host for each in expected if each.kind != "NodePort"} - set(proxy.node.addresses)
         routing = replace(state.routing, local_addresses=state.routing.local_addresses - services)

@@ -1,5 +1,6 @@
 """Which commands show a node's rules, routes and conntrack table, and what their outputs mean."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -220,9 +221,11 @@ class NodeState:
             if nftables.carries_ip(name) and name not in printed
             if not (self.mode == "nftables" and is_nft_table_of_kube_proxy(name))
         ]
-        if len(names) > _MOST_NFT_TABLES:
-            self.gaps.append(f"only {_MOST_NFT_TABLES} of its {len(names)} nftables tables were read")
-        return names[:_MOST_NFT_TABLES]
+        # nft parses its arguments as a script, so only a plain name may be given back to it.
+        read = [name for name in names if re.fullmatch(r"\w+ [\w./-]{1,256}", name)][:_MOST_NFT_TABLES]
+        if len(read) < len(names):
+            self.gaps.append(f"only {len(read)} of its {len(names)} nftables tables were read")
+        return read
 
     @cached_property
     def _unfiltered_pod_interfaces(self) -> list[tuple[str, str]]:
@@ -305,7 +308,9 @@ def parse_conntrack(outputs: Mapping[str, Output]) -> ConntrackUse:
         return None
 
     count, limit, statistics = CONNTRACK
-    return ConntrackUse(number(count, int), number(limit, int), number(statistics, conntrack.drops))
+    return ConntrackUse(
+        number(count, conntrack.count), number(limit, conntrack.count), number(statistics, conntrack.drops)
+    )
 
 
 def _parse_ipvs(text: str) -> dict[ipvs.VirtualServer, set[tuple[str, int]]]:

@@ -29,9 +29,9 @@ IPTABLES_PROGRAMS = (
     *(family + verb for family in ("iptables", "ip6tables") for verb in ("", "-save", "-restore")),
     *("xtables-nft-multi", "xtables-legacy-multi"),
 )
-# Where the images keep their tools. A container with hidden programs finds nothing but these.
-_TOOL_FOLDERS = ("/usr/sbin", "/sbin")
-RESTRICTED_PATH = {"name": "PATH", "value": ":".join((*_TOOL_FOLDERS, "/usr/local/bin"))}
+# Where images keep their programs. A container with hidden ones searches nothing but these.
+_TOOL_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+RESTRICTED_PATH = {"name": "PATH", "value": ":".join(_TOOL_FOLDERS)}
 NULL_VOLUME = {"name": "kproxy-null", "hostPath": {"path": "/dev/null"}}
 KERNEL_MOUNTS: list[Json] = [
     {"name": "lock", "mountPath": "/run/xtables.lock"},

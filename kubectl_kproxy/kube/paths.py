@@ -12,6 +12,7 @@ _GROUPS = {
     "rolebindings": "apis/rbac.authorization.k8s.io/v1",
     "clusterrolebindings": "apis/rbac.authorization.k8s.io/v1",
     "servicecidrs": "apis/networking.k8s.io/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
     "leases": "apis/coordination.k8s.io/v1",
     "felixconfigurations": "apis/crd.projectcalico.org/v1",
     "subjectaccessreviews": "apis/authorization.k8s.io/v1",

@@ -6,16 +6,14 @@ from dataclasses import replace
 
 from kubectl_kproxy.probe.traffic import Attempt, Traffic
 
-BETWEEN_NODES = "nothing on the node is seen to block it, so a firewall between the nodes may"
-
 
 def assign(traffic: Mapping[str, Traffic]) -> dict[str, Traffic]:
     """Return each node's traffic, with the failures that are not its own marked as such."""
-    results: dict[object, list[Attempt]] = defaultdict(list)
-    for each in traffic.values():
+    results: dict[object, list[tuple[str, Attempt]]] = defaultdict(list)
+    for name, each in traffic.items():
         for attempt in each.attempts:
             if attempt.state != "untested":
-                results[_subject(attempt)].append(attempt)
+                results[_subject(attempt)].append((name, attempt))
     faulty = {name for name, each in traffic.items() if _does_not_forward(each)}
 
     def judge(name: str, attempt: Attempt) -> Attempt:
@@ -24,12 +22,13 @@ def assign(traffic: Mapping[str, Traffic]) -> dict[str, Traffic]:
             return attempt
         if destination.hosts and destination.hosts <= faulty - {name}:
             return replace(attempt, culprits=tuple(sorted(destination.hosts)))
-        alike = results[_subject(attempt)]
-        if any(each.state == "ok" or each.blocked_by for each in alike) or _has_own_fault(traffic[name], attempt):
+        if _has_own_fault(traffic[name], attempt):
             return attempt
-        if destination.origin == "peer":
-            is_everywhere = len({each.destination.host for each in alike}) > 1
-            return replace(attempt, state="untested", error=BETWEEN_NODES) if is_everywhere else attempt
+        alike = results[_subject(attempt)]
+        if attempt.excuse:
+            return attempt if any(_refutes_excuse(name, attempt, *each) for each in alike) else attempt.excused()
+        if any(each.state == "ok" or each.blocked_by for _, each in alike):
+            return attempt
         # One node alone cannot tell its own way to DNS from the server.
         is_destinations = destination.kind != "dns" or len(traffic) > 1
         return replace(attempt, culprits=()) if is_destinations else attempt
@@ -44,6 +43,13 @@ def _subject(attempt: Attempt) -> object:
     """Return a value that is equal for the attempts of all nodes to reach the same thing."""
     to = attempt.destination
     return (to.kind, to.service, to.origin) if to.is_on_the_node else (to.address, to.protocol)
+
+
+def _refutes_excuse(node: str, failed: Attempt, other_node: str, other: Attempt) -> bool:
+    """Return whether the same connection works on another node. No NetworkPolicy keeps a node from its own pods."""
+    hosts = failed.destination.hosts
+    is_comparable = failed.destination.origin == "pod" or node in hosts or other_node not in hosts
+    return other.state == "ok" and other.destination.origin == failed.destination.origin and is_comparable
 
 
 def _does_not_forward(traffic: Traffic) -> bool:

@@ -56,7 +56,7 @@ class Catalog:
     uses_pod_network: bool = True
 
     def for_node(self, check: NodeCheck | None) -> "Catalog":
-        """Return the catalog for one node. A CNI plugin turns forwarding on for a new pod, and would hide that fault."""
+        """Return one node's catalog. A CNI plugin turns forwarding on for a new pod, which would hide a fault."""
         return replace(self, uses_pod_network=not (check and check.is_forwarding_off))
 
     def peers(self, node: Node) -> list[Node]:

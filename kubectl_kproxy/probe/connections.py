@@ -6,10 +6,12 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from kubectl_kproxy.cluster import events
+from kubectl_kproxy.cluster import discovery, events
 from kubectl_kproxy.cluster.helper_pod import HelperPod
 from kubectl_kproxy.errors import ApiError
+from kubectl_kproxy.kube import paths
 from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Json, Node, dig, family_of
 from kubectl_kproxy.probe import probe_pod
@@ -186,7 +188,7 @@ class Connections:
         return Traffic(tuple(attempts))
 
     def _attempt(self, destination: Destination, errors: dict[str, dict[Destination | None, str]]) -> Attempt:
-        """Return the result for one destination. It has failed only if it was tried, and no control excuses that."""
+        """Return the result for one destination. It has failed only if it was tried, and no control fails too."""
         if destination in self._answered:
             return Attempt(destination, "ok")
         pods = [pod for pod in self._pods if destination in pod.destinations]
@@ -198,15 +200,28 @@ class Connections:
             return Attempt(destination, "untested", f"the probe pod does not run: {why}", is_late=not pod.trouble)
         pod = trying[-1]
         said = next(filter(None, (errors[each.name].get(destination) for each in reversed(trying))), "")
-        if excuse := self._excuse(destination, pod, said):
-            return Attempt(destination, "untested", excuse)
+        if why := self._why_inconclusive(destination, pod, said):
+            return Attempt(destination, "untested", why)
         if destination.query:
             said = f"{destination.address} does not resolve {destination.query[0]}"
-        return Attempt(
-            destination, "failed", said or f"no connection to {destination.address}", _client(pod, destination)
-        )
+        error = said or f"no connection to {destination.address}"
+        return Attempt(destination, "failed", error, _client(pod, destination), excuse=self._find_excuse(destination))
 
-    def _excuse(self, destination: Destination, pod: _ProbePod, said: str) -> str:
+    def _find_excuse(self, destination: Destination) -> str:
+        """Return why a connection may be meant to fail, or ""."""
+        if destination.origin == "peer":
+            return "it does not answer, and a firewall between the nodes or a NetworkPolicy may be meant to block it"
+        from_node = any(each.query and each.origin == "node" for each in self._answered)
+        if not (destination.query and destination.origin == "pod" and from_node):
+            return ""
+        for namespace in dict.fromkeys([self._helper.namespace, destination.service.partition("/")[0]]):
+            path = paths.build("networkpolicies", namespace)
+            found = discovery.if_allowed(partial(self._api.get, path, limit=1))
+            if found is None or found.get("items"):
+                return f"it does not answer, and a NetworkPolicy in {namespace} may be meant to block it"
+        return ""
+
+    def _why_inconclusive(self, destination: Destination, pod: _ProbePod, said: str) -> str:
         """Return why a destination's silence says nothing about the node, or ""."""
         failing = {each for pod in self._pods for each in pod.failing} - self._answered
         if _NO_PROGRAM.search(said):

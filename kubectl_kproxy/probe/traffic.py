@@ -29,10 +29,17 @@ class Attempt:
     client: str = ""
     blocked_by: str = ""
     suspect: str = ""
+    # Why it may be meant to fail. That holds until the same connection is seen to work elsewhere or earlier.
+    excuse: str = ""
     # Who has the fault, if not the probed node: other nodes, or with an empty tuple the destination itself.
     culprits: tuple[str, ...] | None = None
     # Whether it is untested only because its pod was slow to start.
     is_late: bool = False
+
+    def excused(self) -> "Attempt":
+        """Return a failure as untested, if it has an excuse and nothing on the node is seen to block it."""
+        is_excused = self.state == "failed" and self.excuse and not self.blocked_by
+        return replace(self, state="untested", error=self.excuse) if is_excused else self
 
     @property
     def why(self) -> str:

@@ -13,11 +13,11 @@ from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdict_rule import LONG_WAIT, SHORT_WAIT
 from kubectl_kproxy.observe.verdicts import Verdict
 from kubectl_kproxy.options.configuration import Configuration
-from kubectl_kproxy.probe import blame, explanation
+from kubectl_kproxy.probe import explanation
 from kubectl_kproxy.probe.catalog import Catalog
 from kubectl_kproxy.probe.patience import Patience, seconds_before_first_try, traffic_seconds
 from kubectl_kproxy.probe.prober import Prober
-from kubectl_kproxy.probe.traffic import Attempt, Traffic, describe_failures, describe_tests, lost, names_of
+from kubectl_kproxy.probe.traffic import Traffic, describe_failures, describe_tests, lost, names_of
 from kubectl_kproxy.reasons import FindingReason
 
 # If the probe's containers fail on this many nodes and have run on none, they will fail on every node.
@@ -58,7 +58,7 @@ class TrafficWatch:
         patience = self._patience(subject.config, seconds, sync_seconds, to_start=self.node_timeout, is_brief=True)
         # One reading will do: a Service that is only catching up then cannot fail the change.
         rules = self.checker.check_once([subject])[node.name] if self.checker else None
-        traffic = _excusing_the_network(self._probe(subject, rules, patience, stop), None)
+        traffic = _with_excuses(self._probe(subject, rules, patience, stop), None)
         if stop.is_set():
             return
         self._before[node.name] = _Before(traffic, sync_seconds)
@@ -98,9 +98,7 @@ class TrafficWatch:
             seconds = traffic_seconds(self.node_timeout, old.min_sync_period, slowest)
             to_start = LONG_WAIT * self.node_timeout
             patience = self._patience(subject.config, seconds, sync_seconds, to_start=to_start, is_brief=is_brief)
-            after = _excusing_the_network(
-                self._probe(subject, rules, patience, stop), before.traffic if before else None
-            )
+            after = _with_excuses(self._probe(subject, rules, patience, stop), before.traffic if before else None)
         if stop.is_set():
             return None
         self._after[node.name] = after
@@ -152,20 +150,10 @@ class TrafficWatch:
         return Patience(seconds, to_start, for_old=brief, before_first_try=delay)
 
 
-def _excusing_the_network(traffic: Traffic, before: Traffic | None) -> Traffic:
-    """Mark as untested what other nodes have never reached, and nothing on the node is seen to block."""
-
-    def excuse(attempt: Attempt) -> Attempt:
-        to = attempt.destination
-        is_unexplained = attempt.state == "failed" and to.origin == "peer" and not attempt.blocked_by
-        has_worked = before is not None and before.answered(to)
-        return (
-            replace(attempt, state="untested", error=blame.BETWEEN_NODES)
-            if is_unexplained and not has_worked
-            else attempt
-        )
-
-    return replace(traffic, attempts=tuple(map(excuse, traffic.attempts)))
+def _with_excuses(traffic: Traffic, before: Traffic | None) -> Traffic:
+    """Mark as untested what may be meant to fail, and has not been seen working."""
+    attempts = (each if before and before.answered(each.destination) else each.excused() for each in traffic.attempts)
+    return replace(traffic, attempts=tuple(attempts))
 
 
 def _still_fails(traffic: Traffic) -> bool:

@@ -260,6 +260,15 @@ class Mutates(Admission):
 
 
 @dataclass(eq=False)
+class DeniesEgress(Fault):
+    """A NetworkPolicy keeps the pods of kube-system from reaching anything."""
+
+    def strikes(self, world, run):
+        with suppress(ApiError):
+            world.server.create("networkpolicies", {"metadata": {"name": "deny-all"}}, "colleague")
+
+
+@dataclass(eq=False)
 class Finalizers(Fault):
     """Something keeps every pod of kube-proxy from going away."""
 

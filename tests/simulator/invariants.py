@@ -367,7 +367,10 @@ class Watchdog:
             }
             self.fail(3, "exit 0, and rules that matched do not", excuses | more)
         if has_set(proxy.FORWARDING_DIES) and world.services == services.IN_USE:
-            more = {"no permission to list the endpoints": not may_list}
+            more = {
+                "no permission to list the endpoints": not may_list,
+                "a NetworkPolicy kept pods from DNS anyway": bool(world.server.objects["networkpolicies"]),
+            }
             self.fail(3, "exit 0, and pods cannot reach DNS", excuses | more)
 
     def _rolled_back(self, run):

@@ -23,7 +23,8 @@ def succeeds(node, pod, probe, *, has_new_service):
         return True
     command = probe.get("exec", {}).get("command", [])
     if command and command[0] != "sh":  # a DNS query
-        return has_rules(node) if pod["spec"]["hostNetwork"] else forwards(node)
+        is_denied = bool(node.server.objects["networkpolicies"])
+        return has_rules(node) if pod["spec"]["hostNetwork"] else forwards(node) and not is_denied
     host, port = command[-2:] if command else (probe["tcpSocket"]["host"], probe["tcpSocket"]["port"])
     if int(port) == services.WEB_NODE_PORT:
         target = next(each for each in node.world.nodes.values() if each.address == host)

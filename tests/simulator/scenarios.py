@@ -159,7 +159,7 @@ def _fault(rng, world):
         f.SyncsFail(name), f.Mutates(), f.Mutates(), f.WebhookDown(), f.Quota(excess=rng.choice([0, 2])),
         f.Colleague(rng.choice(["comment", "label", "restart", "strategy", "file"])),
         f.SecondOperator(rng.choice(["set-env B=1", "resume", "undo"])), f.ProbesCannotStart(),
-        f.LosesRule(name),
+        f.LosesRule(name), f.DeniesEgress(),
     ])  # fmt: skip
     moment = rng.random()
     if moment < 0.5:

@@ -3,7 +3,10 @@
 import re
 from typing import NamedTuple
 
-_UDP_FLOW = re.compile(r"(?m)^udp .*?src=(\S+) dst=(\S+) sport=\d+ dport=(\d+) .*?src=(\S+) dst=\S+ sport=(\d+) ")
+_UDP_FLOW = re.compile(
+    r"(?m)^udp .{0,60}?src=(\S{1,45}) dst=(\S{1,45}) sport=\d{1,5} dport=(\d{1,5}) "
+    r".{0,100}?src=(\S{1,45}) dst=\S{1,45} sport=(\d{1,5}) "
+)
 # A packet was dropped, or another connection was evicted, for want of room; or its entry clashed with another.
 _DROPS = re.compile(r"\b(?:drop|early_drop)=(\d{1,20})\b")
 
@@ -30,3 +33,10 @@ def drops(statistics: str) -> int:
     if not (counts := _DROPS.findall(statistics)):
         raise ValueError("it has no counter of drops")
     return sum(map(int, counts))
+
+
+def count(text: str) -> int:
+    """Return the number of entries, or their limit."""
+    if not 0 <= (number := int(text)) < 2**32:
+        raise ValueError("it is no size of a conntrack table")
+    return number

@@ -19,6 +19,7 @@ from kubectl_kproxy.dataplane.kernel.ruleset import (
 )
 
 _PRIORITIES = {"raw": -300, "mangle": -150, "nat": NAT_PRIORITY, "filter": 0, "security": 150}
+_LONGEST_RULE = 4096
 _ALL_BITS = 0xFFFFFFFF
 _QUOTED = re.compile(r'"(?:\\.|[^"\\])*+"')
 # An option with its values. A "!" before it negates it.
@@ -82,6 +83,8 @@ def _add_chain(table: Table, line: str) -> None:
 
 def _add_rule(table: Table, line: str) -> None:
     verb, name, *_ = line.split(" ", 2)
+    if len(line) > _LONGEST_RULE:
+        raise ValueError("a rule is longer than any that iptables prints")
     if verb != "-A" or name not in table.chains:
         raise ValueError("a line is no rule of a declared chain")
     rest = _QUOTED.sub("text", line[len(name) + 3 :])

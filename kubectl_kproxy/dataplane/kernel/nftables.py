@@ -2,15 +2,14 @@
 
 import json
 import operator
-import re
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, get_args
 
 from kubectl_kproxy.dataplane.kernel import packet
 from kubectl_kproxy.dataplane.kernel.packet import Match
-from kubectl_kproxy.dataplane.kernel.ruleset import Action, Chain, Rule, Table, is_nft_table_of_kube_proxy
+from kubectl_kproxy.dataplane.kernel.ruleset import Action, Chain, Hook, Rule, Table, is_nft_table_of_kube_proxy
 from kubectl_kproxy.model import Json, dig
 
 _FAMILIES = {"ip": ("IPv4",), "ip6": ("IPv6",), "inet": ("IPv4", "IPv6")}
@@ -73,7 +72,8 @@ def carries_ip(name: str) -> bool:
 
 def parse(name: str, listing: str, text: str = "") -> Table:
     """Return the table with this family and name. Its `text`, listed with handles, gives the rules their words."""
-    parser = _Parser(name, {int(handle): words for words, handle in re.findall(r"(?m)^\s*(.*) # handle (\d+)$", text)})
+    lines = (line.rpartition(" # handle ") for line in text.split("\n"))
+    parser = _Parser(name, {int(handle): words.strip() for words, _, handle in lines if words and handle.isdecimal()})
     with _malformed_is_value_error():
         # Each rule is converted as it is decoded. A large table's JSON would take several times the memory.
         if "nftables" not in json.loads(listing, object_hook=parser.take):
@@ -85,7 +85,7 @@ def parse(name: str, listing: str, text: str = "") -> Table:
 def _malformed_is_value_error() -> Iterator[None]:
     try:
         yield
-    except (LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"its JSON has an unexpected shape: {error!r}") from None
 
 
@@ -105,14 +105,14 @@ class _Parser:
         if "expr" in item:
             self._add_rule(item)
         elif "type" in item and "hook" not in item:
-            # A set that rules fill lists the clients that were seen lately, and ours is a new one.
-            is_dynamic = {"dynamic", "timeout"} & set(_as_list(item.get("flags", [])))
-            self._sets[f"@{item['name']}"] = [] if is_dynamic else item.get("elem", [])
+            # Session affinity lists the clients that were seen lately, and ours is a new one.
+            is_affinity = self._is_kube_proxys and item["name"].startswith("affinity-")
+            self._sets[f"@{item['name']}"] = [] if is_affinity else item.get("elem", [])
         else:
             self.table.chains[item["name"]] = Chain(
                 item["name"],
                 self._is_kube_proxys,
-                hook=item.get("hook"),
+                hook=item["hook"] if item.get("hook") in get_args(Hook) else None,
                 priority=int(item.get("prio", 0)),
                 is_nat=item.get("type") == "nat",
                 policy="drop" if item.get("policy") == "drop" else "accept",

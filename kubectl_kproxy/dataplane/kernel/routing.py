@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kubectl_kproxy.dataplane.kernel.packet import parse_address
 from kubectl_kproxy.syntax.no_proxy import Address, Network
 
-_LOCAL_ADDRESS = re.compile(r"\|-- (\S+)\n(?: +/\d+ .*\n)*? +/32 host LOCAL")
+_LOCAL_ADDRESS = re.compile(r"\|-- (\S{1,15})\n(?: +/\d+ .*\n){0,32}? +/32 host LOCAL")
 _ROUTE = re.compile(r"(?m)^(\S+)\t([0-9A-F]{8})\t([0-9A-F]{8})\t\w+\t\d+\t\d+\t\d+\t([0-9A-F]{8})\t")
 _ROUTE6 = re.compile(r"(?m)^(\w{32}) (\w\w) \w{32} \w\w (\w{32}) (?:\w{8} ){4} *(\S+)$")
 

@@ -110,6 +110,20 @@ class Table:
                 chains[chain.name] = replace(chain, rules=jumps, policy="accept", _index=None)
         return replace(self, chains=chains)
 
+    def left_by_other_modes(self, mode: str) -> list[Chain]:
+        """Return kube-proxy's iptables chains that this mode does not make."""
+        own = (chain for chain in self.chains.values() if chain.is_kube_proxys and self.tool != "nft")
+        return [chain for chain in own if mode not in modes_with_chain(self.name, chain.name)]
+
+    def under(self, mode: str) -> "Table":
+        """Return the table with only this mode's chains marked as kube-proxy's."""
+        old = {chain.name: replace(chain, is_kube_proxys=False) for chain in self.left_by_other_modes(mode)}
+        return replace(self, chains=self.chains | old)
+
+    def without_nat(self) -> "Table":
+        """Return the table without the hooks at which it translates addresses."""
+        return replace(self, chains={name: chain for name, chain in self.chains.items() if not chain.is_nat})
+
     def without_kube_proxys(self) -> "Table":
         """Return the table as it would be if kube-proxy had never run."""
         return replace(self, chains={name: chain for name, chain in self.chains.items() if not chain.is_kube_proxys})

@@ -72,7 +72,7 @@ def _describe(results: dict[str, list[Obstacle] | str], mode: str, total: int) -
                 blocked.setdefault(obstacle.cause, (obstacle, []))[1].append(name)
     for obstacle, names in list(blocked.values())[:_MOST_FINDINGS]:
         message = f"on {listed(names)}, {obstacle.cause} would stop {obstacle.describe_connections()}"
-        hint = f"{_NEEDS[mode]}; accept that traffic there first"
+        hint = f"{_NEEDS[mode]}; accept that traffic there first, or make sure that it accepts all your clients"
         yield Finding("objection", message, hint, FindingReason.FIREWALL_BLOCKS)
     for why, names in list(unread.items())[:_MOST_FINDINGS]:
         message = f"{_NEEDS[mode]}, and that of {listed(names)} is not checked in full: {why}"

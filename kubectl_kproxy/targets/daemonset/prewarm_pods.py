@@ -75,6 +75,7 @@ def writer(live: Installation, settings: Installation, switch: Switch, node: Nod
             container.pop(key, None)
         if container["image"] == settings.container["image"]:
             container.setdefault("volumeMounts", []).extend(programs.mounts_that_hide(switch.old_tools))
+            container.setdefault("env", []).append(programs.RESTRICTED_PATH)
     spec.setdefault("volumes", []).append(programs.NULL_VOLUME)
     spec |= {
         "nodeName": node.name,
@@ -111,6 +112,7 @@ def guard(goal: Installation, switch: Switch, node: Node, delay: int) -> Json:
     if switch.new != "nftables":
         removal |= {
             "command": ["kube-proxy", "--cleanup", "--conntrack-max-per-core=0"],
+            "env": [programs.RESTRICTED_PATH],
             "volumeMounts": [*programs.KERNEL_MOUNTS, *programs.mounts_that_hide(switch.old_tools)],
         }
     spec = {

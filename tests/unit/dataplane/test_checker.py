@@ -6,7 +6,7 @@ import pytest
 
 from kubectl_kproxy.dataplane import toolbox as real_toolbox
 from tests.simulator import faults as f
-from tests.simulator import proxy, toolbox
+from tests.simulator import proxy, services, toolbox
 from tests.simulator.wire import Permissions
 from tests.simulator.world import World
 
@@ -101,3 +101,62 @@ def test_a_dump_without_exec_has_the_rest_and_says_what_it_lacks(world, tmp_path
     assert "case/nodes/node1/metrics.txt" in names and not [name for name in names if "iptables" in name]
     assert "no permission for pods/exec" in run.text
     assert world.run(f"dump --file {tmp_path}/no/such/folder.tar.gz").exit == 2
+
+
+def test_a_network_policy_that_denies_the_probes_pod_fails_nothing(world):
+    run = world.run("probe", f.DeniesEgress())
+    assert (run.exit, "a NetworkPolicy in kube-system may be meant to block it" in " ".join(run.text.split())) == (
+        0,
+        True,
+    )
+    assert world.run("set-arg v=2").exit == 0
+    assert (world.run("set-arg v=3 --no-trial", f.Kill().after_deletion()).exit, world.run("resume").exit) == (-9, 0)
+
+
+def test_without_a_policy_dns_that_no_pod_reaches_is_a_fault(world):
+    assert world.run(f"set-env {proxy.FORWARDING_DIES}=1 --probe none").exit == 0
+    assert world.run("probe").exit == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ("conntrack -C", "9" * 400),
+        ("conntrack -L -p udp -f ipv4", "udp " + "src=" * 100_000),
+        ("nft --json list tables", '{"nftables": [{"table": {"family": "inet", "name": "x; flush ruleset"}}]}'),
+    ],
+    ids=["number", "line", "name"],
+)
+def test_absurd_output_is_left_out(world, monkeypatch, command, printed):
+    monkeypatch.setitem(toolbox._CONSTANT, command, printed)
+    ran = []
+    monkeypatch.setattr(toolbox, "_run", lambda node, line, run=toolbox._run: ran.append(line) or run(node, line))
+    assert (world.run("status --probe").exit, [line for line in ran if "flush" in line]) == (0, [])
+
+
+HOST_PORT = """\
+-A PREROUTING -m addrtype --dst-type LOCAL -p tcp --dport 443 -j DNAT --to-destination 10.244.0.9:443
+COMMIT
+*filter
+:FORWARD DROP
+:KUBE-FORWARD -
+-A FORWARD -j KUBE-FORWARD
+-A KUBE-FORWARD -j ACCEPT
+COMMIT
+"""
+
+
+@pytest.mark.parametrize(("mode", "exit"), [("ipvs", 0), ("nftables", 2)])
+def test_a_host_port_and_a_forward_policy_stop_only_nftables_mode(world, monkeypatch, mode, exit):
+    usual = services.as_iptables
+    monkeypatch.setattr(services, "as_iptables", lambda *given: usual(*given).replace("COMMIT\n", HOST_PORT))
+    assert world.run(f"set-mode {mode} --dry-run").exit == exit
+
+
+def test_what_iptables_mode_has_left_is_named_in_ipvs_mode(world, monkeypatch):
+    left = ["*filter", ":INPUT ACCEPT", ":KUBE-EXTERNAL-SERVICES -", "-A INPUT -j KUBE-EXTERNAL-SERVICES"]
+    left += ["-A KUBE-EXTERNAL-SERVICES -p tcp --dport 30080 -j REJECT", "COMMIT"]
+    assert world.run("set-mode ipvs").exit == 0
+    monkeypatch.setitem(toolbox._CONSTANT, "iptables-nft-save", "\n".join(left))
+    text = world.run("probe").text
+    assert "chain KUBE-EXTERNAL-SERVICES" in text and "kubectl kproxy cleanup" in text

@@ -95,7 +95,7 @@ def test_an_nftables_rule_that_drops(left, operator, right, expected):
     own = {"table": "guard", "handle": 1}
     expressions = [{"match": {"op": operator, "left": left, "right": right}}, {"counter": None}, {"drop": None}]
     entries = [
-        {"set": own | {"name": "blocked", "type": "ipv4_addr", "elem": ["198.51.100.7"]}},
+        {"set": own | {"name": "blocked", "type": "ipv4_addr", "flags": ["timeout"], "elem": ["198.51.100.7"]}},
         {"chain": own | {"name": "through", "hook": "forward", "type": "filter", "prio": 0}},
         {"rule": own | {"chain": "through", "expr": expressions}},
     ]

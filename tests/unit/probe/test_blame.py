@@ -17,7 +17,9 @@ def charged(dns="", node_port="", blocked=""):
 
     def attempt(name, destination, failing):
         is_blocked = name in failing and name in blocked
-        return Attempt(destination, "failed" if name in failing else "ok", blocked_by="a rule" if is_blocked else "")
+        excuse = "a firewall" if destination.origin == "peer" else ""
+        state = "failed" if name in failing else "ok"
+        return Attempt(destination, state, blocked_by="a rule" if is_blocked else "", excuse=excuse)
 
     traffic = {
         name: Traffic((attempt(name, DNS, dns), attempt(name, replace(NODE_PORT, host=name), node_port)))
@@ -33,7 +35,10 @@ def charged(dns="", node_port="", blocked=""):
         ({"dns": "c"}, "c"),
         ({"dns": "abc"}, ""),
         ({"dns": "abc", "blocked": "abc"}, "abc"),
-        ({"node_port": "c"}, "c"),
+        ({"node_port": "b"}, "b"),
+        # A NetworkPolicy may admit only the nodes that have the pods.
+        ({"node_port": "c"}, ""),
+        ({"node_port": "c", "blocked": "c"}, "c"),
         ({"node_port": "abc"}, ""),
         ({"node_port": "abc", "blocked": "abc"}, "abc"),
         ({"dns": "bc", "node_port": "a"}, "a"),
