@@ -9,11 +9,18 @@ from typing import Annotated
 from typer import Option
 
 from kubectl_kproxy.cli import values
+from kubectl_kproxy.cli.values import positive_duration
 
 Text = str | None
 Texts = list[str] | None
 Seconds = float | None
 SettingsFile = Annotated[Text, Option("-f", "--filename", metavar="FILE", help="a settings file, or - for stdin")]
+ProbeTimeout = Annotated[
+    Seconds, Option(metavar="D", parser=positive_duration, help="how long a target may take to answer (10s)")
+]
+ProbeImage = Annotated[
+    Text, Option(metavar="IMAGE", help="use this image, with sh and nc, and also connect from a pod")
+]
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kubectl_kproxy.cli.call import Call
-from kubectl_kproxy.cli.flags import ONLINE, READING, NodeFlags, SettingsFile
+from kubectl_kproxy.cli.flags import ONLINE, READING, NodeFlags, ProbeImage, ProbeTimeout, SettingsFile
 from kubectl_kproxy.cli.values import count, duration, one_of, positive_duration
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.errors import Refused
@@ -52,12 +52,8 @@ def probe(
         list[str] | None,
         Option("--service", metavar="NAMESPACE/NAME", help="test this Service and its endpoints too; can be repeated"),
     ] = None,
-    timeout: Annotated[
-        float | None, Option(metavar="D", parser=positive_duration, help="how long a target may take to answer (10s)")
-    ] = None,
-    probe_image: Annotated[
-        str | None, Option(metavar="IMAGE", help="use this image, with sh and nc, and also connect from a pod")
-    ] = None,
+    timeout: ProbeTimeout = None,
+    probe_image: ProbeImage = None,
 ) -> Report:
     """Test Service traffic on the selected nodes.
 

@@ -5,8 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kubectl_kproxy.cli.call import Call
-from kubectl_kproxy.cli.flags import ONLINE, READING, NodeFlags
-from kubectl_kproxy.cli.values import positive_duration
+from kubectl_kproxy.cli.flags import ONLINE, READING, NodeFlags, ProbeImage, ProbeTimeout
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Report
 
@@ -17,12 +16,8 @@ def describe_service(
     *,
     service: Annotated[str, Argument(metavar="NAMESPACE/NAME")],
     rules: Annotated[bool, Option("--rules", help="print the rules for it too, as the node has them")] = False,
-    timeout: Annotated[
-        float | None, Option(metavar="D", parser=positive_duration, help="how long a target may take to answer (10s)")
-    ] = None,
-    probe_image: Annotated[
-        str | None, Option(metavar="IMAGE", help="use this image, with sh and nc, and also connect from a pod")
-    ] = None,
+    timeout: ProbeTimeout = None,
+    probe_image: ProbeImage = None,
 ) -> Report:
     """Describe one Service on the selected nodes.
 
