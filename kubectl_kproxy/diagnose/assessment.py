@@ -151,7 +151,7 @@ class Assessment:
 
     def _explain_failures(self) -> None:
         """Quote the log or the Events of a few nodes of each failing group. If those agree, that stands for all."""
-        groups = [group for verdict, group in self.groups().items() if verdict.is_failure][:MOST_FINDINGS]
+        groups = [group for verdict, group in self.groups().items() if verdict.may_be_failure][:MOST_FINDINGS]
         daemonset = next(iter(self.inventory.census.active), None)
         sample = [each for group in groups for each in group[:_MOST_EXPLAINED]]
         self._inquire(sample, Inquiry(quote="always", events=True, daemonset=daemonset))

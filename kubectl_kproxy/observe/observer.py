@@ -100,7 +100,7 @@ def _read_log(reader: Reader, evidence: Evidence, verdict: Verdict, inquiry: Inq
     if inquiry.log_instead and is_unreadable and verdict.reason is not NodeReason.NO_LONGER_REACHABLE:
         return reader.log(pod, from_start=True)
     wants_quote = inquiry.quote == "always" or (inquiry.quote == "if final" and verdict.has(Trait.IN_LOG))
-    return reader.log(pod) if wants_quote and verdict.is_failure and pod.container_id else ""
+    return reader.log(pod) if wants_quote and verdict.may_be_failure and pod.container_id else ""
 
 
 def _read_event(reader: Reader, evidence: Evidence, verdict: Verdict, inquiry: Inquiry) -> str:

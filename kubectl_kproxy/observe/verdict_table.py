@@ -16,7 +16,7 @@ CAUSES_ON_THE_NODE = {
         "the cause is on the node, which probably has no inotify instances left; there, run: "
         "sysctl -w fs.inotify.max_user_instances=8192"
     ),
-    r"is incompatible, use 'nft' tool": (
+    r"is incompatible, use 'nft' tool|Parsing nftables rule failed": (
         "the cause is on the node: another program has written a rule with nft into a table of iptables; "
         "find it there with `nft list ruleset`, and move it to a table of its own"
     ),

@@ -51,6 +51,11 @@ class Verdict:
         return self.rule.grade in (Grade.PROVEN, Grade.WORKING, Grade.UNSEEN)
 
     @property
+    def may_be_failure(self) -> bool:
+        """Whether it is a failure, or a first sync that the log may show to have failed."""
+        return self.is_failure or self.reason is NodeReason.FIRST_SYNC
+
+    @property
     def is_failure(self) -> bool:
         """Whether something is seen to be wrong."""
         return self.rule.grade is Grade.FAILED

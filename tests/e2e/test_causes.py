@@ -32,15 +32,20 @@ def test_a_token_that_is_refused_needs_a_restart(cluster, kproxy):
     assert "kubectl kproxy restart" in text and "make it worse" not in text
 
 
-def test_a_rule_that_iptables_cannot_read_is_a_cause_on_the_node(cluster, kproxy):
-    node = cluster.nodes["node2"]
-    rule = "nft insert rule ip nat PREROUTING ct state new tcp dport '{ 1, 2 }' counter"
-    with meanwhile(node, rule, "nft delete table ip nat"):
+@pytest.mark.parametrize(
+    ("rule", "error"),
+    [
+        pytest.param("POSTROUTING ip saddr 192.0.2.0/24 masquerade", "is incompatible, use 'nft' tool", id="it exits"),
+        pytest.param("PREROUTING ct state new tcp dport '{ 1, 2 }'", "Parsing nftables rule failed", id="it runs on"),
+    ],
+)
+def test_a_rule_that_iptables_cannot_read_is_a_cause_on_the_node(cluster, kproxy, rule, error):
+    with meanwhile(cluster.nodes["node2"], f"nft insert rule ip nat {rule}", "nft delete table ip nat"):
         assert "cannot print the table nat" in words(kproxy("probe --node node2 --timeout 4s", exits=(0, 1)))
         cluster.kubectl(f"delete pod {cluster.pods()['node2']['metadata']['name']}")
-        wait_for(lambda: "incompatible" in log_of(cluster, "node2"), "an error")
+        wait_for(lambda: error in log_of(cluster, "node2"), "an error")
         text = words(kproxy("status --node node2", exits=1))
-    assert "is incompatible, use 'nft' tool" in text and "the cause is on the node" in text
+    assert error in text and "the cause is on the node" in text
     assert "kproxy undo" not in text and "kproxy set-arg" not in text
 
 
