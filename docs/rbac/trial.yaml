@@ -7,6 +7,8 @@ metadata:
 rules:
   # `patch` labels the pod of a node that would get no new one, so that the controller leaves it alone.
   - {apiGroups: [""], resources: [pods], verbs: [create, patch]}
+  # For a switch of the mode. The Job runs no pod: at its deadline, it takes the pods of a killed run with it.
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

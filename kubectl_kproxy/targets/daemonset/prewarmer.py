@@ -28,7 +28,8 @@ from kubectl_kproxy.syntax.duration import roughly
 from kubectl_kproxy.targets.daemonset import prewarm_pods, trial_pod
 from kubectl_kproxy.targets.daemonset.prewarm_pods import REMOVAL_SECONDS, SWITCH_ANNOTATION, Switch
 
-_PERMISSIONS = (("create", "pods"), ("delete", "pods"), ("get", "pods/portforward"))
+# Without a Job to own them, nothing would delete the pods of a run that is killed.
+_PERMISSIONS = (("create", "pods"), ("delete", "pods"), ("create", "jobs"), ("get", "pods/portforward"))
 _POLL_SECONDS = 0.2
 # For the writer to end, and for a removal that is waited for.
 _ENDING_SECONDS = 20
