@@ -67,6 +67,8 @@ class Prewarmer:
     # Why no node is prewarmed, if none is.
     obstacle: str = ""
     _unreplaced: dict[str, _Prewarmed] = field(default_factory=dict)
+    # Why the writer has failed, by node. A rollback replaces such a node's pod all the same.
+    _failures: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # A request that was given up removes its rules, and has to be done with that before the node's next begins.
@@ -112,6 +114,7 @@ class Prewarmer:
             self.tell(self._warn_of_gap(node.name, error.message))
             self._unreplaced[node.name] = prewarmed
             return None
+        self._failures[node.name] = failure
         if failure or stop.is_set():
             self._remove_rules(prewarmed, stop)
         else:
@@ -121,6 +124,10 @@ class Prewarmer:
     def note_replacement(self, node: Node) -> None:
         """Note that a node's switch follows. Its guard goes with the old pod."""
         self._unreplaced.pop(node.name, None)
+        if failure := self._failures.pop(node.name, ""):
+            message = f"{node.name} loses new connections until kube-proxy's first sync"
+            hint = f"a second kube-proxy failed to write the new rules first: {failure}"
+            self.tell(Finding("warning", message, hint, FindingReason.SWITCH_GAP))
 
     def remove_unused_rules(self) -> None:
         """Start the removal on each node whose switch has not followed."""
