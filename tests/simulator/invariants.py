@@ -132,6 +132,7 @@ class Watchdog:
             "no permission to create pods": not run.permissions.allow("create", "pods"),
             "a second kube-proxy's first sync cannot be seen": run.reads_no_port or run.is_blind,
             "a second kube-proxy is refused": run.has_refused_writer,
+            "a sync takes longer than the run waits for one": node.sync_seconds > 10 * _node_timeout(run),
         }
         self.fail(10, f"{node.name} has no rules until the first sync of {process.mode} mode", excuses)
 
@@ -460,3 +461,8 @@ class Watchdog:
         is_well = self._world.is_ready(name) and any(pod.get("status", {}).get("ready") for pod in pods)
         if self.shown.get(name, (None,))[0] != is_well:
             self.shown[name] = is_well, self._world.clock.now
+
+
+def _node_timeout(run):
+    given = re.search(r"--node-timeout (\d+)s", run.line)
+    return int(given[1]) if given else 30

@@ -381,7 +381,7 @@ class Node:
 
         if name.endswith("-node"):
             is_well = all(passes(each.get(kind)) for each in containers for kind in ("startupProbe", "readinessProbe"))
-            self.world.on_probed(self.name, is_well=is_well)
+            self.world.on_probed(self.name, pod, is_well=is_well)
         statuses = list(map(status, containers))
         self.server.patch("pods", name, {"status": {"phase": "Running", "containerStatuses": statuses}}, "kubelet")
 

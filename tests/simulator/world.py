@@ -319,8 +319,10 @@ class World:
             run.has_refused_probe |= pod["metadata"]["name"].startswith("kproxy-probe")
             run.has_refused_writer |= pod["metadata"]["name"].startswith("kproxy-prewarm")
 
-    def on_probed(self, node, *, is_well):
-        for run in self._alive():
+    def on_probed(self, node, pod, *, is_well):
+        """The pod of a killed run goes on connecting, and no later run hears of that."""
+        maker = json.loads(pod["metadata"]["annotations"]["kubectl-kproxy/maker"])
+        for run in (each for each in self._alive() if each.process.pid == maker["pid"]):
             run.probed.add(node)
             if is_well:
                 run.probed_well.add(node)
