@@ -49,7 +49,9 @@ def test_the_hints_for_dead_flags_and_duplicate_keys_work_and_lose_nothing(_simu
 
 
 def by_reason(result):
-    return {each["reason"]: f"{each['level']}: {each['message']}\n{each['hint']}" for each in result.json["findings"]}
+    """Without the note that a node's rules are not checked: a simulated node has no container to enter."""
+    findings = [each for each in result.json["findings"] if each["reason"] != "RulesNotChecked"]
+    return {each["reason"]: f"{each['level']}: {each['message']}\n{each['hint']}" for each in findings}
 
 
 def follow(kproxy, finding):
@@ -70,13 +72,13 @@ def test_a_clean_status_says_what_it_did_not_test(sim, kproxy):
 def test_a_bad_value_that_another_left_is_not_loaded(sim, kproxy):
     edit_config(sim, "nodePortAddresses: null", "nodePortAddresses: [198.51.100.0/24]")
     found = by_reason(kproxy("status -o json", exits=1))
-    assert "problem: nodeport-addresses=198.51.100.0/24 matches no node" in found["MissesNodes"]
+    assert "problem: nodeport-addresses=198.51.100.0/24 matches no listed address of any node" in found["MissesNodes"]
     assert "restart" not in "".join(found.values())
-    assert "matches no node" in kproxy.refuses("restart").err
+    assert "matches no listed address" in kproxy.refuses("restart").err
     kproxy("restart --force")
     found = by_reason(kproxy("status -o json", exits=1))
     assert list(found) == ["MissesNodes"]
-    assert "NodePorts are served on no node" in found["MissesNodes"]
+    assert "NodePorts may not be served" in found["MissesNodes"]
     follow(kproxy, found["MissesNodes"])
     kproxy("status")
 

@@ -66,7 +66,7 @@ def test_traffic_that_failed_before_is_named_with_whether_it_works_now(cluster, 
         assert "failed before this change, and still fails" in " ".join(result.out.split())
         result = kproxy("set-arg v=2 --node-timeout 6s", exits=5)
         assert "node2 verified (canary)" in result.err
-        assert "node1 unproven: traffic to an old Service and a new ClusterIP failed before" in result.out
+        assert "node1 unproven: traffic to DNS over UDP, an old Service and a new ClusterIP failed" in result.out
     node.sh("iptables-nft -t nat -F")
     assert "Service traffic works again on node1" in kproxy("restart --node node1 --node-timeout 10s").out
 

@@ -1,5 +1,6 @@
 """Service traffic on real nodes, as `probe` and a rollout see it."""
 
+import re
 import signal
 import socket
 
@@ -41,16 +42,17 @@ def test_faults_are_told_apart(cluster, kproxy):
     with frozen(one), meanwhile(three, "iptables-nft -I FORWARD -j DROP", "iptables-nft -D FORWARD -j DROP"):
         result = kproxy(f"{PROBE} --probe-image {images.BUSYBOX}", exits=1)
     new = {("node", "clusterIP"), ("node", "nodePort"), ("pod", "clusterIP")}
+    through_forward = {("pod", "old"), ("pod", "dns")}
     assert failures(result) == {
         "node1": ("RulesStale", new),
-        "node2": ("RulesMissing", new | {("node", "old"), ("pod", "old")}),
-        "node3": ("ForwardingBlocked", {("pod", "old")}),
+        "node2": ("RulesMissing", new | through_forward | {("node", "old"), ("node", "dns"), ("peer", "nodePort")}),
+        "node3": ("ForwardingBlocked", through_forward),
     }
-    assert "dial tcp 10.96.0.1:443" in result.json["nodes"][1]["detail"]
+    assert "dial tcp 10.96.0.1:443" in str(result.json["nodes"][1]["targets"])
     advice = {each["reason"]: each["hint"] for each in result.json["findings"]}
     assert advice["Frozen"].endswith("restart --node node1")
     assert advice["RulesMissing"].endswith("restart --node node2")
-    assert "restart" not in advice["ForwardingBlocked"]
+    assert "kproxy restart" not in advice["ForwardingBlocked"]
     assert (leftovers(cluster), written(cluster)) == ([], before)
 
 
@@ -65,11 +67,11 @@ def test_nftables_with_a_range_that_misses_a_node_and_with_the_rights_of_the_doc
     with traffic.service(bare):
         result = kproxy(f"{PROBE} --service default/hello", exits=1, env=operator)
         assert failures(result) == {"node1": ("NodePortsExcluded", {("node", "nodePort")})}
-        assert [target["service"] for target in result.json["nodes"][0]["targets"]][-1] == "default/hello:80"
+        assert "default/hello:80" in [target["service"] for target in result.json["nodes"][0]["targets"]]
         assert "it has 80" in kproxy.refuses("probe --service default/hello:81").err
     text = kproxy("probe --node node2 --node node3", env=operator).out
     assert "Services work on 2 of 2 Ready nodes" in text
-    assert "not covered: UDP, and traffic from pods" in text
+    assert "not tested: TCP from pods" in text
     assert leftovers(bare) == []
 
 
@@ -131,18 +133,19 @@ def test_without_the_rights_nothing_is_made(sim, sim_kproxy):
 
 
 def test_a_probe_that_is_stopped_or_killed(cluster, kproxy, gateway):
-    def has_endpoints(request):
-        return request.method == "POST" and b'"addresses"' in request.body
+    def has_made_a_pod(request):
+        return request.method == "POST" and request.path.partition("?")[0].endswith("/pods")
 
-    gateway.after = lambda request: has_endpoints(request) and deliver(process, signal.SIGINT)
+    gateway.after = lambda request: has_made_a_pod(request) and deliver(process, signal.SIGINT)
     process = kproxy.start("probe --node node1", env=gateway.env)
     finish(process, 2)
     assert leftovers(cluster) == []
 
-    gateway.after = lambda request: has_endpoints(request) and deliver(process, signal.SIGKILL)
+    gateway.after = lambda request: has_made_a_pod(request) and deliver(process, signal.SIGKILL)
     process = kproxy.start("probe --node node1", env=gateway.env)
     finish(process, -signal.SIGKILL)
-    assert len(leftovers(cluster)) == 4
+    kinds = {re.match(r"\w+", name)[0] for name in leftovers(cluster)}
+    assert kinds == {"pod", "service", "endpointslice", "job"}
     port = int(cluster.kubectl("get services -l kubectl-kproxy/probe -o jsonpath={..nodePort}"))
     for node in cluster.nodes.values():
         wait_for(lambda node=node: connects(node, node.address, port), "the NodePort, from the node itself")

@@ -46,7 +46,7 @@ def test_a_proxy_that_goes_nowhere_and_never_crashes(cluster, kproxy):
 def test_a_forced_nodeport_range_that_the_check_catches(cluster, kproxy):
     with traffic.service(cluster):
         check = f"for n in $KPROXY_NODES; do busybox nc -w 2 10.231.0.1${{n#node}} {traffic.NODE_PORT} -e true; done"
-        assert "matches no node" in kproxy.refuses("set-arg nodeport-addresses=198.51.100.0/24").err
+        assert "matches no address" in kproxy.refuses("set-arg nodeport-addresses=198.51.100.0/24").err
         result = rolled_back(cluster, kproxy, "set-arg nodeport-addresses=198.51.100.0/24 --force --check", check)
         assert "--check exited with code 1 after node1" in result.err
         assert kproxy("set-arg nodeport-addresses=10.231.0.0/24 --check", check).err.count("check passed") == 4
@@ -98,11 +98,12 @@ def test_a_verified_node_that_crashes_later_fails_the_change(cluster, kproxy):
     assert "failed on node1" in finish(process, 3).err
 
 
-def test_no_connection_is_lost_outside_a_failed_canary(cluster, kproxy, no_ipvs):
+def test_no_connection_is_lost_to_a_mode_that_the_canary_cannot_run(cluster, kproxy, no_ipvs):
     with traffic.service(cluster):
         kproxy("set-mode nftables")
+        before = contents(cluster), pod_ids(cluster)
         with traffic.steady_connections(cluster) as (made, lost):
-            rolled_back(cluster, kproxy, "set-mode ipvs --canary-node node2")
-        assert set(made) >= {"node1", "node3"}
-        assert set(lost) <= {"node2"}
+            kproxy("set-mode ipvs --canary-node node2", exits=3)
+        assert (contents(cluster), pod_ids(cluster)) == before
+        assert (set(made), set(lost)) == (set(NODES), set())
         assert traffic.answering(cluster) == set(NODES)

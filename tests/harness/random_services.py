@@ -127,7 +127,8 @@ def kube_proxy(cluster, minor, mode):
 
 def check_model(kproxy, node, mode, rng):
     """Assert that the rules show no difference, and then every deletion. Return how many Services were compared."""
-    reader = users.from_the_docs(kproxy.cluster, "rules")  # who may not probe, and so causes no sync
+    # This user may not probe, and so causes no sync.
+    reader = users.from_the_docs(kproxy.cluster, "rules", configmap="kubeconfig-in-cluster")
 
     def check(exits):
         report = kproxy(f"probe --node {node.name} -o json", exits=exits, env=reader).json

@@ -93,7 +93,7 @@ class Kubelet:
         labels = pod["metadata"].get("labels", {})
         is_probe = any("readinessProbe" in c for c in containers) and "kubectl-kproxy/probe" in labels
         if is_probe or labels.get("app.kubernetes.io/component") == "cleanup":
-            status = {"phase": "Failed", "message": "a simulated node carries no traffic"}
+            status = {"phase": "Failed", "reason": "Rejected", "message": "a simulated node carries no traffic"}
             await self.send("PATCH", f"{path}/status", {"status": status}, MERGE)
             return
         own = next((c for c in containers if c["name"] == "kube-proxy"), containers[0])

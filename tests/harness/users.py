@@ -29,11 +29,12 @@ def kubeconfig(cluster, user, server=SERVER):
     return {"KUBECONFIG": str(path)}
 
 
-def from_the_docs(cluster, purpose, without=()):
-    return kubeconfig(cluster, {"token": cluster.kubectl(f"create token {account(cluster, purpose, without)}").strip()})
+def from_the_docs(cluster, purpose, without=(), configmap="kube-proxy"):
+    name = account(cluster, purpose, without, configmap)
+    return kubeconfig(cluster, {"token": cluster.kubectl(f"create token {name}").strip()})
 
 
-def account(cluster, purpose, without=()):
+def account(cluster, purpose, without=(), configmap="kube-proxy"):
     """A service account with the rights of docs/rbac/, to look or also to change, less some (verb, resource)."""
     name = f"{purpose}-{next(_numbers)}"
     objects = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}]
@@ -43,6 +44,8 @@ def account(cluster, purpose, without=()):
             if "rules" in item:
                 for rule in item["rules"]:
                     rule["verbs"] = [verb for verb in rule["verbs"] if (verb, *rule["resources"]) not in without]
+                    if rule["resources"] == ["configmaps"] and "kube-proxy" in rule.get("resourceNames", []):
+                        rule["resourceNames"].append(configmap)
                 item["rules"] = [rule for rule in item["rules"] if rule["verbs"]]
             else:
                 item["roleRef"]["name"] += f"-{name}"
