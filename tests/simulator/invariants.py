@@ -133,6 +133,7 @@ class Watchdog:
             "a second kube-proxy's first sync cannot be seen": run.reads_no_port or run.is_blind,
             "a second kube-proxy is refused": run.has_refused_writer,
             "a sync takes longer than the run waits for one": node.sync_seconds > 10 * _node_timeout(run),
+            "a rollback found the node without a pod": run.touched_before_turning.get(node.name, -1) >= debt.taken,
         }
         self.fail(10, f"{node.name} has no rules until the first sync of {process.mode} mode", excuses)
 
