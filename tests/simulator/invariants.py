@@ -128,12 +128,13 @@ class Watchdog:
         debt = self.outages.debts.get(node.name)
         if debt is None or debt.is_repaid or debt.excuse or node.last_deleted != debt.pod:
             return
+        has_mode_changed = (debt.configured.file.get("mode") or "iptables") != process.mode
         excuses = {
             "no permission to create pods": not run.permissions.allow("create", "pods"),
             "a second kube-proxy's first sync cannot be seen": run.reads_no_port or run.is_blind,
             "a second kube-proxy is refused": run.has_refused_writer,
             "a sync takes longer than the run waits for one": node.sync_seconds > 10 * _node_timeout(run),
-            "a rollback found the node without a pod": run.touched_before_turning.get(node.name, -1) >= debt.taken,
+            "the mode was changed while the node had no pod": has_mode_changed and not is_trial(process.pod),
         }
         self.fail(10, f"{node.name} has no rules until the first sync of {process.mode} mode", excuses)
 

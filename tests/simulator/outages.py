@@ -17,6 +17,8 @@ class Debt:
 
     pod: str
     taken: float
+    # The settings that a new pod would have got then.
+    configured: object
     is_repaid: bool = False
     # Its kubelet was quiet before the old pod was gone, so to the plugin it had never acted.
     was_unheard: bool = False
@@ -108,7 +110,10 @@ class Outages:
         is_shown_crashed = any("terminated" in each or "CrashLoopBackOff" in str(each) for each in states)
         has_just_recovered = is_its_own and is_shown_crashed and working.works_since > self._world.clock.now - MOMENT
         if (is_its_own and not has_just_recovered) or (node.name in self.debts and "nodeName" in pod["spec"]):
-            self.debts[node.name] = Debt(name, self._world.clock.now, was_unheard=node.is_quiet, excuse=excuse)
+            world = self._world
+            self.debts[node.name] = Debt(
+                name, world.clock.now, world.configured, was_unheard=node.is_quiet, excuse=excuse
+            )
 
     def _require_within(self, limit, excuses, message):
         if len(excuses) > limit:

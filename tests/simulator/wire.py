@@ -85,9 +85,7 @@ class Wire:
         limit = int(query["timeout"].removesuffix("s")) if "timeout" in query else TIMEOUT
         if is_write and resource == "configmaps" and "record.json" in body.get("data", {}):
             changes = json.loads(body["data"]["record.json"])["changes"]
-            if changes and changes[-1]["outcome"] == "rolling-back" and not self._run.has_turned:
-                self._run.has_turned = True
-                self._run.touched_before_turning = dict(self._run.touched)
+            self._run.has_turned |= bool(changes) and changes[-1]["outcome"] == "rolling-back"
         self._travel(verb, resource, name or query.get("fieldSelector", "").partition("metadata.name=")[2], limit)
         if path == "/api/v1/pods" and self._run.permissions.manifests:  # as with a role from before that rule was added
             raise ApiError(403, 'pods is forbidden: User "operator" cannot list them at the cluster scope')

@@ -66,7 +66,6 @@ class Run:
     # What the world knows of it, which the checks go by in place of what it says.
     has_lost_replies: bool = False
     has_turned: bool = False
-    touched_before_turning: dict = field(default_factory=dict)
     has_read_a_node: bool = False
     has_refused_pod: bool = False
     has_refused_probe: bool = False
