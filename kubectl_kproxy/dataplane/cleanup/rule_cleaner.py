@@ -79,6 +79,12 @@ class RuleCleaner:
         else:
             self.results.pop(node.name, None)
 
+    def forget_if_clean(self, node: Node) -> None:
+        """Stop calling a node clean, since it is getting the rules of another mode."""
+        if (result := self.results.get(node.name)) and result.is_clean:
+            del self.results[node.name]
+            self._tokens.pop(node.name, None)
+
     def clean(self, node: Node, pod: Pod, aim: Installation, stop: threading.Event) -> None:
         """Remove the rules of every mode but the one that the node's kube-proxy reports."""
         reading = self.reader.read(pod, aim.on(node))

@@ -182,6 +182,8 @@ class DaemonSetExecutor:
             old_mode = (
                 self._leaving.installation if is_changed else self.examiner.baseline.installation
             ).best_guess.mode
+        if old_mode != self._expected.installation.best_guess.mode:
+            self.cleaner.forget_if_clean(node)
         return self.prewarmer.prewarm(node, pod, old_mode, self.writer.live, self._expected.installation, stop)
 
     def _survey(self, action: actions.Survey, pod: Pod, stop: threading.Event) -> Verdict:
