@@ -221,7 +221,9 @@ class Quota(Admission):
     excess: int = 2
 
     def strikes(self, world, run):
-        self._limit = max(0, self._used(world) - self.excess)
+        # A probe's pods go again, and would take the excess with them.
+        lasting = sum(map(is_proxy, world.server.objects["pods"].values())) if self.excess else self._used(world)
+        self._limit = max(0, lasting - self.excess)
         self.of = "anyone" if self.excess > 0 else "nobody"
         super().strikes(world, run)
         world.server.listeners["pods"].append(self._retry)
