@@ -1,7 +1,7 @@
 """What the Services and their EndpointSlices require of one node's rules."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -29,6 +29,8 @@ _GATES = {
 }
 # From this version, topology-mode is read too, and any value but "disabled" turns the hints on.
 _TOPOLOGY_MODE_FROM = 27
+# From this version, externalTrafficPolicy also counts for the external IPs of a Service of the type ClusterIP.
+_POLICY_FOR_CLUSTER_IP_FROM = 29
 
 
 class Frontend(NamedTuple):
@@ -109,6 +111,9 @@ class RunningProxy:
 
 def frontends(service: Service, proxy: RunningProxy) -> Iterator[Expected]:
     """Yield each of a Service's frontends on a node, with the backends that it should lead to."""
+    has_type_cluster_ip = not service.health_port and not any(port.node_port for port in service.ports)
+    if has_type_cluster_ip and proxy.version.minor < _POLICY_FOR_CLUSTER_IP_FROM:
+        service = replace(service, is_external_local=False)
     families = node_families(proxy.node)
     for cluster_ip in service.cluster_ips:
         family = family_of(cluster_ip)

@@ -15,9 +15,9 @@ DRAINING = Endpoint("draining", is_ready=False, is_draining=True, node="here")
 IN_ZONES = [LOCAL._replace(for_zones=("b",)), REMOTE._replace(for_zones=("a",))]
 
 
-def expected(endpoints, minor=34, mode="iptables", **fields):
+def expected(endpoints, minor=34, mode="iptables", node_port=30080, **fields):
     own = Slice("a/b", "IPv4", {("", "tcp"): 8080}, tuple(endpoints))
-    ports = (ServicePort("", "tcp", 80, 30080),)
+    ports = (ServicePort("", "tcp", 80, node_port),)
     service = Service(name="a/b", cluster_ips=("10.96.0.5",), ports=ports, slices=(own,), **fields)
     proxy = RunningProxy(NODE, Configuration(Version.parse(f"v1.{minor}.0"), {}), Reading(0, {}, {}, mode=mode))
     return {each.kind: each for each in frontends(service, proxy)}
@@ -51,6 +51,14 @@ def test_the_backends_for_a_client_outside(endpoints, options, cluster_ip, node_
 def test_an_address_with_ip_mode_proxy(minor, is_served):
     found = expected([LOCAL], minor, load_balancer_ips=("198.19.0.1",), proxied_ips=("198.19.0.1",))
     assert ("load balancer IP" in found) == is_served
+
+
+@pytest.mark.parametrize(
+    ("minor", "node_port", "backends"), [(25, 0, {"local", "remote"}), (25, 30080, {"local"}), (29, 0, {"local"})]
+)
+def test_the_traffic_policy_of_an_external_ip(minor, node_port, backends):
+    found = expected([LOCAL, REMOTE], minor, node_port=node_port, external_ips=("198.18.0.1",), is_external_local=True)
+    assert {host for host, _ in found["external IP"].from_outside} == backends
 
 
 def test_slices_that_disagree_about_an_endpoint_cannot_be_modelled():
