@@ -150,16 +150,18 @@ def node(capable):
         yield vm.join(cluster)
 
 
-def test_random_services_show_no_difference_in_ipvs_mode_and_each_deletion_shows(node, binary):
+@pytest.mark.parametrize(("mode", "versions"), [("ipvs", VERSIONS), ("nftables", (29,))], ids=["ipvs", "nftables"])
+def test_random_services_show_no_difference_and_each_deletion_shows(node, binary, mode, versions):
+    """nft 1.0.6 compiles one of 1.29's rules to a byte swap that recent kernels reject, so that mode runs here."""
     cluster = node.cluster
     rng = random.Random(random_services.SEED)
     cluster.kubectl(f"label node {node.name} topology.kubernetes.io/zone={random_services.ZONE}")
     services.create(cluster, random_services.make(rng, 60, node.name, ["IPv4"]))
-    for minor in VERSIONS:
+    for minor in versions:
         node.load(images.kube_proxy(minor))
-        layouts.create(cluster, random_services.kube_proxy(cluster, minor, "ipvs"))
+        layouts.create(cluster, random_services.kube_proxy(cluster, minor, mode))
         wait_for(node.has_synced, "kube-proxy to sync", vm.SECONDS, pause=3)
-        assert random_services.check_model(Plugin(cluster, binary.parent, vm.SECONDS), node, "ipvs", rng) > 30
+        assert random_services.check_model(Plugin(cluster, binary.parent, vm.SECONDS), node, mode, rng) > 30
         layouts.remove(cluster)
         node.sh("ipvsadm -C")
 

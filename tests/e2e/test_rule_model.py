@@ -1,4 +1,4 @@
-"""The model of the rules, held to real kube-proxy. test_own_kernel.py does the same for ipvs."""
+"""The model of the rules, held to real kube-proxy. test_own_kernel.py does the same for ipvs and 1.29's nftables."""
 
 import random
 
@@ -15,7 +15,7 @@ SERVICES = 120
     "runs",
     [
         pytest.param([(programs.LATEST, "iptables"), (programs.LATEST, "nftables")], id="latest"),
-        pytest.param([(25, "iptables"), (29, "iptables"), (29, "nftables")], id="older", marks=pytest.mark.more),
+        pytest.param([(25, "iptables"), (29, "iptables")], id="older", marks=pytest.mark.more),
     ],
 )
 def test_random_services_show_no_difference_and_each_deletion_shows(capable, binary, runs):
