@@ -31,6 +31,9 @@ metadata:
 rules:
   # For the `kubernetes` Service, and those that --service names.
   - {apiGroups: [""], resources: [services], verbs: [get]}
+  # Optional. With these, a probe finds a NodePort and health check ports to test from another node.
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -60,7 +60,7 @@ def _judge_kube_proxy(evidence: Evidence) -> Verdict:
 def _in_context(verdict: Verdict, evidence: Evidence) -> Verdict:
     """Allow for a kube-proxy that is starting, is being replaced, is older than its settings, or has a twin."""
     pod = evidence.pod
-    if verdict.reason is NodeReason.NEVER_SYNCED and evidence.is_young:
+    if verdict.reason is NodeReason.NEVER_SYNCED and evidence.is_young and not logs.trouble(evidence.log):
         return Verdict(NodeReason.FIRST_SYNC)
     is_ending = pod is not None and pod.deleting
     is_coming = verdict.has(Trait.BETWEEN_PODS) and (pod is None or evidence.is_young)

@@ -76,8 +76,6 @@ def _judge_start(evidence: Evidence, reading: Reading) -> Verdict | None:
     has_synced = syncs.has_synced(reading, node)
     if syncs.failed_syncs(reading, node) and (evidence.is_fresh or not has_synced):
         return _sync_fails(reading, node)
-    if not has_synced and logs.cannot_make_chains(evidence.log):
-        return Verdict(NodeReason.SYNC_FAILS)
     if not has_synced:
         is_cut_off = reading.api_errors > reading.api_successes
         return Verdict(NodeReason.NO_API_SERVER if is_cut_off else NodeReason.NEVER_SYNCED)

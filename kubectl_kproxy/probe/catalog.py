@@ -46,6 +46,8 @@ class Catalog:
     """What a cluster has to connect to, and the nodes to connect from."""
 
     services: Services | None = None
+    # If not, they are those of kube-system.
+    has_all_services: bool = True
     named: Sequence[Named] = ()
     # Ready nodes that can run a probe pod.
     nodes: Sequence[Node] = ()

@@ -109,6 +109,7 @@ def make_catalog(api: Api, census: Census, installation: Installation | None, se
     nodes = (node for node in census.nodes.items.values() if node.ready and node.os == "linux")
     return Catalog(
         services=service_listing.list_services(api, SYSTEM) if services is None else services,
+        has_all_services=services is not None,
         nodes=sorted((node for node in nodes if placement.fit(node) is Fit.RUNS), key=lambda node: node.name),
         domain=networks.dns_domain(census),
     )

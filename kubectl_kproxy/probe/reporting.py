@@ -122,7 +122,8 @@ def _review_catalog(probed: Probed) -> Iterator[Finding]:
     if ("dns", "node") not in kinds:
         untested.append("DNS, since no cluster DNS with a ready endpoint was found")
     if ("nodePort", "peer") not in kinds:
-        untested.append("a NodePort from another node, which needs a second node and a NodePort Service of pods")
+        needs = "a second node and a NodePort Service of pods" if catalog.has_all_services else "the list of Services"
+        untested.append(f"a NodePort from another node, which needs {needs}")
     if len(catalog.health_checked) > MOST_HEALTH_PORTS:
         untested.append(f"{len(catalog.health_checked) - MOST_HEALTH_PORTS} of the health check ports")
     untested.append("load balancers" if probed.image else "TCP from pods, and load balancers")

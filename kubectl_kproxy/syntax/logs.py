@@ -5,13 +5,12 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 
-# A sync that fails this way is in no metric. ip6tables fails so on a node that has no use for it.
-_NO_CHAINS = r"Failed to ensure chain(?!.*ip6tables)"
 # Lines that a kube-proxy which stays up writes only when it is not working.
 _TROUBLE = re.compile(
     r"proxyconnect|Failed to (watch|list|retrieve node info|execute iptables-restore)|nftables sync failed"
     r"|address already in use|starting (metrics|healthz) server failed|[cC]an't use the IPVS proxier"
-    f"|{_NO_CHAINS}"
+    # No metric counts this failure of a sync. ip6tables also fails so on a node that has no use for it.
+    r"|Failed to ensure chain(?!.*ip6tables)"
 )
 _SYNC_FAILED = re.compile("Failed to execute iptables-restore|nftables sync failed")
 # Errors that a kube-proxy which works logs too.
@@ -46,11 +45,6 @@ def first_error(log: str, patterns: Iterable[str]) -> str:
     wanted = re.compile("|".join(patterns))
     errors = (line for line in _entries(log) if not line.startswith("I") or "err" in line)
     return next((_essence(line) for line in errors if wanted.search(line)), "")
-
-
-def cannot_make_chains(log: str) -> bool:
-    """Return whether a sync has failed before it came to write any rule."""
-    return any(re.search(_NO_CHAINS, line) for line in _entries(log))
 
 
 def failing_family(log: str) -> str:

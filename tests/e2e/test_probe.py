@@ -71,7 +71,7 @@ def test_nftables_with_a_range_that_misses_a_node_and_with_the_rights_of_the_doc
         assert "it has 80" in kproxy.refuses("probe --service default/hello:81").err
     text = kproxy("probe --node node2 --node node3", env=operator).out
     assert "Services work on 2 of 2 Ready nodes" in text
-    assert "not tested: TCP from pods" in text
+    assert "not tested: TCP from pods" in text and "TCP to a NodePort" in text
     assert leftovers(bare) == []
 
 
