@@ -99,7 +99,8 @@ def clients(expected: Expected, proxy: RunningProxy) -> list[tuple[str, Backends
     found = [(outside_client(expected), expected.from_outside)]
     is_restricted = expected.kind == "load balancer IP" and expected.service.source_ranges
     own = _own_address(proxy, expected.frontend)
-    return [*found, (own, expected.from_node)] if own and not is_restricted else found
+    may_be_dropped = proxy.drops_own_traffic and expected.kind != "ClusterIP" and not expected.from_outside
+    return [*found, (own, expected.from_node)] if own and not (is_restricted or may_be_dropped) else found
 
 
 def _own_address(proxy: RunningProxy, frontend: Frontend) -> str:

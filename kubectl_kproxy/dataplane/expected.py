@@ -31,6 +31,8 @@ _GATES = {
 _TOPOLOGY_MODE_FROM = 27
 # From this version, externalTrafficPolicy also counts for the external IPs of a Service of the type ClusterIP.
 _POLICY_FOR_CLUSTER_IP_FROM = 29
+# Before this version, nftables mode looks for a Service's endpoints before it has translated the node's own packets.
+_NFTABLES_SPARES_NODE_FROM = 34
 
 
 class Frontend(NamedTuple):
@@ -85,6 +87,11 @@ class RunningProxy:
             return self.version.minor >= since if value is None else value is True
 
         return {gate for gate, since in _GATES.items() if is_on(gate, since)}
+
+    @property
+    def drops_own_traffic(self) -> bool:
+        """Whether the node's own connections may be dropped with outside ones, if Local leaves them no endpoint."""
+        return self.mode == "nftables" and self.version.minor < _NFTABLES_SPARES_NODE_FROM
 
     def value(self, option: Option) -> Any:
         """Return the value that an option runs with, or if that is not shown, the configured one."""

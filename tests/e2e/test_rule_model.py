@@ -15,7 +15,8 @@ SERVICES = 120
     "runs",
     [
         pytest.param([(programs.LATEST, "iptables"), (programs.LATEST, "nftables")], id="latest"),
-        pytest.param([(25, "iptables"), (29, "iptables")], id="older", marks=pytest.mark.more),
+        pytest.param([(25, "iptables"), (29, "iptables")], id="older iptables", marks=pytest.mark.more),
+        pytest.param([(31, "nftables"), (33, "nftables")], id="older nftables", marks=pytest.mark.more),
     ],
 )
 def test_random_services_show_no_difference_and_each_deletion_shows(capable, binary, runs):
