@@ -39,6 +39,20 @@ _BACKEND_RULES = {
         ),
     ),
 }
+_ALPHA_NFTABLES = """\
+apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+clientConnection:
+  kubeconfig: /etc/kubernetes/kubeconfig
+clusterCIDR: {pod_range}
+conntrack:
+  maxPerCore: 0
+featureGates:
+  NFTablesProxyMode: true
+mode: nftables
+nftables:
+  syncPeriod: 1h
+"""
 
 
 def make(rng, count, node, families):
@@ -121,7 +135,9 @@ def kube_proxy(cluster, minor, mode):
     container["command"] += [f"--proxy-mode={mode}", f"--cluster-cidr={cluster.pod_range}"]
     container["command"] += ["--iptables-sync-period=1h", "--ipvs-sync-period=1h"]
     if (minor, mode) == (29, "nftables"):
-        container["command"].append("--feature-gates=NFTablesProxyMode=true")
+        # No flag sets that mode's sync period there.
+        container["command"].append("--config=/etc/kubernetes/config")
+        objects[1]["data"]["config"] = _ALPHA_NFTABLES.format(pod_range=cluster.pod_range)
     return objects
 
 

@@ -21,7 +21,7 @@ class Writer(Proxy):
         node.remove_rules(lambda: node.kernel.start(self.mode, hidden_tools(pod["spec"]["containers"][0])))
 
     def on_synced(self):
-        self.node.kernel.unused_modes |= {self.mode} - {self.node.history[-1].mode}
+        self.node.kernel.unused_modes |= {self.mode} - {each.mode for each in self.node.history[-1:]}
 
 
 def run_guard(node, name, pod):
