@@ -190,6 +190,8 @@ class Admission(Fault):
 
     def strikes(self, world, run):
         world.server.admission.append(self._admit)
+        # The API server asks the quota last.
+        world.server.admission.sort(key=lambda each: isinstance(each.__self__, Quota))
 
     def passes(self, world):
         world.server.admission[:] = [

@@ -94,7 +94,11 @@ class Outages:
         name = node_of(pod)
         given = flag(run, "--max-unavailable")
         budget = world.budget(given) if given else world.own_budget(world.daemonset["spec"]["updateStrategy"])
-        limit = max(1, budget) if self._watchdog.is_proven or run.is_blind else 1
+        is_past_canary = self._watchdog.is_proven or run.is_blind
+        if not is_past_canary and run.reads_no_port and any(world.nodes[each].is_in_first_sync for each in run.touched):
+            self._watchdog.excuses[1, NO_FIRST_SYNC] += 1
+            is_past_canary = True
+        limit = max(1, budget) if is_past_canary else 1
         is_calm = not self._down and not any(debt.pod in world.server.objects["pods"] for debt in self.debts.values())
         self._limit = limit if is_calm else max(self._limit, limit)
         if is_serving:
