@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from ipaddress import ip_network
 from typing import NamedTuple
 
 from kubectl_kproxy.cluster.services import ServicePort, Services
 from kubectl_kproxy.dataplane import expected as expectations
 from kubectl_kproxy.dataplane.expected import Backend, Backends, Expected, Frontend, RunningProxy
 from kubectl_kproxy.dataplane.kernel.conntrack import Flow
+from kubectl_kproxy.dataplane.kernel.packet import parse_address
 from kubectl_kproxy.dataplane.node_state import NodeState
 from kubectl_kproxy.dataplane.programmed import NatRules, Programmed, Reached, outside_client, running_rules
 from kubectl_kproxy.model import family_of, host_and_port, listed
@@ -97,10 +99,15 @@ def compare(state: NodeState, proxy: RunningProxy, services: Services, only: str
 def clients(expected: Expected, proxy: RunningProxy) -> list[tuple[str, Backends]]:
     """Return a client outside the node and the node itself, each with the backends that it should get."""
     found = [(outside_client(expected), expected.from_outside)]
-    is_restricted = expected.kind == "load balancer IP" and expected.service.source_ranges
     own = _own_address(proxy, expected.frontend)
     may_be_dropped = proxy.drops_own_traffic and expected.kind != "ClusterIP" and not expected.from_outside
-    return [*found, (own, expected.from_node)] if own and not (is_restricted or may_be_dropped) else found
+    return [*found, (own, expected.from_node)] if own and _admits(expected, own) and not may_be_dropped else found
+
+
+def _admits(expected: Expected, client: str) -> bool:
+    """Return whether a load balancer's source ranges, if there are any, let a client in."""
+    ranges = expected.service.source_ranges if expected.kind == "load balancer IP" else ()
+    return not ranges or any(parse_address(client) in ip_network(each, strict=False) for each in ranges)
 
 
 def _own_address(proxy: RunningProxy, frontend: Frontend) -> str:
@@ -109,20 +116,22 @@ def _own_address(proxy: RunningProxy, frontend: Frontend) -> str:
 
 def _compare_frontend(expected: Expected, rules: Programmed, proxy: RunningProxy, result: Comparison) -> None:
     name = expected.service.name
+    missing = Backends()
+    stale = Backends()
+    lacks_masquerade = False
     for client, wanted in clients(expected, proxy):
         reached = rules.reach(client, expected.frontend)
         result.programmed.setdefault((name, expected.port), set()).update(reached.backends)
         if reached.is_guess:
             result.unchecked[name] = "one of its rules is not understood"
-            return
+            break
         if reached.backends != wanted and _counts_as_inside(client, proxy):
             wanted = expected.from_node
-        lacks_masquerade = _lacks_masquerade(expected, reached, proxy)
-        if reached.backends != wanted or lacks_masquerade:
-            missing = wanted - reached.backends
-            stale = reached.backends - wanted
-            result.differences.append(Difference(name, expected.frontend, missing, stale, lacks_masquerade))
-            return
+        missing |= wanted - reached.backends
+        stale |= reached.backends - wanted
+        lacks_masquerade |= _lacks_masquerade(expected, reached, proxy)
+    if missing or stale or lacks_masquerade:
+        result.differences.append(Difference(name, expected.frontend, missing, stale, lacks_masquerade))
 
 
 def _counts_as_inside(client: str, proxy: RunningProxy) -> bool:

@@ -71,7 +71,8 @@ def _test_bridge(interface: str) -> Command:
 
 
 _VERSION = _command("iptables", "--version")
-_NFT_TABLES = _command("nft", "--json", "list", "tables")
+# For `list tables`, nft 1.0 loads every rule, which takes longer than all the other commands together.
+_NFT_TABLES = _command("nft", "--json", "list", "chains")
 _IPVS = _cat("/proc/net/ip_vs")
 _ROUTES = (_cat("/proc/net/route"), _cat("/proc/net/ipv6_route"))
 ADDRESSES = (_cat("/proc/net/fib_trie"), _cat("/proc/net/if_inet6"))

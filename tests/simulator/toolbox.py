@@ -43,9 +43,9 @@ def _listing(node, line):
     match line:
         case "iptables-nft-save":
             return _rules(node, "KUBE-NODEPORTS", services.as_iptables)
-        case "nft --json list tables":
-            table = {"table": {"family": "ip", "name": "kube-proxy"}}
-            return json.dumps({"nftables": [table] if "table" in things else []})
+        case "nft --json list chains":
+            chain = {"chain": {"family": "ip", "table": "kube-proxy", "name": "services"}}
+            return json.dumps({"nftables": [chain] if "table" in things else []})
         case "cat /proc/net/ip_vs":
             return _rules(node, "servers", services.as_ipvs) or "IP Virtual Server"
         case "cat /proc/net/fib_trie":

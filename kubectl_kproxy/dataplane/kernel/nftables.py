@@ -59,10 +59,12 @@ class _NotUnderstood(Exception):
 
 
 def table_names(listing: str) -> list[str]:
-    """Return each table's family and name, from `nft --json list tables`."""
+    """Return each table's family and name, from `nft --json list tables` or `list chains`."""
     with _malformed_is_value_error():
         entries = json.loads(listing)["nftables"]
-        return ["{family} {name}".format_map(entry["table"]) for entry in entries if "table" in entry]
+        tables = ["{family} {name}".format_map(entry["table"]) for entry in entries if "table" in entry]
+        with_chains = ["{family} {table}".format_map(entry["chain"]) for entry in entries if "chain" in entry]
+        return list(dict.fromkeys([*tables, *with_chains]))
 
 
 def carries_ip(name: str) -> bool:

@@ -123,7 +123,7 @@ def test_without_a_policy_dns_that_no_pod_reaches_is_a_fault(world):
     [
         ("conntrack -C", "9" * 400),
         ("conntrack -L -p udp -f ipv4", "udp " + "src=" * 100_000),
-        ("nft --json list tables", '{"nftables": [{"table": {"family": "inet", "name": "x; flush ruleset"}}]}'),
+        ("nft --json list chains", '{"nftables": [{"chain": {"family": "inet", "table": "x; flush ruleset"}}]}'),
     ],
     ids=["number", "line", "name"],
 )
