@@ -10,6 +10,7 @@ from tests.harness.services import endpoint_slice
 SEED = int(os.environ.get("SEED", "1"))
 ZONE = "here"
 _DELETIONS = 12
+_OUTSIDE_RANGES = ["203.0.113.0/24", "2001:db8:1::/48"]
 _NOT_FOR_KUBE_PROXY = "service.kubernetes.io/service-proxy-name"
 _CONDITIONS = [
     *[{"ready": True}] * 6,
@@ -99,7 +100,7 @@ def _service(rng, name, families, address):
         ]
         service["status"] = {"loadBalancer": {"ingress": rng.choice([ingress, ingress, [{"hostname": "lb.test"}]])}}
         spec["allocateLoadBalancerNodePorts"] = rng.random() < 0.7
-        spec["loadBalancerSourceRanges"] = rng.choice([[], [], ["203.0.113.0/24", "2001:db8:1::/48"], ["10.0.0.0/8"]])
+        spec["loadBalancerSourceRanges"] = rng.choice([[], [], _OUTSIDE_RANGES, ["10.0.0.0/8"]])
     return service
 
 
@@ -154,10 +155,36 @@ def check_model(kproxy, node, mode, rng):
     rules = check(exits=5)
     assert (rules["state"], rules["differences"]) == ("ok", [])
     deleted = _delete_backends(rng, node, mode, _DELETIONS)
+    unreachable = _unreachable_hosts(kproxy.cluster, node)
+    deleted = {backend for backend in deleted if backend.rpartition(":")[0].strip("[]") not in unreachable}
     differences = check(exits=1)["differences"]
     assert {backend for each in differences for backend in each["missing"]} == deleted
     assert [each for each in differences if each["stale"] or each["lacksMasquerade"]] == []
     return rules["services"]
+
+
+def _unreachable_hosts(cluster, node):
+    """kube-proxy writes rules for these endpoints, to which no client can come.
+
+    Both of their Service's policies are Local, so only clients in the cluster would get them, at a load balancer's
+    address. Its source ranges keep those clients out.
+    """
+
+    def is_closed(spec):
+        is_local = spec.get("internalTrafficPolicy") == spec.get("externalTrafficPolicy") == "Local"
+        has_other_way = "externalIPs" in spec or "nodePort" in spec["ports"][0]
+        return is_local and not has_other_way and spec.get("loadBalancerSourceRanges") == _OUTSIDE_RANGES
+
+    closed = {
+        each["metadata"]["name"] for each in cluster.api("GET", services.SERVICES)["items"] if is_closed(each["spec"])
+    }
+    return {
+        endpoint["addresses"][0]
+        for each in cluster.api("GET", services.SLICES)["items"]
+        if each["metadata"]["labels"]["kubernetes.io/service-name"] in closed
+        for endpoint in each["endpoints"] or ()
+        if endpoint["nodeName"] != node.name
+    }
 
 
 def _delete_backends(rng, node, mode, count):
