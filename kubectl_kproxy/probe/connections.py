@@ -16,7 +16,7 @@ from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Json, Node, dig, family_of
 from kubectl_kproxy.probe import probe_pod
 from kubectl_kproxy.probe.destinations import Destination, Origin
-from kubectl_kproxy.probe.patience import Patience
+from kubectl_kproxy.probe.patience import HEAD_START, Patience
 from kubectl_kproxy.probe.probe_pod import Slot, Template
 from kubectl_kproxy.probe.traffic import Attempt, Traffic
 
@@ -71,16 +71,27 @@ class Connections:
         self._answered: set[Destination] = set()
 
     def start(self, destinations: Sequence[Destination]) -> None:
-        """Start a pod for each origin. Raises KproxyError if that in the node's own network is refused."""
-        for origin in dict.fromkeys(each.origin for each in destinations):
-            self._start_pod(origin, probe_pod.packed([each for each in destinations if each.origin == origin]))
+        """Start a pod for each origin. Raises KproxyError if the first origin's is refused.
+
+        Those that try the new Service go last, so that kube-proxy has its head start.
+        """
+        runtime = self._api.runtime
+        head_start_ends = runtime.now() + HEAD_START
+        origins = list(dict.fromkeys(each.origin for each in destinations))
+        with_new = {each.origin for each in destinations if each.is_new}
+        for origin in sorted(origins, key=lambda each: each in with_new):
+            if origin in with_new:
+                runtime.sleep(max(0, head_start_ends - runtime.now()))
+            slots = probe_pod.packed([each for each in destinations if each.origin == origin])
+            self._start_pod(origin, slots, is_needed=origin == origins[0])
+        self._pods.sort(key=lambda pod: origins.index(pod.origin))
 
     def wait(self, patience: Patience, stop: threading.Event) -> Traffic:
         """Wait until every destination has answered or has had its time."""
         runtime = self._api.runtime
         began = runtime.now()
         old_was_well = began
-        for _ in runtime.poll(math.inf, lambda elapsed: min(0.08 + elapsed**2 / 200, 0.5), stop):
+        for _ in runtime.poll(math.inf, _pause_after, stop):
             self._refresh()
             now = runtime.now()
             if not self._are_rules_dead:
@@ -100,7 +111,9 @@ class Connections:
         well = [pod for pod in self._pods if pod.name and pod.origin not in unwell]
         self._api.runtime.each(lambda pod: events.delete(self._api, self._helper.namespace, pod.name), well)
 
-    def _start_pod(self, origin: Origin, slots: list[Slot], *, is_second: bool = False) -> None:
+    def _start_pod(
+        self, origin: Origin, slots: list[Slot], *, is_needed: bool = False, is_second: bool = False
+    ) -> None:
         node = self._peers[-1 if is_second else 0] if origin == "peer" else self._node
         pod = _ProbePod(origin, node, slots, self._api.runtime.now(), is_second)
         template = replace(self._template, delay=0) if is_second else self._template
@@ -109,7 +122,7 @@ class Connections:
         try:
             pod.name = self._helper.create("pods", manifest, f"{origin}2" if is_second else origin)["metadata"]["name"]
         except ApiError as error:
-            if not self._pods:
+            if is_needed:
                 raise
             pod.trouble = error.message
         self._pods.append(pod)
@@ -236,6 +249,11 @@ class Connections:
         if destination.is_new:
             return f"the node does not answer at {control.address}, even without a Service"
         return f"{pod.node.name} does not reach that Service at its ClusterIP either"
+
+
+def _pause_after(elapsed: float) -> float:
+    """Return how long to wait before the pods are read again. A kubelet's first try comes after a second."""
+    return max(1 - HEAD_START - elapsed, min(0.08 + elapsed**2 / 200, 0.5))
 
 
 def _client(pod: _ProbePod, destination: Destination) -> str:

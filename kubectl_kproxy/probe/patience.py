@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 # A running kube-proxy with a longer minimum sync period than this counts as not following the cluster.
 _LONGEST_PERIOD = 120
+# The new Service is this much older than the pod that tries it. A kubelet delays a try only by whole seconds.
+HEAD_START = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,5 +31,5 @@ def traffic_seconds(node_timeout: float, min_sync_period: float, sync_seconds: f
 
 def seconds_before_first_try(min_sync_period: float, sync_seconds: float, patience: float) -> int:
     """Return how long a healthy kube-proxy needs for a new Service, or 0 if that is more than is waited for."""
-    seconds = math.ceil(min_sync_period + sync_seconds)
+    seconds = math.ceil(min_sync_period + sync_seconds - HEAD_START)
     return seconds if seconds < patience else 0

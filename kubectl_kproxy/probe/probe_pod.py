@@ -40,10 +40,13 @@ def alone(destination: Destination) -> Slot:
 
 
 def packed(destinations: Sequence[Destination]) -> list[Slot]:
-    """Return as few containers as can test these destinations. The new Service's stay alone, so that each is tried."""
-    slots = list(map(alone, destinations))
-    lone = [slot for slot in slots if slot.startup and slot.startup.is_new]
-    first = [slot.startup for slot in slots if slot.startup and not slot.startup.is_new]
+    """Return as few containers as can test these destinations.
+
+    The new Service's stay alone, so that each is tried. So does the old one, since a second step takes up to a second.
+    """
+    lone = [alone(each) for each in destinations if each.is_new or each.kind == "old"]
+    slots = [alone(each) for each in destinations if not (each.is_new or each.kind == "old")]
+    first = [slot.startup for slot in slots if slot.startup]
     second = [slot.readiness for slot in slots if slot.readiness]
     while len(second) > len(first) + 1:
         first.append(second.pop(0))
