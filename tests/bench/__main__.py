@@ -13,9 +13,9 @@ from pathlib import Path
 
 import freeze
 from tests.bench.measure import COMPARISON, compare, heading, phases, row, run, spread
-from tests.bench.services import many_services
+from tests.bench.services import many_services, probe
 from tests.harness import cluster as real_nodes
-from tests.harness import layouts, programs, releases, simulated
+from tests.harness import layouts, programs, simulated
 from tests.harness.gateway import Gateway
 from tests.harness.plugin import Plugin
 from tests.harness.sandbox import wait_for
@@ -79,9 +79,6 @@ def real(folder, _):
             ("`set-arg --dry-run`", "", change("--dry-run")),
         ]:
             compare(work, target, 20, partial(run, kproxy, script), partial(run, kproxy, "kubectl version --client"))
-        released = Plugin(cluster, releases.frozen(releases.LATEST).parent)
-        probes = (partial(settled, partial(run, each, "kubectl kproxy probe")) for each in (kproxy, released))
-        compare(f"`probe`, 3 real nodes, to that of {releases.LATEST}", "1.5x", 10, *probes)
         for work, target, words in FAILURES:
             failing = partial(run, kproxy, f"kubectl kproxy {words}", exits=3)
             row(work, 5, spread([settled(failing).seconds for _ in range(5)], " s"), "never ends", "", target)
@@ -176,7 +173,7 @@ def growth(folder, sizes):
         compare(f"`status`, {sizes[-1]:,} simulated nodes", "2.5x", 3, ours, theirs)
 
 
-PARTS = {part.__name__: part for part in (real, many_services, thousand, churn, growth)}
+PARTS = {part.__name__: part for part in (real, probe, many_services, thousand, churn, growth)}
 
 
 def main():

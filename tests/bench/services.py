@@ -1,4 +1,4 @@
-"""The rows about Services: checking a node's rules, and connections lost in a switch of the mode."""
+"""The rows about Services: a probe, checking a node's rules, and connections lost in a switch of the mode."""
 
 import json
 import shlex
@@ -8,7 +8,7 @@ from functools import partial
 
 from tests.bench.measure import COMPARISON, compare, heading, row, run, spread
 from tests.harness import cluster as real_nodes
-from tests.harness import layouts, services, users, workloads
+from tests.harness import layouts, releases, services, users, workloads
 from tests.harness.plugin import Plugin
 from tests.harness.sandbox import wait_for
 
@@ -16,6 +16,19 @@ KUBECTL = "kubectl -n kube-system"
 FEW = 200
 MANY = 2000
 RUNS = 5
+
+
+def probe(folder, _):
+    def on_a_calm_cluster(kproxy):
+        time.sleep(4)  # the kubelets are still removing the last probe's containers, on the same cores
+        return run(kproxy, "kubectl kproxy probe")
+
+    with real_nodes.running() as cluster:
+        layouts.install(cluster, layouts.kubeadm(cluster))
+        folders = (folder, releases.frozen(releases.LATEST).parent)
+        heading(*COMPARISON)
+        probes = (partial(on_a_calm_cluster, Plugin(cluster, each)) for each in folders)
+        compare(f"`probe`, 3 real nodes, to that of {releases.LATEST}", "1.5x", 10, *probes)
 
 
 def many_services(folder, _):
