@@ -314,6 +314,7 @@ def test_where_the_controller_makes_no_pod_no_node_is_lost_when_trials_would_end
 
 def test_settings_that_several_trials_would_hide_until_their_end_are_tried_first(world):
     world.run("set-arg feature-gates=Nope=true --no-trial", f.Kill().after_deletion(delay=0.5))
+    world.wait(1)  # for the controller to make the canary's pod
     world.run("history", f.DeletesRecord())
     assert world.run("set-arg feature-gates=Nope- --node node2 --node node3 --for 5m").exit == 4
     world.wait(400)
