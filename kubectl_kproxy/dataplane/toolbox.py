@@ -3,11 +3,12 @@
 import re
 import shlex
 from collections.abc import Sequence
+from functools import partial
 
 from kubectl_kproxy.dataplane.programs import Command, Output
 from kubectl_kproxy.errors import ApiError, KproxyError, Unreachable
 from kubectl_kproxy.kube import paths
-from kubectl_kproxy.kube.api import Api
+from kubectl_kproxy.kube.api import Api, twice
 from kubectl_kproxy.model import Execution, Pod
 
 NO_PERMISSION = "no permission for pods/exec"
@@ -59,7 +60,10 @@ class Toolbox:
             raise KproxyError(NO_PERMISSION)
         path = f"{paths.build('pods', pod.namespace, pod.name)}/exec"
         try:
-            return self._api.execute(path, pod.container["name"], words, timeout=seconds, most=MOST_OUTPUT)
+            # The commands only read, so they are safe to repeat.
+            return twice(
+                partial(self._api.execute, path, pod.container["name"], words, timeout=seconds, most=MOST_OUTPUT)
+            )
         except ApiError as error:
             if error.status != 403 or " cannot " not in error.message:
                 raise

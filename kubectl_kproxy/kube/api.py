@@ -205,14 +205,14 @@ def is_transient(error: KproxyError) -> bool:
     return isinstance(error, Unreachable)
 
 
-def twice(request: Callable[[], object]) -> None:
+def twice(request: Callable[[], T]) -> T:
     """Retry a request once, with no pause. This is for a request that is made `once` because it is urgent."""
     try:
-        request()
+        return request()
     except KproxyError as error:
         if not is_transient(error):
             raise
-        request()
+        return request()
 
 
 def key(item: Json) -> str:
