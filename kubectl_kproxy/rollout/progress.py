@@ -203,7 +203,8 @@ class NodeProgress:
             return self.history.has_responded and all(each.state != "running" for each in self.instances)
         if self.reason is NodeReason.WOULD_NOT_COME_BACK:
             return self.is_touched and (self.is_down or self.has_trial)  # nothing follows that trial pod
-        return self.verdict is None or self.verdict.is_down
+        # A container that is seen only after its restart may be in a crash loop.
+        return self.verdict is None or self.verdict.is_down or self.reason is NodeReason.RESTARTED
 
 
 _BEFORE_TURN = (phases.Outside, phases.Queued)
