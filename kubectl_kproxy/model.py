@@ -62,6 +62,11 @@ def family_of(host: str) -> str:
     return "IPv6" if ":" in host else "IPv4"
 
 
+def first_by_family(addresses: Sequence[str]) -> dict[str, str]:
+    """Return the first address of each IP family, by family."""
+    return {family_of(address): address for address in reversed(addresses)}
+
+
 def host_and_port(host: str, port: int) -> str:
     """Join an address and a port, with brackets for IPv6."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from kubectl_kproxy.cli import node_views, service_views
 from kubectl_kproxy.cli.console import coloured_diff, fitted, is_terminal, width
-from kubectl_kproxy.cli.layout import MOST_ROWS, findings, pairs, table
+from kubectl_kproxy.cli.layout import MOST_ROWS, findings, pairs, paragraphs, table
 from kubectl_kproxy.model import counted, listed, shortened
 from kubectl_kproxy.reports.base import Document, Report
 from kubectl_kproxy.reports.changes import ChangeReport, Difference, History, HistoryRow
@@ -60,11 +60,8 @@ def _cleanup(report: Cleanup) -> str:
         else:
             groups["", node.state, node.reason].append(node.name)
     rows = [(listed(names, 2), *cells) for (_, *cells), names in groups.items()]
-    return "\n\n".join(
-        filter(
-            None,
-            [fitted(report.summary, sys.stdout), table(("NODE", "STATE", "DETAIL"), rows), findings(report.findings)],
-        )
+    return paragraphs(
+        fitted(report.summary, sys.stdout), table(("NODE", "STATE", "DETAIL"), rows), findings(report.findings)
     )
 
 

@@ -110,6 +110,11 @@ def joined(services: Iterable[Service], slices: Iterable[Slice]) -> Services:
     return {service.name: replace(service, slices=tuple(by_service[service.name])) for service in services}
 
 
+def count_endpoints(services: Services) -> int:
+    """Return how many endpoints the Services have, ready or not."""
+    return sum(len(each.endpoints) for service in services.values() for each in service.slices)
+
+
 def parse_service(item: Json) -> Service:
     """Parse a Service object."""
     metadata = item["metadata"]

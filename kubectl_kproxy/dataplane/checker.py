@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from kubectl_kproxy.cluster import service_listing
-from kubectl_kproxy.cluster.services import Services
+from kubectl_kproxy.cluster.services import Services, count_endpoints
 from kubectl_kproxy.dataplane import comparison, firewall, node_state, programmed
 from kubectl_kproxy.dataplane.expected import RunningProxy
 from kubectl_kproxy.dataplane.kernel.tracer import TooComplex
@@ -18,6 +18,7 @@ from kubectl_kproxy.errors import KproxyError
 from kubectl_kproxy.kube.api import Api, is_transient
 from kubectl_kproxy.model import Node, NoReading, Pod, Reading
 from kubectl_kproxy.observe.inventory import KubeProxy
+from kubectl_kproxy.observe.syncs import awaited_period
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.runtime import CONCURRENCY
 
@@ -28,8 +29,6 @@ _SECONDS = 15
 _ENDPOINTS_A_SECOND = 200
 # The nodes that are read at once have about this many endpoints in all, which bounds the memory.
 _ENDPOINTS_AT_ONCE = 20_000
-# A longer minimum sync period counts as not following the cluster.
-_LONGEST_PERIOD = 120
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,7 @@ class Subject:
     @property
     def next_sync_seconds(self) -> float:
         """How long a change may take to reach the rules: the minimum period, a sync under way, and its own."""
-        period = self.config.min_sync_period
-        return 1 + (period if period <= _LONGEST_PERIOD else 0) + 2 * self.sync_seconds
+        return 1 + awaited_period(self.config.min_sync_period) + 2 * self.sync_seconds
 
 
 class Focus(NamedTuple):
@@ -96,7 +94,7 @@ class RuleChecker:
     def list_services(self) -> Services | None:
         """List the Services anew."""
         self.services = services = service_listing.list_services(self.api, self._namespace)
-        size = sum(len(each.endpoints) for service in (services or {}).values() for each in service.slices)
+        size = count_endpoints(services or {})
         if size > 2 * self._size:
             self._size = size
             self._slots = self.api.runtime.slots(max(1, min(CONCURRENCY, _ENDPOINTS_AT_ONCE // size)))

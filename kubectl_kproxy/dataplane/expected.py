@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from kubectl_kproxy.cluster.services import Endpoint, Service, ServicePort
 from kubectl_kproxy.dataplane.kernel.packet import parse_address
-from kubectl_kproxy.model import Node, Reading, Version, family_of, host_and_port
+from kubectl_kproxy.model import Node, Reading, Version, family_of, first_by_family, host_and_port
 from kubectl_kproxy.observe.syncs import node_families
 from kubectl_kproxy.options import addresses, node_ports, running, table
 from kubectl_kproxy.options.configuration import Configuration
@@ -105,7 +105,7 @@ class RunningProxy:
             served = node_ports.served(self.value(node_ports.ADDRESSES), self.node)
         except (ValueError, TypeError):
             served = []
-        return {family_of(host): host for host in reversed(served)}
+        return first_by_family(served)
 
     def takes_for_a_pod(self, address: str) -> bool:
         """Return whether an address is in cluster-cidr, and so may be treated as a pod's."""

@@ -13,7 +13,7 @@ from kubectl_kproxy.dataplane.kernel.ruleset import NAT_PRIORITY, Action, Chain,
 from kubectl_kproxy.dataplane.kernel.tracer import Ending, TooComplex, Tracer, Where
 from kubectl_kproxy.dataplane.node_state import NodeState
 from kubectl_kproxy.dataplane.programmed import first_packet, outside_client
-from kubectl_kproxy.model import family_of, listed
+from kubectl_kproxy.model import family_of, first_by_family, listed
 from kubectl_kproxy.options import addresses, table
 
 Origin = Literal["the node", "pods", "outside"]
@@ -126,7 +126,7 @@ def _blame(ending: Ending) -> str:
 def usual_connections(expected: Sequence[Expected], proxy: RunningProxy) -> Iterator[Connection]:
     """Yield the ways to each frontend that has backends, and to each health check port. Those from outside go first."""
     node = proxy.node
-    own = {family_of(address): address for address in reversed(node.addresses)}
+    own = first_by_family(node.addresses)
     pods = {family_of(cidr): str(addresses.network(cidr)[-1] - 1) for cidr in node.pod_cidrs}
     for each in sorted(expected, key=lambda each: (each.kind == "ClusterIP", not each.service.is_dns)):
         family = family_of(each.frontend.host)

@@ -210,12 +210,10 @@ class NodeState:
     @cached_property
     def _other_nft_tables(self) -> list[str]:
         """The tables that neither the running kube-proxy writes nor iptables-nft has printed."""
-        printed = {
-            f"{prefix} {name}"
-            for family, prefix in _NFT_FAMILIES.items()
-            for name in _IPTABLES_TABLES
-            if name not in iptables.unprintable_tables(self._text(_save("iptables-nft", family)))
-        }
+        printed: set[str] = set()
+        for family, prefix in _NFT_FAMILIES.items():
+            unprintable = iptables.unprintable_tables(self._text(_save("iptables-nft", family)))
+            printed |= {f"{prefix} {name}" for name in _IPTABLES_TABLES if name not in unprintable}
         names = [
             name
             for name in self._parse(_NFT_TABLES, nftables.table_names) or ()

@@ -85,7 +85,7 @@ class Advisor:
     ) -> tuple[str, str]:
         """Return what to say first, which is usually the verdict's own hint, and the command that replaces pods."""
         reason = verdict.reason
-        nodes = "".join(f" --node {each.node.name}" for each in group) if len(group) <= _MOST_NAMED else ""
+        nodes = node_flags(group)
         if by_quote := _choose_by_quote(verdict.quote, nodes):
             return by_quote
         if reason in _OUT_OF_SKEW and (skew := self.skewed.get(installation)):
@@ -105,6 +105,11 @@ class Advisor:
         elif installation in self.seldom and reason in _BEHIND:
             fix = "shorten the minimum sync period; `kubectl kproxy get` shows it"
         return usual, fix
+
+
+def node_flags(group: Sequence[KubeProxy]) -> str:
+    """Return the flags that limit a command to these nodes, or "" if they are too many to name."""
+    return "".join(f" --node {each.node.name}" for each in group) if len(group) <= _MOST_NAMED else ""
 
 
 def _choose_by_quote(quote: str, nodes: str) -> tuple[str, str] | None:

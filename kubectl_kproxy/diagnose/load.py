@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from kubectl_kproxy.cluster import service_listing
-from kubectl_kproxy.cluster.services import Services
+from kubectl_kproxy.cluster.services import Services, count_endpoints
 from kubectl_kproxy.dataplane import service_access
 from kubectl_kproxy.dataplane.checker import RuleChecker
 from kubectl_kproxy.dataplane.node_state import ConntrackUse
@@ -65,8 +65,7 @@ def review_syncs(proxies: Sequence[KubeProxy], services: Services | None) -> Ite
     kind = "a sync" if reading.full_sync_seconds is None else "a full sync"
     message = f"{kind} takes up to {roughly(reading.sync_seconds)} on {listed([each.node.name for each in slow])}"
     if services:
-        count = sum(len(service.all_endpoints) for service in services.values())
-        message += f", for {counted(len(services), 'Service')} with {counted(count, 'endpoint')}"
+        message += f", for {counted(len(services), 'Service')} with {counted(count_endpoints(services), 'endpoint')}"
     hint = "a restart would not help, since it begins with a full sync; see each node's load: kubectl kproxy top"
     if reading.mode != "nftables":
         hint += "\nnftables mode syncs faster: kubectl kproxy set-mode nftables --dry-run"

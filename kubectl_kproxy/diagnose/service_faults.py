@@ -10,6 +10,7 @@ from kubectl_kproxy.dataplane import service_access
 from kubectl_kproxy.dataplane.comparison import OldRules, StaleFlow, name_backends
 from kubectl_kproxy.dataplane.firewall import Obstacle
 from kubectl_kproxy.dataplane.node_check import NodeCheck
+from kubectl_kproxy.diagnose.advice import node_flags
 from kubectl_kproxy.diagnose.assessment import MOST_FINDINGS
 from kubectl_kproxy.model import Finding, family_of, host_and_port, listed
 from kubectl_kproxy.observe.inventory import KubeProxy
@@ -21,8 +22,6 @@ from kubectl_kproxy.reasons import FindingReason
 T = TypeVar("T")
 # Returns what to do about nodes that share a verdict, or "" where another finding has the advice.
 Advise = Callable[[Verdict, Sequence[KubeProxy]], str]
-
-_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -119,8 +118,7 @@ class ServiceFaults:
             return {(each.table, each.differences[:1]): each for each in self._rules(proxy).old_rules}
 
         for old, group in self._group(tables):
-            nodes = "".join(f" --node {each.node.name}" for each in group) if len(group) <= _MOST_NAMED else ""
-            hint = f"remove them: kubectl kproxy cleanup{nodes}"
+            hint = f"remove them: kubectl kproxy cleanup{node_flags(group)}"
             message = f"on {_names(group)}, the {old.table} has old rules of kube-proxy's"
             if old.differences:
                 first = old.differences[0]

@@ -1,9 +1,16 @@
 """What a reading says about kube-proxy's syncs, in the IP families that matter on its node."""
 
-from kubectl_kproxy.model import Healthz, Node, Pod, Reading
+from kubectl_kproxy.model import Healthz, Node, Pod, Reading, family_of
 
 # The kernel's boot time and the times of a pod or a service are each cut to whole seconds.
 CLOCK_SLACK = 2
+# A kube-proxy with a longer minimum sync period than this counts as not following the cluster.
+_LONGEST_PERIOD = 120
+
+
+def awaited_period(min_sync_period: float) -> float:
+    """Return how many seconds a wait allows for this minimum sync period: all of it, or none if it is too long."""
+    return min_sync_period if min_sync_period <= _LONGEST_PERIOD else 0
 
 
 def is_own(reading: Reading, pod: Pod) -> bool:
@@ -13,7 +20,7 @@ def is_own(reading: Reading, pod: Pod) -> bool:
 
 def node_families(node: Node) -> list[str]:
     """Return the node's IP families, the primary one first."""
-    return ["IPv6" if ":" in address else "IPv4" for address in (*node.addresses, *node.pod_cidrs)] or ["IPv4"]
+    return [family_of(address) for address in (*node.addresses, *node.pod_cidrs)] or ["IPv4"]
 
 
 def counted_families(node: Node) -> set[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import ip_address
 
-from kubectl_kproxy.model import Node
+from kubectl_kproxy.model import Node, first_by_family
 from kubectl_kproxy.options import gates
 from kubectl_kproxy.options.addresses import node_port_ranges
 from kubectl_kproxy.options.configuration import Configuration
@@ -16,8 +16,7 @@ ADDRESSES = BY_FLAG["nodeport-addresses"]
 def served(items: Sequence[str], node: Node) -> list[str]:
     """Return the Node's addresses that `items` select. Raise ValueError for an invalid item."""
     ranges = node_port_ranges(items)
-    # The first of each family.
-    primary = {":" in each: each for each in reversed(node.addresses)}.values() if "primary" in items else ()
+    primary = first_by_family(node.addresses).values() if "primary" in items else ()
     return [each for each in node.all_addresses if each in primary or any(ip_address(each) in cidr for cidr in ranges)]
 
 

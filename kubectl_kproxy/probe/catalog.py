@@ -59,7 +59,7 @@ class Catalog:
 
     def for_node(self, check: NodeCheck | None) -> "Catalog":
         """Return one node's catalog. A CNI plugin turns forwarding on for a new pod, which would hide a fault."""
-        return replace(self, uses_pod_network=not (check and check.is_forwarding_off))
+        return replace(self, uses_pod_network=False) if check and check.is_forwarding_off else self
 
     def peers(self, node: Node) -> list[Node]:
         """Return up to two other nodes to connect from. Each node has its turn."""
@@ -87,7 +87,7 @@ class Catalog:
         own = {address for node in self.nodes for address in node.addresses}
         candidates = [
             (len(ready), service, port)
-            for service in self._others
+            for service in self.served
             if not service.is_external_local
             for port in service.ports
             if port.node_port and port.protocol == "tcp"
@@ -100,7 +100,7 @@ class Catalog:
     @cached_property
     def health_checked(self) -> list[Service]:
         """The Services that have a health check port."""
-        return [service for service in self._others if service.health_port]
+        return [service for service in self.served if service.health_port]
 
     @cached_property
     def endpoints(self) -> list[Destination]:
@@ -121,7 +121,8 @@ class Catalog:
         ]
 
     @cached_property
-    def _others(self) -> list[Service]:
+    def served(self) -> list[Service]:
+        """The Services that kube-proxy serves, but for the probes' own, sorted by name."""
         services = (self.services or {}).values()
         return sorted((each for each in services if each.cluster_ips and not each.is_probe), key=lambda e: e.name)
 

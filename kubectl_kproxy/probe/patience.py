@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-# A running kube-proxy with a longer minimum sync period than this counts as not following the cluster.
-_LONGEST_PERIOD = 120
+from kubectl_kproxy.observe.syncs import awaited_period
+
 # The new Service is this much older than the pod that tries it. A kubelet delays a try only by whole seconds.
 HEAD_START = 0.25
 
@@ -25,8 +25,7 @@ def traffic_seconds(node_timeout: float, min_sync_period: float, sync_seconds: f
 
     Three syncs may come first: one that is under way, one for the Service, and one for its endpoints.
     """
-    period = min_sync_period if min_sync_period <= _LONGEST_PERIOD else 0
-    return node_timeout + period + 3 * sync_seconds
+    return node_timeout + awaited_period(min_sync_period) + 3 * sync_seconds
 
 
 def seconds_before_first_try(min_sync_period: float, sync_seconds: float, patience: float) -> int:

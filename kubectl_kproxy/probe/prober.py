@@ -13,7 +13,7 @@ from kubectl_kproxy.cluster.services import SERVICE_NAME_LABEL
 from kubectl_kproxy.errors import KproxyError, Refused
 from kubectl_kproxy.kube import access, paths
 from kubectl_kproxy.kube.api import Api, is_transient
-from kubectl_kproxy.model import MANAGER, Json, Node, dig, family_of
+from kubectl_kproxy.model import MANAGER, Json, Node, dig, family_of, first_by_family
 from kubectl_kproxy.observe.syncs import node_families
 from kubectl_kproxy.options import addresses
 from kubectl_kproxy.options.configuration import HEALTHZ, Configuration
@@ -134,7 +134,7 @@ class Prober:
     ) -> list[Destination]:
         """Make the new Service, and return everything that is to be connected to."""
         old = self.old_service
-        served = {family_of(each): each for each in reversed(node.all_addresses) if config.serves_node_ports(each)}
+        served = first_by_family([each for each in node.all_addresses if config.serves_node_ports(each)])
         helper.start_timer(lifetime)  # a Service has no deadline of its own
         found = [] if catalog.is_only_named else [old, *self._make_service(helper, node, config, served)]
         found += catalog.destinations(node, served, old.family)
@@ -158,7 +158,7 @@ class Prober:
         if self.has_node_port:
             spec |= {"type": "NodePort", "externalTrafficPolicy": "Local"}
         made = helper.create("services", {"spec": spec})["spec"]
-        own = {family_of(address): address for address in reversed(node.addresses)}
+        own = first_by_family(node.addresses)
         backends = []
         found = []
         for cluster_ip in made.get("clusterIPs") or [made["clusterIP"]]:

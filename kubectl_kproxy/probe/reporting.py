@@ -112,8 +112,7 @@ def _review_catalog(probed: Probed) -> Iterator[Finding]:
     """Yield notes on the Services without endpoints, and on the paths that the cluster had nothing for."""
     catalog = probed.catalog
     named = {each.service.name for each in catalog.named}
-    services = [each for each in (catalog.services or {}).values() if each.cluster_ips and not each.is_probe]
-    if down := sorted(each.name for each in services if not has_ready_endpoint(each) and each.name not in named):
+    if down := [each.name for each in catalog.served if not has_ready_endpoint(each) and each.name not in named]:
         yield Finding("note", f"no ready endpoint: {listed(down, 10)}", reason=FindingReason.NO_ENDPOINTS)
     kinds = {
         (attempt.destination.kind, attempt.destination.origin) for each in probed.ready for attempt in each.attempts

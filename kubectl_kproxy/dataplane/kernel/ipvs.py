@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from ipaddress import ip_address
 
+from kubectl_kproxy.model import host_and_port
 from kubectl_kproxy.syntax.no_proxy import Address
 
 _SOCKET = r"(?:(\w{8})|\[(\S+)\]):(\w{4})"
@@ -23,7 +24,7 @@ class VirtualServer:
     def __str__(self) -> str:
         if self.address is None:
             return f"firewall mark {self.port}"
-        return f"{self.protocol} {f'[{self.address}]' if self.address.version == 6 else self.address}:{self.port}"
+        return f"{self.protocol} {host_and_port(str(self.address), self.port)}"
 
 
 def parse(text: str) -> dict[VirtualServer, set[tuple[str, int]]]:

@@ -10,6 +10,7 @@ from functools import partial
 from kubectl_kproxy.checks import mode_switch
 from kubectl_kproxy.cluster import helper_pod, objects, service_listing
 from kubectl_kproxy.cluster.helper_pod import HelperPod
+from kubectl_kproxy.cluster.services import count_endpoints
 from kubectl_kproxy.errors import ApiError, KproxyError
 from kubectl_kproxy.kube import access
 from kubectl_kproxy.kube.api import Api, is_transient
@@ -248,5 +249,5 @@ class Prewarmer:
         endpoints = None
         with suppress(KproxyError):
             if services := service_listing.list_services(self.api):
-                endpoints = sum(len(service.all_endpoints) for service in services.values())
+                endpoints = count_endpoints(services)
         return mode_switch.warn_of_gap(where, why, self.readings.values(), endpoints)
