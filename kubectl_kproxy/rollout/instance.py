@@ -28,6 +28,8 @@ class Instance:
     deadline: float = 0
 
     is_scheduled: bool = True
+    # Whether the scheduler has refused it for another pod's anti-affinity.
+    is_repelled: bool = False
     state: Literal["unseen", "waiting", "running", "terminated"] = "running"
     is_deleting: bool = False
     # For how long it may go on running after its deletion.

@@ -55,6 +55,8 @@ class Turn:
     has_returned: bool = False
     # We have made the instance that the controller did not make.
     is_supplied: bool = False
+    # We have had an instance replaced that the scheduler had set aside.
+    is_requeued: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,9 @@ def verifying(node: NodeProgress, phase: phases.Verifying, view: View) -> Move:
     instance = node.instance
     if leaving := node.leaving:
         return Move(node.enter(phases.Deleting(leaving.id, view.now)))
+    if instance and instance.is_repelled and not (node.has_trial or node.turn.is_requeued):
+        # The trial pod that repelled it is gone, but the scheduler of 1.34 tries again only after five minutes.
+        node = node.with_turn(outdated=instance.id, is_requeued=True)
     if instance and view.must_replace(node, instance):
         return Move(node.enter(phases.AwaitingDeletion() if node.turn.is_admitted else phases.Queued()))
     if node.turn.starts > MOST_STARTS:

@@ -64,6 +64,9 @@ class ControlPlane:
         self._template = None
         self._backoff = {}
         self._unscheduled = {}
+        # The nodes whose trial pod went while the scheduler was paused, and the pods that it has set aside for that.
+        self._outdated = set()
+        self._parked = set()
         for resource, listener in {"pods": self._on_pod, "nodes": self._on_node, "jobs": self._on_job}.items():
             self.server.listeners[resource].append(listener)
         self.server.listeners["daemonsets"].append(lambda event: self.wake())
@@ -110,6 +113,8 @@ class ControlPlane:
         if event["type"] == "DELETED":
             self.pods[node].pop(name)
             self._unscheduled.pop(name, None)
+            if _repels(pod) and "scheduler" in self.paused:
+                self._outdated.add(node)
         else:
             self.pods[node][name] = pod
         if event["type"] == "ADDED" and "nodeName" not in pod["spec"]:
@@ -137,14 +142,26 @@ class ControlPlane:
 
     def _schedule(self, name):
         node = self.server.objects["nodes"].get(self._unscheduled.get(name))
-        if not node or "scheduler" in self.paused:
+        if not node or "scheduler" in self.paused or name in self._parked:
             return
-        if message := self._obstacle(self.server.objects["pods"][name], node):
+        pod = self.server.objects["pods"][name]
+        if message := self._park(pod) or self._obstacle(pod, node):
             refusal = {"type": "PodScheduled", "reason": "Unschedulable", "message": message}
             self.server.patch("pods", name, {"status": {"conditions": [refusal]}}, "scheduler")
         else:
             bound = {"spec": {"nodeName": self._unscheduled.pop(name)}, "status": {"conditions": []}}
             self.server.patch("pods", name, bound, "scheduler")
+
+    def _park(self, pod):
+        """A scheduler that catches up still sees the trial pod. In 1.34, that pod's deletion then requeues nothing."""
+        if _repels(pod) or node_of(pod) not in self._outdated:
+            return ""
+        name = pod["metadata"]["name"]
+        self._outdated.discard(node_of(pod))
+        self._parked.add(name)
+        self.clock.after(300, self._parked.discard, name)
+        self.clock.after(301, self._schedule, name)
+        return "1 node(s) didn't satisfy existing pods anti-affinity rules"
 
     def _obstacle(self, pod, node):
         """Why the pod cannot be bound. It preempts only where that is all that it takes."""

@@ -38,6 +38,7 @@ def as_instance(pod: Pod) -> PodInstance:
         created=pod.created,
         deadline=trials.end([pod]),
         is_scheduled=pod.is_scheduled,
+        is_repelled=not pod.is_scheduled and "existing pods anti-affinity" in pod.message,
         state=pod.state,
         is_deleting=pod.deleting,
         grace=pod.grace,

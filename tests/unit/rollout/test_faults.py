@@ -64,6 +64,14 @@ def test_where_no_pod_comes_back_no_further_try_costs_another_node(world, fault,
     assert (world.serving, world.strategy) == (NODES, "RollingUpdate")
 
 
+def test_a_pod_that_the_scheduler_has_set_aside_for_a_trial_pod_is_replaced(world):
+    assert world.run(GOOD, pause := f.Pause("scheduler")).exit == 4
+    pause.heal()
+    world.wait(10)
+    assert world.serving == {"node2", "node3"}
+    assert (world.run("resume").exit, world.serving) == (3, NODES)
+
+
 def test_after_a_restart_of_one_node_that_got_no_pod_the_next_is_refused(world):
     assert world.run("restart --node node1", f.Pause("scheduler")).exit == 4
     assert "node1 should have a kube-proxy pod and got none" in world.run("restart --node node2").report.error
