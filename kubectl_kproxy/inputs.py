@@ -1,15 +1,15 @@
 """Reads the files that commands are given."""
 
 import sys
+import threading
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO
 
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Settings
 from kubectl_kproxy.plan import settings_file
 
-
-def read_settings(path: str) -> Settings:
-    """Read and parse a settings file. The path `-` is stdin."""
-    return settings_file.parse(read(path), name_of(path))
+_READING = threading.Lock()
 
 
 def read(path: str) -> bytes:
@@ -17,10 +17,28 @@ def read(path: str) -> bytes:
     if path == "-" and sys.stdin is None:
         raise Refused("stdin is closed", "pipe the file in, or pass its path")
     try:
-        with sys.stdin.buffer if path == "-" else open(path, "rb") as source:
-            return source.read(settings_file.LARGEST + 1)
+        with _READING:
+            if path == "-":
+                return _read_once(sys.stdin.buffer)
+            if Path(path).is_fifo():
+                return _read_pipe_once(path)
+            with open(path, "rb") as source:
+                return source.read(settings_file.LARGEST + 1)
     except OSError as error:
         raise Refused(f"cannot read {path}: {error.strerror}", "check the path, or pass - for stdin") from None
+
+
+@cache
+def _read_once(stream: BinaryIO) -> bytes:
+    """Read a stream. With --contexts, a command asks for it once for each cluster."""
+    return stream.read(settings_file.LARGEST + 1)
+
+
+@cache
+def _read_pipe_once(path: str) -> bytes:
+    """Read a named pipe, such as the shell's <(command)."""
+    with open(path, "rb") as source:
+        return _read_once(source)
 
 
 def name_of(path: str) -> str:

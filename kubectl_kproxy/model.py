@@ -219,6 +219,7 @@ class Node:
     cores: int = 0
     allocatable: Mapping[str, str] = field(default_factory=dict, hash=False)
     runtime: str = ""
+    runtime_version: str = ""
     # The addresses that the Node object does not list, such as a VPN's. None if the node was not asked.
     unlisted_addresses: tuple[str, ...] | None = None
 
@@ -232,6 +233,12 @@ class Node:
         if found is None:
             return self
         return replace(self, unlisted_addresses=tuple(each for each in found if each not in self.addresses))
+
+    @property
+    def is_virtual(self) -> bool:
+        """Whether it is a Fargate or virtual-kubelet node, which has no host that kube-proxy could program."""
+        labels = self.labels
+        return labels.get("eks.amazonaws.com/compute-type") == "fargate" or labels.get("type") == "virtual-kubelet"
 
     @property
     def is_control_plane(self) -> bool:

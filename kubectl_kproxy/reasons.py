@@ -82,6 +82,8 @@ class FindingReason(StrEnum):
     HAND_EDIT = "HandEdit"
     MONITOR_SELECTOR = "MonitorSelector"
     UNREADABLE = "Unreadable"
+    CHECKS_SKIPPED = "ChecksSkipped"
+    NOT_COMPARED = "NotCompared"
     CHANGED_BY_ADMISSION = "ChangedByAdmission"
     PORT_TAKEN = "PortTaken"
     FIREWALL_BLOCKS = "FirewallBlocks"

@@ -43,6 +43,9 @@ class Mailbox(Protocol[T]):
 class Runtime:
     """The real clock, threads, signals and subprocesses."""
 
+    # Whether a handler of `on_signals` has been called.
+    has_had_signal = False
+
     def now(self) -> float:
         """Return the monotonic time, in seconds."""
         return time.monotonic()
@@ -99,11 +102,20 @@ class Runtime:
             before = last
             last = now
             if now - before > _ECHO_SECONDS:
+                self.has_had_signal = True
                 handler(signal.Signals(number).name)
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, arrived)
+
+    def raise_on_signals(self) -> None:
+        """Make those signals raise KeyboardInterrupt, for the time between two rollouts."""
+
+        def interrupt(name: str) -> None:
+            raise KeyboardInterrupt
+
+        self.on_signals(interrupt)
 
     def shell(self, command: str, variables: Mapping[str, str], stop: threading.Event) -> tuple[int, str]:
         """Run a shell command, and return its exit code and the end of its output. Setting `stop` kills it."""

@@ -10,7 +10,7 @@ from kubectl_kproxy.cluster.discovery import Census, Scope
 from kubectl_kproxy.distributions import table
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.kube import kubeconfig
-from kubectl_kproxy.kube.api import Api
+from kubectl_kproxy.kube.api import Api, Wire
 from kubectl_kproxy.model import Json, Progress, Reading, Settings, Version, counted, listed
 from kubectl_kproxy.observe.inspector import Inspector
 from kubectl_kproxy.observe.reader import Reader
@@ -31,16 +31,30 @@ class Session:
     progress: Progress
     before_write: Callable[[], None] = lambda: None
     runtime: Runtime = field(default_factory=Runtime)
+    # If set, a cluster that has not answered a first request by then is given up.
+    seconds_to_answer: float = 0
 
     def __post_init__(self) -> None:
         self.began = self.runtime.now()
+        self.has_tried_to_connect = False
+        self._wire: Wire | None = None
 
     @cached_property
     def api(self) -> Api:
         """The client of the API server."""
         from kubectl_kproxy.kube.http import Http  # slow to load
 
-        return Api(Http(self.flags, self.progress), self.runtime, self.before_write)
+        self.has_tried_to_connect = True
+        self._wire = Http(self.flags, self.progress)
+        api = Api(self._wire, self.runtime, self.before_write)
+        if self.seconds_to_answer:
+            discovery.if_allowed(lambda: api.raw("/version", timeout=self.seconds_to_answer))
+        return api
+
+    @property
+    def wire(self) -> Wire | None:
+        """The connection, if the command has chosen a cluster."""
+        return self.api.wire if "api" in vars(self) else self._wire
 
     @cached_property
     def reader(self) -> Reader:

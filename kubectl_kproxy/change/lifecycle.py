@@ -49,7 +49,7 @@ def make(target: Target, draft: Draft) -> ChangeReport:
     if report := draft.verify_in_place():
         return report
     report = carry_out(run, draft.open(unfinished))
-    if report.exit_code in (Exit.OK, Exit.NOT_VERIFIED):
+    if report.exit_code in (Exit.OK, Exit.NOT_VERIFIED) and not run.findings.has_objections:
         run.tell(draft.afterwards())
     return report
 

@@ -1,10 +1,10 @@
 """What one run of a changing command holds: the record as it was read, and the report so far."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
+from kubectl_kproxy.change.findings import Findings
 from kubectl_kproxy.change.requests import Apply
-from kubectl_kproxy.errors import Exit, Refused
+from kubectl_kproxy.errors import Exit
 from kubectl_kproxy.model import Finding, Settings
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdicts import Verdict, as_rows, describe_shortfalls
@@ -31,6 +31,7 @@ class Run:
             self.record = self.store.record
         wire = session.api.wire
         self.report = ChangeReport(context=wire.context, server=wire.server)
+        self.findings = Findings(session.progress, policy, self.report.findings)
         # Set if some of the settings had to be left out: the hint that says how to give them.
         self.hint_for_withheld: str | None = None
 
@@ -57,20 +58,8 @@ class Run:
         )
 
     def tell(self, findings: Iterable[Finding]) -> None:
-        """Show the findings, and refuse if one is an objection that --force does not override."""
-        found = list(findings)
-        objections = [finding for finding in found if finding.level == "objection"]
-        if objections and not self.policy.force:
-            *others, last = objections
-            for finding in others:
-                self._show(finding)
-            hint = "\n".join(filter(None, [last.hint.rstrip(), "nothing was written; --force overrides this"]))
-            raise Refused(last.message, hint, findings=[*self.report.findings, last])
-        # What needs a decision comes last, where it is read.
-        for finding in sorted(found, key=lambda each: each.level != "note"):
-            if finding.level == "objection":
-                finding = replace(finding, level="warning", message=f"--force overrides: {finding.message}")
-            self._show(finding)
+        """Show the findings, and refuse if one is an objection that no flag overrides."""
+        self.findings.tell(findings)
 
     def unchanged(self, why: str, verdicts: Mapping[str, Verdict] | None = None) -> ChangeReport:
         """Return the report of a run that had nothing to change, with the verdicts on the nodes as they are."""
@@ -87,10 +76,6 @@ class Run:
         if request.path is None and not self.record.wanted:
             return self.unchanged("nothing to apply: no settings are recorded")
         return self.unchanged("nothing to apply")
-
-    def _show(self, finding: Finding) -> None:
-        self.report.findings.append(finding)
-        self.session.progress.finding(finding)
 
 
 def are_verified(verdicts: Mapping[str, Verdict]) -> bool:

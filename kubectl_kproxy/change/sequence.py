@@ -55,13 +55,13 @@ def run(session: Session, policy: Policy, parts: Sequence[Part]) -> ChangeReport
 
 
 def _make(session: Session, policy: Policy, part: Part) -> ChangeReport:
-    with closing(part.open_target(session, policy, part.request)) as target:
+    with closing(part.open_target(session, policy, part.request)) as target, target.run.findings.collecting():
         return lifecycle.handle(target, part.request)
 
 
 def _make_next(session: Session, policy: Policy, part: Part, first: ChangeReport) -> ChangeReport:
     """Make a later part. Once an earlier one has written, no exit code may say that nothing was written."""
-    session.runtime.on_signals(_interrupt)
+    session.runtime.raise_on_signals()
     try:
         second = _make(session.anew(), policy, replace(part, request=replace(part.request, follows=first.change)))
     except (KproxyError, KeyboardInterrupt) as error:
@@ -92,8 +92,3 @@ def _merge(first: ChangeReport, second: ChangeReport) -> ChangeReport:
         template_generation=first.template_generation or second.template_generation,
         seconds=round(first.seconds + second.seconds, 1),
     )
-
-
-def _interrupt(name: str) -> None:
-    """Handle a signal between two rollouts, where no driver hears it."""
-    raise KeyboardInterrupt

@@ -127,7 +127,8 @@ def _describe_rollback(report: ChangeReport, state: Rollout, change: Change, rem
 def _describe_restored_settings(change: Change) -> str:
     if change.until:
         return "the DaemonSet's settings"
-    return "what is configured now" if change.outcome == "overridden" else "the earlier settings again"
+    is_anothers = change.outcome == "overridden" or change.is_pods_only
+    return "what is configured now" if is_anothers else "the earlier settings again"
 
 
 def _advise(report: ChangeReport, state: Rollout, change: Change, remarks: Remarks) -> str:

@@ -155,6 +155,8 @@ def _entering_nftables(new: Configuration, around: Surroundings) -> Iterator[Fin
     if not around.enters_nodes:
         message = "nftables mode adds no accept rules for NodePorts to a node's own firewall"
         yield Finding("note", message, reason=FindingReason.MODE_SWITCH)
+    message = "before the patch releases of July 2026, kube-proxy's nft can crash on a node that has nft 1.1.3 or later"
+    yield Finding("note", message, "to check a node, run there: nft --version", FindingReason.MODE_SWITCH)
     dropping = [name for name, reading in around.readings.items() if reading.invalid_packets]
     if dropping and not new.value(BY_FLAG["conntrack-tcp-be-liberal"]):
         message = f"iptables mode has dropped invalid packets on {listed(dropping)}, which nftables mode does not do"

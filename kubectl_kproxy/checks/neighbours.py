@@ -25,6 +25,8 @@ class Need:
     only_with: str = ""
     unless_with: str = ""
     is_met: Callable[[Configuration], object] = lambda config: False
+    # The release of the program from which this is no longer needed.
+    fixed_in: tuple[int, ...] = ()
 
 
 _CALICO = r"calico[/-]node|hardened-calico"
@@ -47,6 +49,9 @@ NEEDS = (
          unless_with=r"--run-service-proxy=(false|0)"),
     Need(r"kube-vip(-iptables)?$", ".*>(ipvs|nftables)", f"kube-vip balances with a virtual server, {_FLUSHES}",
          "in ipvs mode, ipvs-exclude-cidrs spares its address", only_with=r"lb_enable=true"),
+    Need(r"amazon-k8s-cni$", ".*>nftables",
+         "beside nftables mode, the AWS VPC CNI before 1.23.0 sends some pods' Service traffic out of the wrong "
+         "interface", "upgrade the VPC CNI to 1.23.0 or later first", "objection", fixed_in=(1, 23, 0)),
     Need(r"dns-node-cache$", ".*>ipvs", "NodeLocal DNSCache cannot take over the DNS Service's address in ipvs mode",
          "let it listen on its link-local address alone, and give that to the kubelets as clusterDNS"),
 )
@@ -62,7 +67,17 @@ def review(old: str, config: Configuration, daemonsets: Sequence[Json]) -> Itera
                 if _has(need, container):
                     where = "daemonset {namespace}/{name}".format_map(daemonset["metadata"])
                     hint = need.hint.format_map(daemonset["metadata"])
-                    yield Finding(need.level, f"{need.message} ({where})", hint, FindingReason.NEIGHBOUR_NEEDS)
+                    level = need.level
+                    if need.fixed_in and not _release(container):
+                        level = "warning"
+                        where += ", whose image names no version"
+                    yield Finding(level, f"{need.message} ({where})", hint, FindingReason.NEIGHBOUR_NEEDS)
+
+
+def _release(container: Json) -> tuple[int, ...]:
+    """Return the numbers of the version in a container's image tag, or none."""
+    match = re.match(r"v?(\d+)\.(\d+)\.(\d+)", Image.parse(container.get("image", "")).tag)
+    return tuple(map(int, match.groups())) if match else ()
 
 
 def _has(need: Need, container: Json) -> bool:
@@ -71,6 +86,7 @@ def _has(need: Need, container: Json) -> bool:
     words = " ".join([*container.get("command", []), *container.get("args", []), *variables])
     return bool(
         re.search(need.image, f"{image.repository}/{image.name}")
+        and not (need.fixed_in and _release(container) >= need.fixed_in)
         and re.search(need.only_with, words, re.IGNORECASE)
         and not (need.unless_with and re.search(need.unless_with, words, re.IGNORECASE))
     )

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kubectl_kproxy.reports.base import Report
     from kubectl_kproxy.rollout.policy import Policy
     from kubectl_kproxy.session import Session
-    from kubectl_kproxy.targets.nodefiles.via import Via
+    from kubectl_kproxy.targets.choice import Route
 
 Connect = Callable[["Flags", "Scope"], "Session"]
 
@@ -82,23 +82,44 @@ class Call(typer.Context):
         return Policy(**self.values_of(flags.RolloutFlags))
 
     @property
-    def via(self) -> Via | None:
-        """How to reach the nodes, if --via is given."""
+    def route(self) -> Route:
+        """Where the change goes, if --via, --edit or -o patch is given."""
         from kubectl_kproxy.targets.nodefiles.via import Via
 
+        if self.params.get("edit") or self.params.get("output") == "patch":
+            return self._route_to_git()
         text = self.params.get("via")
         image = self.params.get("probe_image")
         if text is None and image:
             raise Refused("--probe-image is for the pods of a change on the nodes", "add --via, or drop it")
         return None if text is None else Via(text, image)
 
-    def via_for(self, flag: str, *, is_given: bool) -> Via | None:
-        """Return --via for a command that changes nodes only with this flag. Refuse one without the other."""
-        if is_given and not self.via:
+    def route_for(self, flag: str, *, is_given: bool) -> Route:
+        """Return the route of a command that changes nodes only with this flag. Refuse it without --via, and back."""
+        route = self.route
+        has_via = self.params.get("via") is not None
+        if is_given and not has_via:
             raise Refused(f"{flag} edits files on the nodes, and needs a way there", "add --via ssh, or see --help")
-        if self.via and not is_given:
+        if has_via and not is_given:
             raise Refused(f"without {flag}, {self.verb} changes nothing on the nodes", f"add {flag}, or drop --via")
-        return self.via
+        return route
+
+    def _route_to_git(self) -> Route:
+        from kubectl_kproxy.targets.manifests.editing import ToGit
+
+        paths = tuple(self.params.get("edit") or ())
+        as_patches = self.params.get("output") == "patch"
+        if as_patches and not self.params["dry_run"]:
+            raise Refused("-o patch only prints the change, so it needs --dry-run", "add --dry-run")
+        if "-" in paths:
+            raise Refused("--edit writes the file back, so it cannot read stdin", "give the file's path")
+        for group in (flags.TemporaryFlags, flags.ViaFlags, flags.RolloutFlags):
+            for name in (name for name, value in self.values_of(group).items() if value):
+                if name not in flags.WITHOUT_ROLLOUT:
+                    own = "--edit" if paths else "-o patch"
+                    message = f"{own} does not change the cluster, so it cannot be used with {self.spelling(name)}"
+                    raise Refused(message, f"drop {self.spelling(name)}")
+        return ToGit(paths, as_patches)
 
     @property
     def selection(self) -> Selection:
@@ -112,4 +133,4 @@ class Call(typer.Context):
         from kubectl_kproxy.commands import set as command
 
         options = command.SetOptions(**self.values_of(flags.TemporaryFlags))
-        return command.run(self.session, self.policy, self.via, self.verb, asked, options)
+        return command.run(self.session, self.policy, self.route, self.verb, asked, options)

@@ -10,6 +10,7 @@ import shutil
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from kubectl_kproxy.cli import wrapping
@@ -76,6 +77,19 @@ def paint(text: str, kind: str, stream: TextIO) -> str:
     return f"\x1b[{_COLOURS[kind]}m{text}\x1b[0m" if is_wanted else text
 
 
+def add_flags(hint: str, target: Sequence[tuple[str, str]]) -> str:
+    """Add these flags to the commands in a hint, so that they reach the same cluster."""
+
+    def flags(without: tuple[str, ...]) -> str:
+        return "".join(f"--{name}={shlex.quote(value)} " for name, value in target if name not in without)
+
+    # A hint that names a DaemonSet means another than ours.
+    own = ("namespace", "daemonset") if "--daemonset" in hint else ()
+    hint = re.sub(r"kubectl kproxy (?!explain|\S+ --help)", lambda match: match[0] + flags(own), hint)
+    plain = r"kubectl (?=-n |get |create |describe |delete |cluster-info)"
+    return re.sub(plain, lambda match: match[0] + flags(("namespace", "daemonset")), hint)
+
+
 class Console:
     """Implements Progress on stderr, with a progress bar on a terminal."""
 
@@ -89,14 +103,7 @@ class Console:
 
     def aimed(self, hint: str) -> str:
         """Add the connection flags to the commands in a hint, so that they reach the same cluster."""
-        # A hint that names a DaemonSet means another than ours.
-        own = ("namespace", "daemonset") if "--daemonset" in hint else ()
-        hint = re.sub(r"kubectl kproxy (?!explain|\S+ --help)", lambda match: match[0] + self._flags(own), hint)
-        plain = r"kubectl (?=-n |get |create |describe |delete |cluster-info)"
-        return re.sub(plain, lambda match: match[0] + self._flags(("namespace", "daemonset")), hint)
-
-    def _flags(self, without: tuple[str, ...]) -> str:
-        return "".join(f"--{name}={shlex.quote(value)} " for name, value in self.target if name not in without)
+        return add_flags(hint, self.target)
 
     def say(self, message: str) -> None:
         """Print a line of progress."""

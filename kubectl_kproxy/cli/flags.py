@@ -15,6 +15,10 @@ Text = str | None
 Texts = list[str] | None
 Seconds = float | None
 SettingsFile = Annotated[Text, Option("-f", "--filename", metavar="FILE", help="a settings file, or - for stdin")]
+Files = Annotated[
+    Texts,
+    Option("-f", "--filename", metavar="FILE", help="a settings file, or manifests (can be repeated); - for stdin"),
+]
 ProbeTimeout = Annotated[
     Seconds, Option(metavar="D", parser=positive_duration, help="how long a target may take to answer (10s)")
 ]
@@ -68,11 +72,16 @@ class RolloutFlags:
         bool, Option("--no-wait", help="write, and leave the rollout to the controller; nothing is verified")
     ] = False
     reason: Annotated[Text, Option(metavar="TEXT", parser=values.note, help="why, for the history")] = None
+    ignore_owner: Annotated[
+        bool, Option("--ignore-owner", help="write even if Argo CD, Flux or the provider will revert it")
+    ] = False
     force: Annotated[bool, Option("--force", help="override the plugin's objections; the canary still decides")] = False
 
 
 # With --no-wait these would do nothing, so they are refused.
 NEED_WAITING = ("canary_node", "canary_only", "soak", "check", "max_unavailable")
+# The only rollout flags that mean something when no pod is replaced.
+WITHOUT_ROLLOUT = ("dry_run", "force", "ignore_owner")
 
 
 @dataclass
@@ -88,6 +97,34 @@ class TemporaryFlags:
         Option(
             "--for", metavar="D", parser=values.positive_duration, help="the cluster ends the trial after this long"
         ),
+    ] = None
+
+
+@dataclass
+class GitFlags:
+    """Through Git"""
+
+    edit: Annotated[
+        Texts, Option(metavar="FILE", help="change this manifest in place of the cluster; can be repeated")
+    ] = None
+    output: Annotated[
+        Text,
+        Option(
+            "-o",
+            "--output",
+            metavar="FORMAT",
+            help="json or yaml; with --dry-run also patch, for Kustomize",
+            **values.one_of("json", "yaml", "patch"),
+        ),
+    ] = None
+
+
+@dataclass
+class FleetFlags:
+    """Several clusters"""
+
+    contexts: Annotated[
+        Texts, Option(metavar="A,B,GLOB", help="run on these contexts of the kubeconfig, such as 'prod-*'")
     ] = None
 
 
@@ -187,7 +224,6 @@ class ConnectionFlags:
 NEVER_REPEATED = ("token", "password", "insecure", "request_timeout", "disable_compression", "cache_dir")
 
 ONLINE = (OutputFlags, ScopeFlags, ConnectionFlags)
-CHANGING = (RolloutFlags, *ONLINE)
-REACHING = (RolloutFlags, ViaFlags, *ONLINE)
-TRYING = (TemporaryFlags, *CHANGING)
+CHANGING = (RolloutFlags, FleetFlags, *ONLINE)
+REACHING = (RolloutFlags, ViaFlags, FleetFlags, *ONLINE)
 READING = (ReadingFlags, *ONLINE)

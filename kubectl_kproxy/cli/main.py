@@ -75,6 +75,7 @@ def _execute(words: Sequence[str]) -> int:
     from kubectl_kproxy.reports.base import Report
     from kubectl_kproxy.reports.changes import ChangeReport
     from kubectl_kproxy.reports.cleanup import Cleanup
+    from kubectl_kproxy.reports.fleet import Fleet
 
     console = Console()
     output = parser.wanted_output(words)
@@ -84,7 +85,7 @@ def _execute(words: Sequence[str]) -> int:
         nonlocal output
         output = call.params["output"] if call.params.get("output") in ("json", "yaml") else None
         console.is_structured = bool(output)
-        console.target = call.target
+        console.target = [] if call.params.get("contexts") else call.target  # each cluster adds its own
         if call.wants_debug:
             handler = logging.Handler()
             handler.emit = lambda record: console.say(handler.format(record))  # type: ignore[method-assign]
@@ -114,7 +115,9 @@ def _execute(words: Sequence[str]) -> int:
     except Exception as error:
         console.error(f"cannot write the result: {error.strerror if isinstance(error, OSError) else repr(error)}")
         # The code says which state the cluster is in, and a change that was made stays made.
-        return report.exit_code if isinstance(report, ChangeReport | Cleanup) else report.exit_code or Exit.REFUSED
+        return (
+            report.exit_code if isinstance(report, ChangeReport | Cleanup | Fleet) else report.exit_code or Exit.REFUSED
+        )
     console.hint(report.hint)
     return int(report.exit_code)
 

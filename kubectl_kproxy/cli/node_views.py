@@ -40,7 +40,7 @@ def probe(report: Probe) -> str:
 
 def status(report: Status) -> str:
     """Format the result of `status`."""
-    owner = f", with kube-proxy owned by {report.owner}" if report.owner else ""
+    owner = f", with kube-proxy owned by {report.owner} ({report.owner_evidence})" if report.owner else ""
     workloads = report.workloads
     head = layout.pairs({
         "Context": f"{report.context} ({report.server})",

@@ -28,10 +28,30 @@ def execute(words: Sequence[str], connect: Connect, prepare: Callable[[Call], No
     try:
         call = parse(words, connect)
         prepare(call)
-        return _run(call)
+        if not call.params.get("contexts"):
+            return run(call)
+        from kubectl_kproxy.cli import contexts
+
+        return contexts.run(call, words, run)
     except KproxyError as error:
-        findings = error.findings if isinstance(error, Refused) else []
-        return Report(exit_code=Exit.REFUSED, findings=findings, error=error.message, hint=error.hint)
+        return _as_report(error)
+
+
+def run(call: Call) -> Report:
+    """Run a parsed command on one cluster. A refusal is a report too."""
+    try:
+        report = _run(call)
+    except KproxyError as error:
+        report = _as_report(error)
+    if wire := call.session.wire if "session" in vars(call) else None:
+        report.context = wire.context
+        report.server = wire.server
+    return report
+
+
+def _as_report(error: KproxyError) -> Report:
+    findings = error.findings if isinstance(error, Refused) else []
+    return Report(exit_code=Exit.REFUSED, findings=findings, error=error.message, hint=error.hint)
 
 
 def _run(call: Call) -> Report:

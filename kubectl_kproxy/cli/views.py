@@ -6,12 +6,12 @@ from collections import defaultdict
 from functools import singledispatch
 from typing import Any
 
-from kubectl_kproxy.cli import node_views, service_views
-from kubectl_kproxy.cli.console import coloured_diff, fitted, is_terminal, width
+from kubectl_kproxy.cli import fleet_views, history_views, node_views, service_views
+from kubectl_kproxy.cli.console import coloured_diff, fitted, width
 from kubectl_kproxy.cli.layout import MOST_ROWS, findings, pairs, paragraphs, table
 from kubectl_kproxy.model import counted, listed, shortened
 from kubectl_kproxy.reports.base import Document, Report
-from kubectl_kproxy.reports.changes import ChangeReport, Difference, History, HistoryRow
+from kubectl_kproxy.reports.changes import ChangeReport, Difference
 from kubectl_kproxy.reports.cleanup import Cleanup
 from kubectl_kproxy.reports.options import Explanation, Values, Verification
 from kubectl_kproxy.syntax.credentials import redact_all
@@ -88,29 +88,15 @@ def _explanation(report: Explanation) -> str:
 
 
 @view.register
-def _history(report: History) -> str:
-    if not report.changes:
-        return "no change is recorded"
-
-    def command(row: HistoryRow) -> str:
-        until = f" until {row.until}" if row.outcome in ("trial", "paused", "open", "halted") else ""
-        return f"{row.command} on {listed(row.nodes, 3)}{until}" if row.until else row.command
-
-    header = ["ID", "STARTED", "USER", "OUTCOME", "COMMAND"]
-    if any(change.note for change in report.changes):
-        header.append("REASON")
-    between = " " if is_terminal(sys.stdout) else "T"  # a time that can be folded
-    rows = [(c.id, str(c.started).replace("T", between), c.user, c.outcome, command(c), c.note) for c in report.changes]
-    return table(header, [row[: len(header)] for row in rows])
-
-
-@view.register
 def _difference(report: Difference) -> str:
     if not (report.missing or report.extra):
         return (
             f"no difference: {counted(len(report.settings), 'setting')} in place" if report.settings else "no settings"
         )
-    lists = {"not in place": report.missing, "set, and not among the settings": report.extra}
+    lists = {
+        f"Set in {report.source}, but not in the cluster": report.missing,
+        f"Set in the cluster, but not in {report.source}": report.extra,
+    }
     lines = [f"{label}: {listed([shortened(text) for text in texts], 10)}" for label, texts in lists.items() if texts]
     return coloured_diff(report.diff) + fitted("\n".join(lines), sys.stdout)
 
@@ -144,6 +130,8 @@ def _values(report: Values) -> str:
     return table(("NAME", "CONFIGURED", "FROM", "RUNNING", "NODES"), rows)
 
 
+view.register(history_views.history)
+view.register(fleet_views.fleet)
 view.register(node_views.status)
 view.register(node_views.probe)
 view.register(node_views.logs)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from kubectl_kproxy.cluster import objects
 from kubectl_kproxy.distributions import stock, upgrades
-from kubectl_kproxy.distributions.table import LANDMARKS, authority
+from kubectl_kproxy.distributions.table import LANDMARKS, authority, evidence
 from kubectl_kproxy.errors import ApiError, Refused
 from kubectl_kproxy.kube import paths
 from kubectl_kproxy.kube.api import Api, Listing
@@ -70,7 +70,9 @@ class Census:
     def ownership(self, installation: Installation) -> Ownership:
         """Return who manages this installation."""
         is_kubeadms = upgrades.reaches(f"{installation.namespace}/{installation.name}", self.landmarks)
-        return Ownership(authority(self.signs(installation)), self.version, is_kubeadms=is_kubeadms)
+        signs = self.signs(installation)
+        owner = authority(signs)
+        return Ownership(owner, self.version, is_kubeadms=is_kubeadms, evidence=evidence(owner, signs))
 
     def drift(self, installation: Installation) -> Drift:
         """Return how the installation differs from what its installer sets up."""

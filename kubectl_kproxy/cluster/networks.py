@@ -89,7 +89,7 @@ def _control_plane_flag(api: Api) -> str:
 
 
 def _kubelet_domain(api: Api, census: Census) -> str:
-    if node := next((node for node in census.nodes.items.values() if node.ready), None):
+    if node := next((node for node in census.nodes.items.values() if node.ready and not node.is_virtual), None):
         with suppress(KproxyError, ValueError):
             configz = api.raw(f"{paths.build('nodes', None, node.name)}/proxy/configz", timeout=5)
             return str(dig(json.loads(configz), "kubeletconfig", "clusterDomain", default=""))

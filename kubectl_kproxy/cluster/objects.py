@@ -62,6 +62,7 @@ def node(item: Json) -> Node:
         cores=int(cores) if (cores := dig(status, "capacity", "cpu", default="")).isdecimal() else 0,
         allocatable=_shared(json.dumps(status.get("allocatable", {}))),
         runtime=sys.intern(info.get("containerRuntimeVersion", "").partition(":")[0]),
+        runtime_version=sys.intern(info.get("containerRuntimeVersion", "").partition("://")[2]),
         os_image=sys.intern(info.get("osImage", "")),
         architecture=sys.intern(info.get("architecture", "")),
         created=timestamp(metadata.get("creationTimestamp")),

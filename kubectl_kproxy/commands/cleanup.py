@@ -35,7 +35,7 @@ def run(session: Session, selection: Selection, options: CleanupOptions) -> Clea
     store.wait_until_free(session.progress)
     seen = session.inspector.inspect(selection)
     nodes = {node.name: node for node in seen.census.nodes.items.values() if node.os == "linux"}
-    nodes = {name: nodes[name] for name in sorted(selection.nodes or nodes)}
+    nodes = {name: nodes[name] for name in sorted(selection.nodes or nodes) if not nodes[name].is_virtual}
     work = ClusterCleanup(session, options, seen, home, discovery.everywhere(session.api, seen.census))
     work.results |= {
         n: _NOT_REACHED if node.ready else Cleaned(CleanupReason.NOT_READY, "NotReady") for n, node in nodes.items()

@@ -14,7 +14,6 @@ from kubectl_kproxy.distributions.request import FormRequest
 from kubectl_kproxy.distributions.upgrades import PATCHES_SINCE
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.export import defaults, helm, kubeadm_patch, manifests
-from kubectl_kproxy.inputs import read_settings
 from kubectl_kproxy.model import Finding, Json, Settings, Version, listed
 from kubectl_kproxy.plan import durability, planner, settings, settings_file, wanted
 from kubectl_kproxy.plan.installation import Installation
@@ -23,15 +22,22 @@ from kubectl_kproxy.record.store import RecordLocation, Store
 from kubectl_kproxy.reports.base import Document
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax import go_yaml
-from kubectl_kproxy.syntax.credentials import HIDDEN, is_redacted
+from kubectl_kproxy.syntax.credentials import HIDDEN, is_redacted, redact_manifest
+from kubectl_kproxy.targets.manifests.reading import read_settings
 
-_FORMS = {"talos": forms.talos, "kubeadm": forms.kubeadm, "k3s": forms.k3s, "rke2": forms.rke2}
+_FORMS = {"talos": forms.talos, "kubeadm": forms.kubeadm, "k3s": forms.k3s, "rke2": forms.rke2, "eks": forms.eks}
 _WHOLE = ("manifests", "helm")
 _PLACEHOLDERS = Finding(
     "warning",
     f"credentials are replaced by {HIDDEN}",
     "fill them in, or pass --show-secrets",
     reason=FindingReason.CREDENTIAL_HIDDEN,
+)
+_NO_ADD_ON = Finding(
+    "note",
+    "kube-proxy is self-managed on this cluster, so there is no add-on to update yet",
+    "to adopt the managed add-on, give these values to `aws eks create-addon` instead",
+    FindingReason.NOT_EXPORTED,
 )
 
 
@@ -47,6 +53,7 @@ class ExportOptions:
     live: bool = False
     cluster_specific: bool = False
     kind: str | None = None
+    labels: tuple[str, ...] = ()
 
 
 def run(
@@ -57,7 +64,9 @@ def run(
     if form == "monitor":
         from kubectl_kproxy.commands import export_monitor
 
-        return export_monitor.run(session, source.kind or "pod")
+        return export_monitor.run(session, source.kind or "pod", source.labels)
+    if form == "eks" and source.file is None and _is_self_managed(session):
+        session.progress.finding(_NO_ADD_ON)
     if form not in _WHOLE:
         return _settings(session, form, source, folder)
     objects = _objects(session, source)
@@ -73,16 +82,23 @@ def run(
     return Document(text=f"wrote the chart to {folder}\n{steps}", content={"dir": folder, "files": sorted(files)})
 
 
+def _is_self_managed(session: Session) -> bool:
+    if not session.census.proxies:
+        return False
+    return session.census.ownership(session.installation()).authority.form is forms.self_managed_eks
+
+
 def _check_flags(form: str, source: ExportOptions, folder: str | None) -> None:
     whole = form in _WHOLE
     if form != "kubeadm" and (form == "helm") != (folder is not None):
         hint = "kubectl kproxy export helm --dir ./kube-proxy"
         raise Refused("--dir goes with `export kubeadm` and with `export helm`, which needs it", hint)
-    if source.kind and form != "monitor":
-        raise Refused("--kind goes with `export monitor`", "drop it")
-    if form == "monitor" and replace(source, kind=None) != ExportOptions():
+    if (source.kind or source.labels) and form != "monitor":
+        raise Refused(f"{'--kind' if source.kind else '--labels'} goes with `export monitor`", "drop it")
+    if form == "monitor" and replace(source, kind=None, labels=()) != ExportOptions():
         raise Refused(
-            "`export monitor` goes by what runs in the cluster, and takes only --kind", "drop the other flags"
+            "`export monitor` goes by what runs in the cluster, and takes only --kind and --labels",
+            "drop the other flags",
         )
     if source.live and (whole or source.file is not None):
         raise Refused(
@@ -244,7 +260,7 @@ def _objects(session: Session, source: ExportOptions) -> list[Json]:
     objects = [manifests.cleaned(kind, item) for kind, item in found]
     if extra:
         objects = _with_settings(objects, extra)
-    hidden = objects if source.show_secrets else [manifests.with_placeholders(item) for item in objects]
+    hidden = objects if source.show_secrets else [redact_manifest(item) for item in objects]
     if hidden != objects:
         session.progress.finding(_PLACEHOLDERS)
     return hidden

@@ -1,10 +1,12 @@
 """`export monitor`: what makes Prometheus scrape the address that kube-proxy really uses."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
+from kubectl_kproxy.cluster import discovery
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.export import monitor
+from kubectl_kproxy.export import alerts, monitor
 from kubectl_kproxy.model import Finding, listed
 from kubectl_kproxy.observe.inventory import KubeProxy, Selection
 from kubectl_kproxy.options import addresses, running, table
@@ -19,13 +21,26 @@ from kubectl_kproxy.syntax.no_proxy import Address
 _SELECTED = Finding(
     "note",
     "a Prometheus takes only the monitors that its selector matches",
-    "with kube-prometheus-stack, add the label release=ITS_RELEASE, and turn off the chart's own kubeProxy monitor",
+    "with kube-prometheus-stack, add --labels release=ITS_RELEASE, and turn off the chart's own kubeProxy monitor",
     FindingReason.MONITOR_SELECTOR,
 )
 
 
-def run(session: Session, kind: str) -> Document:
-    """Return a monitor of this kind, or refuse if Prometheus could not reach the metrics."""
+def run(session: Session, kind: str, label_words: Sequence[str]) -> Document:
+    """Return a monitor or alerts of this kind, with these labels."""
+    is_for_operator = kind not in ("scrape", "alerts")
+    labels = monitor.parse_labels(label_words, is_for_object=is_for_operator)
+    if kind == "alerts":
+        rules = alerts.rule_file(labels)
+        return Document(text=go_yaml.dump(rules), content=rules)
+    if kind == "prometheusrule":
+        rules = alerts.prometheus_rule(session.scope.namespace or discovery.SYSTEM, labels)
+        return Document(text=go_yaml.dump(rules), content=rules)
+    return _export_monitor(session, kind, labels)
+
+
+def _export_monitor(session: Session, kind: str, labels: dict[str, str]) -> Document:
+    """Return a monitor, or refuse if Prometheus could not reach the metrics."""
     live = session.installation() if session.census.active else None
     inventory = session.inspector.inspect(Selection())
     if not inventory.proxies:
@@ -36,10 +51,11 @@ def run(session: Session, kind: str) -> Document:
     for finding in inventory.warn_of_unreadable():
         session.progress.finding(finding)
     if live is None or kind == "scrape":
-        job = monitor.scrape_config(live, port)
+        job = monitor.scrape_config(live, port, labels)
         return Document(text=go_yaml.dump(job), content=job)
-    session.progress.finding(_SELECTED)
-    items = (monitor.service_monitor if kind == "service" else monitor.pod_monitor)(live, port)
+    if not labels:
+        session.progress.finding(_SELECTED)
+    items = (monitor.service_monitor if kind == "service" else monitor.pod_monitor)(live, port, labels)
     return Document(text=go_yaml.dump(*items), content={"apiVersion": "v1", "kind": "List", "items": items})
 
 

@@ -1,42 +1,39 @@
 """`no-proxy add`, `remove`, `sync` and `list`."""
 
-from kubectl_kproxy.change import sequence
 from kubectl_kproxy.change.requests import AddNoProxy, RemoveNoProxy, SyncNoProxy
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Finding
 from kubectl_kproxy.plan import no_proxy_list
 from kubectl_kproxy.reasons import FindingReason
-from kubectl_kproxy.reports.base import Document
-from kubectl_kproxy.reports.changes import ChangeReport
+from kubectl_kproxy.reports.base import Document, Report
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax import no_proxy
 from kubectl_kproxy.syntax.credentials import redact_all
-from kubectl_kproxy.targets.choice import choose_targets
-from kubectl_kproxy.targets.nodefiles.via import Via
+from kubectl_kproxy.targets.choice import Route, carry_out
 
 
-def add(session: Session, policy: Policy, via: Via | None, words: list[str]) -> ChangeReport:
+def add(session: Session, policy: Policy, route: Route, words: list[str]) -> Report:
     """Add entries to the list."""
     entries = _split_entries(words)
     for entry in entries:
         no_proxy.check(entry)
     command = f"no-proxy add {' '.join(entries)}"
     request = AddNoProxy(command=command, settings=no_proxy_list.as_settings(entries), entries=entries)
-    return sequence.run(session, policy, choose_targets(session, via, request))
+    return carry_out(session, policy, route, request)
 
 
-def remove(session: Session, policy: Policy, via: Via | None, words: list[str]) -> ChangeReport:
+def remove(session: Session, policy: Policy, route: Route, words: list[str]) -> Report:
     """Remove entries from the list."""
     entries = _split_entries(words)
     request = RemoveNoProxy(command=f"no-proxy remove {' '.join(entries)}", entries=entries)
-    return sequence.run(session, policy, choose_targets(session, via, request))
+    return carry_out(session, policy, route, request)
 
 
-def sync(session: Session, policy: Policy, via: Via | None, *, no_nodes: bool) -> ChangeReport:
+def sync(session: Session, policy: Policy, route: Route, *, no_nodes: bool) -> Report:
     """Add the cluster's own names and addresses to the list, and remove those of nodes that have left."""
     request = SyncNoProxy(command="no-proxy sync --no-nodes" if no_nodes else "no-proxy sync", adds_nodes=not no_nodes)
-    return sequence.run(session, policy, choose_targets(session, via, request))
+    return carry_out(session, policy, route, request)
 
 
 def show(session: Session, *, one_line: bool) -> Document:
@@ -61,7 +58,9 @@ def show(session: Session, *, one_line: bool) -> Document:
         session.progress.finding(finding)
     safe = redact_all(entries)
     text = "".join(f"{line}\n" for line in ([",".join(safe)] if one_line else safe))
-    return Document(text=text, content={"entries": safe, "value": ",".join(safe)})
+    wire = session.api.wire
+    content = {"entries": safe, "value": ",".join(safe), "context": wire.context, "server": wire.server}
+    return Document(text=text, content=content)
 
 
 def _split_entries(words: list[str]) -> tuple[str, ...]:

@@ -3,23 +3,22 @@
 import os
 
 from kubectl_kproxy import inputs
-from kubectl_kproxy.change import sequence
 from kubectl_kproxy.change.requests import Patch
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import Json, StrategicPatch, dig
 from kubectl_kproxy.plan import settings_file
-from kubectl_kproxy.reports.changes import ChangeReport
+from kubectl_kproxy.reports.base import Report
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.session import Session
-from kubectl_kproxy.targets.choice import choose_targets
+from kubectl_kproxy.targets.choice import Route, carry_out
 
 _SEE = "see: kubectl kproxy patch --help"
 
 
-def run(session: Session, policy: Policy, text: str | None, path: str | None, kind: str) -> ChangeReport:
+def run(session: Session, policy: Policy, route: Route, text: str | None, path: str | None, kind: str) -> Report:
     """Apply a patch of this kind, given as text or in a file."""
     request = Patch(patch=_read(text, path, kind))
-    return sequence.run(session, policy, choose_targets(session, None, request))
+    return carry_out(session, policy, route, request)
 
 
 def _read(text: str | None, path: str | None, kind: str) -> Json | list[Json]:

@@ -21,7 +21,7 @@ def run(session: Session, selection: Selection, services: Sequence[str], seconds
     has_problem = any(finding.level == "problem" for finding in findings)
     return Probe(
         exit_code=Exit.for_check(has_failed=has_problem, is_unknown=probed.is_partial),
-        findings=findings,
+        findings=[*findings, *inventory.note_left_out()],
         summary=reporting.summary(probed, has_other_problem=has_problem),
         nodes=[reporting.row(each, probed.traffic[each.node.name]) for each in probing.subjects(inventory)],
     )

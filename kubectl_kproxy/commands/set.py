@@ -4,18 +4,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kubectl_kproxy.change import sequence
 from kubectl_kproxy.change.requests import SetValues
 from kubectl_kproxy.errors import KproxyError
 from kubectl_kproxy.model import Setting, Settings
 from kubectl_kproxy.options.names import Unlisted
 from kubectl_kproxy.plan import durability
 from kubectl_kproxy.plan.settings import from_arguments
-from kubectl_kproxy.reports.changes import ChangeReport
+from kubectl_kproxy.reports.base import Report
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.session import Session
-from kubectl_kproxy.targets.choice import choose_targets
-from kubectl_kproxy.targets.nodefiles.via import Via
+from kubectl_kproxy.targets.choice import Route, carry_out
 
 
 @dataclass(frozen=True)
@@ -27,9 +25,7 @@ class SetOptions:
     seconds: float = 0
 
 
-def run(
-    session: Session, policy: Policy, via: Via | None, verb: str, asked: Settings, options: SetOptions
-) -> ChangeReport:
+def run(session: Session, policy: Policy, route: Route, verb: str, asked: Settings, options: SetOptions) -> Report:
     """Give kube-proxy the settings."""
     words = [_as_typed(verb, setting) for setting in durability.without_credentials(asked)]
     request = SetValues(
@@ -39,7 +35,7 @@ def run(
         selector=options.selector,
         seconds=options.seconds,
     )
-    return sequence.run(session, policy, choose_targets(session, via, request))
+    return carry_out(session, policy, route, request)
 
 
 def parse_arguments(words: Sequence[str], connect: Callable[[], Session]) -> Settings:

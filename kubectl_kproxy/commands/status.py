@@ -66,6 +66,7 @@ def run(
         server=connection.server,
         distribution=distribution.name,
         owner=None if authority is distribution else authority.name,
+        owner_evidence=None if authority is distribution else table.evidence(authority, signs),
         overwrites=authority.overwrites or None,
         workloads=workloads,
         nodes=rows,
@@ -96,9 +97,11 @@ def _absent(session: Session, inventory: Inventory, workloads: list[Workload]) -
     elif not workloads and not inventory.census.active:
         why = session.runs_otherwise(())
         yield Finding("warning", f"{why.message}, and none was seen on any node", why.hint, FindingReason.NO_DAEMONSET)
-    elif inventory.uncovered and not session.scope.daemonset:
-        message = f"no daemonset puts kube-proxy on {listed(inventory.uncovered)}"
-        yield Finding("note", message, reason=FindingReason.NODES_UNCOVERED)
+    elif not session.scope.daemonset:
+        yield from inventory.note_left_out()
+        if inventory.uncovered:
+            message = f"no daemonset puts kube-proxy on {listed(inventory.uncovered)}"
+            yield Finding("note", message, reason=FindingReason.NODES_UNCOVERED)
 
 
 def _workloads(inventory: Inventory) -> list[Workload]:

@@ -1,12 +1,13 @@
 """`verify`: whether every Ready node is seen running these values."""
 
 from dataclasses import replace
+from typing import cast
 
 from kubectl_kproxy.change import summary
 from kubectl_kproxy.cluster import trials
 from kubectl_kproxy.diagnose import running_settings
 from kubectl_kproxy.errors import ApiError, Exit, Unreachable
-from kubectl_kproxy.model import Settings, counted
+from kubectl_kproxy.model import Reading, Settings, counted
 from kubectl_kproxy.observe.evidence import Evidence
 from kubectl_kproxy.observe.inventory import Inventory, Selection
 from kubectl_kproxy.observe.observer import Inquiry, observe
@@ -14,18 +15,20 @@ from kubectl_kproxy.observe.verdict_rule import Trait
 from kubectl_kproxy.observe.verdicts import Verdict, as_rows, describe_shortfalls
 from kubectl_kproxy.options import names
 from kubectl_kproxy.options.configuration import HEALTHZ, METRICS
-from kubectl_kproxy.plan import durability
+from kubectl_kproxy.plan import durability, settings
 from kubectl_kproxy.reports.options import Verification
 from kubectl_kproxy.session import Session
+from kubectl_kproxy.targets.manifests import comparison, source
+from kubectl_kproxy.targets.manifests.documents import Documents
 
 _TOO_MANY_REQUESTS = 429
 
 
 def run(
-    session: Session, selection: Selection, asked: Settings, timeout: float, *, is_file: bool = False
+    session: Session, selection: Selection, asked: Settings | Documents, timeout: float, *, is_file: bool = False
 ) -> Verification:
     """Verify the settings, again and again until they hold or the timeout is reached."""
-    for setting in asked:
+    for setting in () if isinstance(asked, Documents) else asked:
         if setting.kind == "stray":
             names.resolve(setting.name)  # a stray name can be unset, but has no value to look for
     starts: list[float] = []
@@ -52,13 +55,18 @@ def run(
     return report
 
 
-def _verify_once(session: Session, selection: Selection, asked: Settings, *, is_file: bool) -> Verification:
+def _verify_once(session: Session, selection: Selection, given: Settings | Documents, *, is_file: bool) -> Verification:
+    manifests = source.assemble(given, session.installation()) if isinstance(given, Documents) else None
+    asked = comparison.stated(manifests) if manifests else cast(Settings, given)
     address = next((setting.value for setting in asked if setting.name == METRICS.name), None)
     # kube-proxy runs on, and reports the address, when it cannot bind its health port.
     health_port = any(setting.name == HEALTHZ.name for setting in asked)
     inventory = session.inspector.inspect(selection, address, health_port=health_port)
     if not inventory.proxies:
         raise session.runs_otherwise(())
+    if manifests:
+        readings = (each.reading for each in inventory.proxies if isinstance(each.reading, Reading))
+        asked = settings.merged(asked, comparison.defaults_not_running(manifests, readings))
     verdicts = _observe_nodes(session, selection, inventory, asked, is_file=is_file)
     rows = [
         replace(row, state="unproven") if row.state == "failed" and not verdicts[row.name].has(Trait.DISPROVES) else row
@@ -67,12 +75,13 @@ def _verify_once(session: Session, selection: Selection, asked: Settings, *, is_
     states = [row.state for row in rows]
     words = [str(setting) for setting in durability.without_credentials(asked)]
     ready = len(states) - states.count("skipped")
-    head = f"{states.count('verified')} of {counted(ready, 'Ready node')} {summary.run_settings(ready, words)}"
+    what = summary.run_settings(ready, [f"the settings of {manifests.documents.names}"] if manifests else words)
+    head = f"{states.count('verified')} of {counted(ready, 'Ready node')} {what}"
     return Verification(
         exit_code=Exit.for_check(
             has_failed="failed" in states, is_unknown="unproven" in states or "verified" not in states
         ),
-        findings=trials.notes(inventory.pods),
+        findings=[*trials.notes(inventory.pods), *inventory.note_left_out()],
         settings=words,
         summary="\n".join([head, *describe_shortfalls(rows)]),
         nodes=rows,

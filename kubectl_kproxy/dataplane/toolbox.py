@@ -16,7 +16,7 @@ NO_PERMISSION = "no permission for pods/exec"
 MOST_OUTPUT = 96 * 2**20
 # What a shell returns for a program that it cannot run.
 _NOT_FOUND = (126, 127)
-_NOT_STARTED = re.compile(r"executable file .*not found|exec.*no such file or directory", re.IGNORECASE)
+NOT_STARTED = re.compile(r"executable file .*not found|exec.*no such file or directory", re.IGNORECASE)
 _TOO_LARGE = Output(1, "", f"the node printed more than the limit of {MOST_OUTPUT // 2**20} MiB")
 
 
@@ -48,7 +48,7 @@ class Toolbox:
         if program in self._missing:
             return Output(None, "")
         ended = self._execute(pod, words, seconds)
-        if ended.code in _NOT_FOUND or (not ended.output and _NOT_STARTED.search(ended.errors)):
+        if ended.code in _NOT_FOUND or (not ended.output and NOT_STARTED.search(ended.errors)):
             self._missing.add(program)
             return Output(None, "")
         if ended.code is None and not ended.is_cut:

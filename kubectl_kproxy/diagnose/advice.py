@@ -11,6 +11,7 @@ from kubectl_kproxy.observe.inventory import KubeProxy
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdict_table import CAUSES_ON_THE_NODE, LOGS
 from kubectl_kproxy.observe.verdicts import Verdict
+from kubectl_kproxy.plan.durability import THEN_RESTART, Ownership
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import FindingReason
 
@@ -42,6 +43,7 @@ class Advisor:
     skewed: dict[Installation, Finding] = field(default_factory=dict)
     # Those that another run is changing right now.
     changing: set[Installation] = field(default_factory=set)
+    owners: dict[Installation, Ownership] = field(default_factory=dict)
 
     def weigh(self, installation: Installation, blockers: Sequence[Finding]) -> None:
         """Note what has to be fixed before an installation's pods are replaced."""
@@ -56,7 +58,9 @@ class Advisor:
         self.seldom |= {installation for each in blockers if each.reason is FindingReason.SYNCS_SELDOM}
 
     def aimed(self, installation: Installation | None, hint: str) -> str:
-        """Add --daemonset to a hint's commands, if there are several DaemonSets."""
+        """Fit a hint's commands to the DaemonSet's owner, and add --daemonset if there are several."""
+        if installation and (owner := self.owners.get(installation)):
+            hint = owner.redirect(hint)
         if installation and len(self.active) > 1:
             return hint.replace("kubectl kproxy ", f"kubectl kproxy --daemonset {installation.name} ")
         return hint
@@ -102,6 +106,8 @@ class Advisor:
             fix = f"its pod does not have the DaemonSet's present template: kubectl kproxy restart{nodes}"
         elif reason is NodeReason.PORT_CLOSED and _is_older_than_its_files(group[0], installation):
             fix = f"it may have loaded settings that have changed since: kubectl kproxy restart{nodes}"
+        elif reason is NodeReason.CRASHED and (owner := self.owners.get(installation)) and owner.authority.is_gitops:
+            fix = f"fix the setting in Git, or revert the latest commit\n{THEN_RESTART}"
         elif installation in self.seldom and reason in _BEHIND:
             fix = "shorten the minimum sync period; `kubectl kproxy get` shows it"
         return usual, fix

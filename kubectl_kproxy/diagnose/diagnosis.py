@@ -4,19 +4,16 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from kubectl_kproxy.checks import cluster_cidr, configured_values, mode_switch, plan_review, proxy_permissions
-from kubectl_kproxy.checks.update_strategy import leftover_hold
 from kubectl_kproxy.cluster import discovery, networks, service_listing
 from kubectl_kproxy.dataplane import node_addresses
-from kubectl_kproxy.diagnose import hand_edits, new_nodes, unfinished
+from kubectl_kproxy.diagnose import new_nodes, recorded
 from kubectl_kproxy.diagnose.advice import Advisor
 from kubectl_kproxy.distributions import rivals
 from kubectl_kproxy.distributions import table as distributions
-from kubectl_kproxy.errors import ApiError, Refused
 from kubectl_kproxy.kube import paths
 from kubectl_kproxy.model import Finding, Reading, Version, dig, listed
 from kubectl_kproxy.observe import pending
@@ -26,10 +23,8 @@ from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.options import running, table, validation
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.options.option import Option
-from kubectl_kproxy.plan import wanted
 from kubectl_kproxy.plan.installation import Broken, Installation
 from kubectl_kproxy.reasons import FindingReason
-from kubectl_kproxy.record import store as lock
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax import go_yaml, variables
 from kubectl_kproxy.syntax.image import Image
@@ -54,12 +49,13 @@ def find_blockers(session: Session, inventory: Inventory) -> tuple[list[Finding]
     findings = []
     for installation in (each for each in inventory.daemonsets if each.desired):
         missing_permissions = session.runtime.start(partial(proxy_permissions.missing, session.api, installation))
-        open_change = list(_unfinished(session, installation))
+        open_change = list(recorded.find_unfinished(session, installation))
         found = [*_fatal(installation), *_harmful(session, installation, inventory)]
         if open_change:  # the value may be that change's own
             found = [replace(each, hint=open_change[0].hint) for each in found]
         found = [*open_change, *missing_permissions(), *found, *_skew(installation, inventory.census.version)]
         advisor.weigh(installation, found)
+        advisor.owners[installation] = inventory.census.ownership(installation)
         findings += _labelled(found, installation, advisor)
     return findings, advisor
 
@@ -77,7 +73,7 @@ def review_settings(session: Session, inventory: Inventory, advisor: Advisor) ->
         found = list(_ignored(installation))
         if installation not in advisor.changing:  # in a rollout, nodes differ until it ends
             found += _not_loaded(members, "kubectl kproxy restart")
-        found += _in_record(session, installation, inventory)
+        found += recorded.review(session, installation, inventory)
         found += _pods_outside_cidr(session, installation, inventory)
         found += () if installation.obstacle else mode_switch.outlook(installation.configuration)
         if first := advisor.first[installation]:
@@ -103,6 +99,7 @@ def _harmful(session: Session, installation: Installation, inventory: Inventory)
         return
     # Also those that were not asked about: a value is judged by all the nodes that share it.
     elsewhere = {each.node.name for each in inventory.proxies if each.installation is not installation}
+    elsewhere.update(inventory.left_out)
     nodes = [n for n in inventory.census.nodes.items.values() if n.os == "linux" and n.name not in elsewhere]
     pods = {pod.node: pod for pod in inventory.pods}
     nodes = node_addresses.complete(session.api, installation.configuration, nodes, pods)
@@ -281,53 +278,3 @@ def _differing(members: list[KubeProxy], home: str) -> Iterator[Finding]:
                 f"make them equal in {home or 'their own settings'}",
                 reason=FindingReason.NODES_DIFFER,
             )
-
-
-def _unfinished(session: Session, installation: Installation) -> Iterator[Finding]:
-    with suppress(Refused, ApiError):  # `_in_record` tells
-        store = lock.Store(session.api, lock.RecordLocation.beside(installation.workload))
-        yield from unfinished.findings(store)
-
-
-def _in_record(session: Session, installation: Installation, inventory: Inventory) -> Iterator[Finding]:
-    try:
-        store = lock.Store(session.api, lock.RecordLocation.beside(installation.workload))
-        record = store.record
-    except (Refused, ApiError) as error:
-        yield Finding(
-            "problem" if isinstance(error, Refused) else "warning",
-            error.message,
-            error.hint,
-            reason=FindingReason.RECORD_UNREADABLE,
-        )
-        return
-    if record.unfinished:
-        return
-    yield from leftover_hold(installation)
-    yield from new_nodes.review_kubeadm_nodes(inventory, record)
-    try:
-        sorted_out = wanted.sort_out(installation, record.wanted)
-        lost = wanted.missing(installation, sorted_out.usable)
-    except Refused as error:
-        yield Finding(
-            "warning",
-            f"the recorded settings do not fit any more: {error.message}",
-            error.hint,
-            reason=FindingReason.DOES_NOT_FIT,
-        )
-        return
-    # One that is withheld is lost too, and `apply` cannot bring it back.
-    yield from (
-        replace(f, level="problem") if f.reason is FindingReason.CREDENTIAL_NEEDED else f for f in sorted_out.findings
-    )
-    if lost:
-        names = listed([setting.name or setting.kind for setting in lost])
-        yield Finding(
-            "problem",
-            f"settings made with this plugin have been lost: {names}",
-            "kubectl kproxy apply",
-            reason=FindingReason.SETTINGS_LOST,
-        )
-    in_effect = tuple(setting for setting in record.wanted if setting not in (*lost, *sorted_out.withheld))
-    yield from inventory.census.ownership(installation).afterwards(installation, in_effect)
-    yield from hand_edits.hand_edits(inventory.census, installation, record.wanted)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from kubectl_kproxy.diagnose import unfinished
+from kubectl_kproxy.diagnose import recorded
 from kubectl_kproxy.distributions import table
 from kubectl_kproxy.distributions.rancher import PRODUCTS
 from kubectl_kproxy.errors import ApiError, Refused
@@ -28,7 +28,7 @@ def review_rancher_nodes(session: Session, inventory: Inventory) -> Iterator[Fin
     with suppress(Refused, ApiError):  # there is none, or `history` says what is wrong with it
         record = session.record()
     if record.unfinished:
-        yield from unfinished.findings(Store(session.api, session.record_location))
+        yield from recorded.describe_unfinished(Store(session.api, session.record_location))
         return
     lacking: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for each in (each for each in inventory.proxies if each.is_configuration_known):

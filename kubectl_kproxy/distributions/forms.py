@@ -10,7 +10,7 @@ from kubectl_kproxy.distributions.request import Form, FormRequest, nest
 from kubectl_kproxy.model import Json, Setting, listed
 from kubectl_kproxy.options.table import BY_FLAG, HEALTHZ_PORT, METRICS_PORT
 from kubectl_kproxy.options.validation import API_VERSION, KIND
-from kubectl_kproxy.syntax import duration, variables
+from kubectl_kproxy.syntax import duration, go_yaml, variables
 from kubectl_kproxy.syntax.image import Image
 from kubectl_kproxy.syntax.no_proxy import as_address
 
@@ -175,27 +175,42 @@ def minikube(request: FormRequest) -> Form:
 
 
 def eks(request: FormRequest) -> Form:
-    """Return the settings as an update of the EKS add-on."""
+    """Return the settings as configuration values of the EKS add-on."""
+    options = [str(each) for each in request.settings if each.name in _EKS and each.value is not None]
     values = request.take_typed(_EKS)
-    update = (
-        "aws eks update-addon --cluster-name CLUSTER --addon-name kube-proxy --resolve-conflicts PRESERVE"
-        f" --configuration-values {shlex.quote(json.dumps(values))}"
-    )
-    steps = [
-        "Note the add-on's values, which the update replaces, and merge those that are to stay into it:",
-        "  aws eks describe-addon --cluster-name CLUSTER --addon-name kube-proxy --query addon.configurationValues",
-        update,
-        "That restarts no pod, so then run: kubectl kproxy restart",
-        *_verify([f"{s.name}={s.value}" for s in request.settings if s.name in _EKS and s.value is not None]),
-        "If an earlier edit of the same key has won, update with OVERWRITE, which drops all edits.",
-        "To go back, update it with the values that you noted, and restart again.",
+    for side in ("limits", "requests"):
+        if amounts := request.take_entries("container", f"resources.{side}", only=("cpu", "memory")):
+            values.setdefault("resources", {})[side] = amounts
+    values |= nest("podLabels", request.take_entries("pod", "labels"))
+    values |= nest("podAnnotations", request.take_entries("pod", "annotations"))
+    addon = "--cluster-name CLUSTER --addon-name kube-proxy"
+    update = [
+        "Save this as kube-proxy.values.yaml. The update replaces all the add-on's values, so merge in those to keep:",
+        f"  aws eks describe-addon {addon} --query addon.configurationValues",
+        f"  aws eks update-addon {addon} --resolve-conflicts PRESERVE \\",
+        "    --configuration-values file://kube-proxy.values.yaml",
+        "That does not load a new config file, so then run: kubectl kproxy restart",
+        *_verify(options),
+        "To go back, update the add-on with the earlier values, and restart again.",
     ]
     return request.form(
-        "",
-        *(steps if values else []),
-        "Update the add-on with --resolve-conflicts PRESERVE to keep other edits. What it takes today:",
+        go_yaml.dump(values) if values else "",
+        *(update if values else []),
+        "The whole config file is one managed field, so any edit of it in the cluster conflicts with the add-on.",
+        "With --resolve-conflicts NONE the next update can then fail. PRESERVE keeps the edit, and OVERWRITE drops it.",
+        "To list the values that the add-on takes:",
         "  aws eks describe-addon-configuration --addon-name kube-proxy --addon-version VERSION",
     )
+
+
+def self_managed_eks(request: FormRequest) -> Form:
+    """Return how settings are kept on EKS where kube-proxy is no managed add-on."""
+    steps = (
+        "kube-proxy is self-managed on this cluster, so there is no add-on to update.",
+        f"Nothing resets {' '.join(map(str, request.settings))} unless you adopt the managed add-on.",
+        "Before you do, export the values for it: kubectl kproxy export eks",
+    )
+    return Form(steps)
 
 
 def aks(request: FormRequest) -> Form:

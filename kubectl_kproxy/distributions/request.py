@@ -64,6 +64,11 @@ class FormRequest:
         """Take the settings of a kind whose values are JSON."""
         return {s.name: json.loads(self._took(s)) for s in self._open(kind)}
 
+    def take_entries(self, kind: str, mapping: str, only: tuple[str, ...] = ()) -> Json:
+        """Take the entries of one mapping of the container or the pod, such as `labels`, or only those named."""
+        own = {s.name.removeprefix(f"{mapping}."): s for s in self._open(kind) if s.name.startswith(f"{mapping}.")}
+        return {key: json.loads(self._took(setting)) for key, setting in own.items() if not only or key in only}
+
     def take_gates(self) -> dict[str, bool]:
         """Take the feature gates."""
         return {option.gate: self._took(s) == "true" for s, option in self._options() if option.gate}

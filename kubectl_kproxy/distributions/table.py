@@ -31,10 +31,13 @@ class Distribution:
     home: str = ""
     # How it is restarted, where no pod can be deleted for that.
     restart: str = ""
+    # Whether it deploys manifests that its users keep in Git.
+    is_gitops: bool = False
 
 
 _UPGRADE = "`kubeadm upgrade` resets the DaemonSet and kubeconfig.conf, and keeps the config file's values"
 _PROVIDER = "the provider may restore kube-proxy at any time"
+_KINDS = {"manager": "field manager", "node": "Node label", "present": "ConfigMap"}
 # Objects that are asked for by name, since their existence is a sign.
 LANDMARKS = ("kubeadm-config", "cilium-config", "kube-proxy")
 
@@ -68,9 +71,10 @@ DISTRIBUTIONS = (
                  "kOps writes the static pod's manifest when it creates a node", forms.kops,
                  home="spec.kubeProxy in the kOps cluster spec"),
     Distribution("EKS add-on", ("manager:eks",), "warn",
-                 "updating the add-on with --resolve-conflicts OVERWRITE restores kube-proxy", forms.eks),
+                 "the next update of the EKS add-on reverts edits with --resolve-conflicts OVERWRITE, "
+                 "and can fail on them with NONE", forms.eks),
     Distribution("EKS", ("label:eks.amazonaws.com/component=*", "image:*-eksbuild.*", "node:eks.amazonaws.com/*"),
-                 "edit", "adopting kube-proxy as a managed add-on can reset it", forms.eks),
+                 "edit", "adopting kube-proxy as a managed add-on can reset it", forms.self_managed_eks),
     Distribution("Talos", ("os:Talos*",), "edit",
                  "`talosctl upgrade-k8s` applies the machine config again, and nothing does before that", forms.talos),
     Distribution("k0s", ("label:k0s.k0sproject.io/stack=*", "kubelet:*+k0s*"), "edit",
@@ -92,9 +96,10 @@ DISTRIBUTIONS = (
 OWNERS = (
     Distribution("Argo CD", ("annotation:argocd.argoproj.io/tracking-id", "label:argocd.argoproj.io/instance=*",
                              "manager:argocd*"), "refuse",
-                 "Argo CD restores kube-proxy at its next sync, or at once with self-heal", forms.at_the_source),
+                 "Argo CD reverts edits at its next sync, or at once with self-heal", forms.at_the_source,
+                 is_gitops=True),
     Distribution("Flux", ("label:*.toolkit.fluxcd.io/name=*",), "refuse",
-                 "Flux restores kube-proxy when it next reconciles", forms.at_the_source),
+                 "Flux reverts edits when it next reconciles", forms.at_the_source, is_gitops=True),
     Distribution("the add-on manager", ("label:addonmanager.kubernetes.io/mode=Reconcile",), "refuse",
                  "the add-on manager restores kube-proxy within minutes", forms.at_the_source),
     Distribution("Helm", ("annotation:meta.helm.sh/release-name", "label:app.kubernetes.io/managed-by=Helm"), "warn",
@@ -117,6 +122,13 @@ UNKNOWN = Distribution("unknown", (), "edit", "", forms.at_the_source)
 def first(rows: tuple[Distribution, ...], signs: Collection[str]) -> Distribution | None:
     """Return the first row that has one of these signs."""
     return next((row for row in rows if any(matching(signs, pattern) for pattern in row.signs)), None)
+
+
+def evidence(row: Distribution, signs: Collection[str]) -> str:
+    """Return the first sign that identifies this row, in words, such as "annotation meta.helm.sh/release-name"."""
+    found = (sign for pattern in row.signs for sign in sorted(matching(signs, pattern)))
+    kind, _, text = next(found, "").partition(":")
+    return f"{_KINDS.get(kind, kind)} {text}".strip()
 
 
 def distribution(signs: Collection[str]) -> Distribution:

@@ -1,19 +1,32 @@
 """Live objects as manifests."""
 
 import copy
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from kubectl_kproxy.model import CHANGE_ANNOTATION, Json
-from kubectl_kproxy.syntax.credentials import names_a_credential, redact_all, redact_file, redact_variable
 
+# Patterns for the annotations and labels by which a tool keeps its books, or claims an object.
 _BOOKKEEPING = (
     CHANGE_ANNOTATION,
     "deprecated.daemonset.template.generation",
     "kubectl.kubernetes.io/last-applied-configuration",
     "kubectl.kubernetes.io/restartedAt",
     "kubeadm.kubernetes.io/component-config.hash",
-    "meta.helm.sh/release-name",
-    "meta.helm.sh/release-namespace",
+    "meta.helm.sh/release-*",
+    "argocd.argoproj.io/tracking-id",
+    "argocd.argoproj.io/installation-id",
+    "kustomize.toolkit.fluxcd.io/checksum",
 )
+_TRACKING_LABELS = (
+    "app.kubernetes.io/managed-by=Helm",
+    "argocd.argoproj.io/instance=*",
+    "*.toolkit.fluxcd.io/name=*",
+    "*.toolkit.fluxcd.io/namespace=*",
+    "addonmanager.kubernetes.io/mode=*",
+)
+# Argo CD before 3.0 tracks by this label. It is dropped only where Argo CD has written the object.
+_ARGO_INSTANCE = "app.kubernetes.io/instance=*"
 _RBAC = "rbac.authorization.k8s.io/v1"
 _API_VERSIONS = {"ServiceAccount": "v1", "ConfigMap": "v1", "DaemonSet": "apps/v1"}
 
@@ -27,26 +40,18 @@ def cleaned(kind: str, item: Json) -> Json:
         template = body["spec"]["template"]
         template["metadata"] = _metadata(template["metadata"])
         template["spec"].pop("serviceAccount", None)
-    metadata = _metadata(item["metadata"], without_label=("app.kubernetes.io/managed-by", "Helm"))
+    managers = (entry.get("manager", "") for entry in item["metadata"].get("managedFields", []))
+    is_argos = any(manager.startswith("argocd") for manager in managers)
+    metadata = _metadata(item["metadata"], (*_TRACKING_LABELS, _ARGO_INSTANCE) if is_argos else _TRACKING_LABELS)
     return {"apiVersion": _API_VERSIONS.get(kind, _RBAC), "kind": kind, "metadata": metadata, **body}
 
 
-def with_placeholders(item: Json) -> Json:
-    """Return a manifest with its credentials hidden."""
-    result: Json = redact_all(item)
-    if item["kind"] == "ConfigMap" and "data" in item:
-        result["data"] = {key: _hidden(key, text) for key, text in item["data"].items()}
-    return result
-
-
-def _hidden(key: str, text: str) -> str:
-    """Hide the credentials in a ConfigMap's key, which may be a variable or a file."""
-    is_file = "\n" in text.strip() or text.startswith("{")
-    return redact_file(text) if is_file and not names_a_credential(key) else redact_variable(key, text)
-
-
-def _metadata(metadata: Json, without_label: tuple[str, str] | None = None) -> Json:
+def _metadata(metadata: Json, unwanted_labels: Sequence[str] = ()) -> Json:
     kept = {key: metadata.get(key) for key in ("name", "namespace")}
-    kept["labels"] = dict(label for label in metadata.get("labels", {}).items() if label != without_label)
-    kept["annotations"] = {k: v for k, v in metadata.get("annotations", {}).items() if k not in _BOOKKEEPING}
+    kept["labels"] = {k: v for k, v in metadata.get("labels", {}).items() if not _matches(f"{k}={v}", unwanted_labels)}
+    kept["annotations"] = {k: v for k, v in metadata.get("annotations", {}).items() if not _matches(k, _BOOKKEEPING)}
     return {key: value for key, value in kept.items() if value}
+
+
+def _matches(text: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(text, pattern) for pattern in patterns)

@@ -92,6 +92,11 @@ def resolve(flags: Flags, environment: Mapping[str, str]) -> Connection:
     return Connection(name or "(none)", user_name, cluster, _overridden(user, flags))
 
 
+def context_names(flags: Flags, environment: Mapping[str, str]) -> list[str]:
+    """Return the names of the kubeconfig's contexts."""
+    return list(_merged(flags, environment)["context"])
+
+
 def _overridden(user: Json, flags: Flags) -> Json:
     extra: dict[str, list[str]] = {}
     for key, _, value in (pair.partition("=") for pair in flags.as_user_extra or []):

@@ -22,6 +22,10 @@ from kubectl_kproxy.model import Json, dig
 
 _TOKEN_FILE_LIFE = 60
 _FAILURE_LIFE = 2
+# Long enough to log in through a browser.
+_PLUGIN_SECONDS = 300
+# Any login plugin may prompt, so only one runs at a time, for however many clusters.
+_ONE_PROMPT = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -113,13 +117,17 @@ class Login:
         request = {"kind": "ExecCredential", "apiVersion": plugin.get("apiVersion"), "spec": spec}
         variables = {entry["name"]: str(entry["value"]) for entry in plugin.get("env") or []}
         try:
-            done = subprocess.run(
-                [shutil.which(name) or name, *map(str, plugin.get("args") or [])],
-                # The program was found on our PATH, as the policy found it, and not on one that `env` sets.
-                env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
-                stdin=None if interactive else subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-            )
+            with _ONE_PROMPT:
+                done = subprocess.run(
+                    [shutil.which(name) or name, *map(str, plugin.get("args") or [])],
+                    # The program was found on our PATH, as the policy found it, and not on one that `env` sets.
+                    env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
+                    stdin=None if interactive else subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    timeout=_PLUGIN_SECONDS,
+                )
+        except subprocess.TimeoutExpired:
+            raise Refused(f"the login plugin {name} did not end within {_PLUGIN_SECONDS}s", "log in first") from None
         except OSError as error:
             hint = plugin.get("installHint", "install it, or correct `exec` in the kubeconfig")
             raise Refused(f"cannot run the login plugin {name}: {error.strerror}", hint) from None

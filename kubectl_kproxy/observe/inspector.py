@@ -14,6 +14,7 @@ from kubectl_kproxy.model import Node, NoReading, Pod, Reading
 from kubectl_kproxy.observe import syncs
 from kubectl_kproxy.observe.inventory import NO_POD, Inventory, KubeProxy, Selection
 from kubectl_kproxy.observe.reader import Reader
+from kubectl_kproxy.plan.placement import Placement
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,15 +73,18 @@ class Inspector:
                 if pod.node in nodes:
                     found.setdefault(pod.node, KubeProxy(nodes[pod.node], "static pod", installation, pod))
         signs = census.signs(*daemonsets)
-        rest = sorted(nodes.keys() - found.keys())
-        # Nodes that no daemonset wants are left out. Without a daemonset, every node is expected to run kube-proxy.
+        # A node that is asked for by name counts in any case.
+        left_out = [] if selection.nodes else _find_left_out(census, [nodes[n] for n in nodes.keys() - found.keys()])
+        rest = sorted(nodes.keys() - found.keys() - set(left_out))
+        # Without a daemonset, every node is expected to run kube-proxy.
         is_expected = not table.first(table.REPLACEMENTS, signs) or table.distribution(signs).embedded
         if rest and (lacks_pods if census.active else is_expected):
             neighbours = {} if census.active else discovery.host_network_pods(api)
             found |= {name: KubeProxy(nodes[name], "process", None, neighbours.get(name)) for name in rest}
         uncovered = [name for name in rest if name not in found and nodes[name].ready]
         doubled = {name: names for name, names in owners.items() if len(names) > 1}
-        return Inventory(census, daemonsets, [found[name] for name in sorted(found)], uncovered, signs, doubled)
+        proxies = [found[name] for name in sorted(found)]
+        return Inventory(census, daemonsets, proxies, uncovered, signs, doubled, left_out)
 
     def read(self, inventory: Inventory, proxies: Sequence[KubeProxy], options: ReadOptions) -> None:
         """Give each of these its reading."""
@@ -131,6 +135,16 @@ class Inspector:
             return self.reader.find(pod, proxy.configuration, *elsewhere)
         reading, proxy.healthz = self.reader.find_with_healthz(pod, proxy.configuration, *elsewhere)
         return reading
+
+
+def _find_left_out(census: Census, nodes: Sequence[Node]) -> list[str]:
+    """Return those of these nodes that are meant to have no kube-proxy. A missing toleration shows no such intent."""
+    placements = [Placement(item["spec"]["template"]["spec"]) for item in census.active]
+    return sorted(
+        node.name
+        for node in nodes
+        if node.is_virtual or (placements and not any(each.selects(node) for each in placements))
+    )
 
 
 def _select_nodes(census: Census, selection: Selection) -> dict[str, Node]:

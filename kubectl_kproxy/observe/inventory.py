@@ -14,6 +14,7 @@ from kubectl_kproxy.options import running
 from kubectl_kproxy.options.configuration import MODE, Configuration
 from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.reasons import FindingReason
 
 NO_POD = NoReading("closed", "it has no kube-proxy pod")
 _MOST_FINDINGS = 10
@@ -105,11 +106,13 @@ class Inventory:
     census: Census
     daemonsets: list[Installation]
     proxies: list[KubeProxy]
-    # Ready Linux nodes that no daemonset wants a pod on.
+    # Ready Linux nodes that no daemonset puts a pod on, other than those that are left out on purpose.
     uncovered: list[str]
     signs: set[str]
     # Nodes that have a pod of more than one daemonset, with their names.
     doubled: dict[str, list[str]]
+    # Virtual nodes, and those that every daemonset's node selector or affinity excludes. They do not count.
+    left_out: list[str] = field(default_factory=list)
 
     @property
     def ready(self) -> list[KubeProxy]:
@@ -120,6 +123,13 @@ class Inventory:
     def pods(self) -> list[Pod]:
         """The pods that they run in."""
         return [proxy.own_pod for proxy in self.proxies if proxy.own_pod]
+
+    def note_left_out(self) -> list[Finding]:
+        """Return a note that names the nodes which do not count, if there are any."""
+        if not self.left_out:
+            return []
+        message = f"not counted, because kube-proxy is not meant to run there: {listed(self.left_out)}"
+        return [Finding("note", message, reason=FindingReason.NODES_UNCOVERED)]
 
     def warn_of_unreadable(self) -> list[Finding]:
         """Return a warning for each reason why some nodes could not be read."""

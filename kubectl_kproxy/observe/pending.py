@@ -2,12 +2,13 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from kubectl_kproxy.model import Node, Place, Pod, Reading
 from kubectl_kproxy.observe.expectations import MustRun, find_mismatches
 from kubectl_kproxy.options import running, table
+from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.plan.installation import Installation
 
 
@@ -20,6 +21,7 @@ class UnloadedEdit:
     text: str
     # The command that puts back what the process runs, where that is known.
     way_back: str = ""
+    option: Option | None = field(default=None, compare=False)
 
     @property
     def is_in_template(self) -> bool:
@@ -34,7 +36,7 @@ def find_unloaded_edits(installation: Installation, node: Node, pod: Pod, readin
             if seen is not running.NOT_SHOWN:
                 word = f"{option.name}-" if option.same(seen, option.default) else f"{option.name}={option.text(seen)}"
                 text = f"{option.name}={option.text(wanted)} (instead of {option.text(seen) or 'empty'})"
-                yield UnloadedEdit(str(option.field), text, f"kubectl kproxy set-arg {shlex.quote(word)}")
+                yield UnloadedEdit(str(option.field), text, f"kubectl kproxy set-arg {shlex.quote(word)}", option)
     if place := other_server(installation, reading):
         text = f"the server {installation.server()[1]} (instead of {reading.server})"
         yield UnloadedEdit(place, text, f"kubectl kproxy set-server {shlex.quote(f'https://{reading.server}')}")

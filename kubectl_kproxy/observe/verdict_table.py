@@ -16,6 +16,10 @@ CAUSES_ON_THE_NODE = {
         "the cause is on the node, which probably has no inotify instances left; there, run: "
         "sysctl -w fs.inotify.max_user_instances=8192"
     ),
+    r"nft.*(?i:segmentation fault|SIGSEGV)": (
+        "the nft in kube-proxy's image probably crashes on sets that the node's own nft, 1.1.3 or later, has made; "
+        "use a patch release of kube-proxy from July 2026 or later, or iptables mode"
+    ),
     r"is incompatible, use 'nft' tool|Parsing nftables rule failed": (
         "the cause is on the node: another program has written a rule with nft into a table of iptables; "
         "find it there with `nft list ruleset`, and move it to a table of its own"

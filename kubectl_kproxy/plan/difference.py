@@ -1,10 +1,11 @@
 """The diff of a change."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from kubectl_kproxy.plan import places, template
 from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.plan.mounts import File
 from kubectl_kproxy.syntax import go_yaml
 from kubectl_kproxy.syntax.credentials import redact_all, redact_file
 
@@ -13,13 +14,14 @@ _ANOTHER = " (another credential)"
 _WHOLE = 10_000
 
 
-def unified(before: Installation, after: Installation) -> str:
-    """Return a unified diff of the ConfigMaps and the DaemonSet, with credentials hidden."""
+def unified(before: Installation, after: Installation, labels: Mapping[File, str] | None = None) -> str:
+    """Return a unified diff of the ConfigMaps and the DaemonSet, with credentials hidden. `labels` rename files."""
     parts = []
     for name, configmap in before.configmaps.items():
         for key, text in configmap.get("data", {}).items():
             if text != (new := after.configmaps[name]["data"][key]):
-                parts.append(_joined(f"configmap/{name} {key}", _lines(redact_file(text), redact_file(new))))
+                file = File(name, key)
+                parts.append(_joined((labels or {}).get(file, str(file)), _lines(redact_file(text), redact_file(new))))
     label = f"daemonset/{before.name}"
     lines = [*_lines(_command(before, before), _command(after, before)), *_parts(before, after)]
     return "".join(parts) + _joined(label, lines)

@@ -158,7 +158,7 @@ class Drift:
                 if option.name in flags:
                     yield Setting("arg", option.name, None)
             elif not option.same(value, (usual if option is MODE else in_this_mode).value(option)):
-                yield Setting("arg", _name(config, option, source), option.text(value))
+                yield Setting("arg", name_at(config, option, source), option.text(value))
 
     def _is_needed(self, target: Installation, setting: Setting) -> bool:
         if self.is_of_this_cluster(setting) or setting.name in self.row.decides:
@@ -181,7 +181,7 @@ class Drift:
         return comparison.variable(entry) if entry else Setting("env", setting.name, None)
 
 
-def _name(config: Configuration, option: Option, source: str) -> str:
+def name_at(config: Configuration, option: Option, source: str) -> str:
     """Return the option's name, or its field's name if the flag's would set another place."""
     is_elsewhere = option.beats_file or config.effective(option) is not option
     return str(option.field) if source == "file" and is_elsewhere else option.name

@@ -1,5 +1,6 @@
 """What will revert a change later, and how to make it permanent."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,10 @@ from kubectl_kproxy.options.validation import NFTABLES_GATE
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.settings import hidden, merged
 from kubectl_kproxy.reasons import FindingReason
+
+THEN_RESTART = "commit the change, wait for the sync, then run: kubectl kproxy restart"
+_THROUGH_GIT = f"to change your manifests instead, add --edit FILE, or --dry-run -o patch for Kustomize\n{THEN_RESTART}"
+_EDITING_COMMAND = re.compile(r"kubectl kproxy (?:--daemonset \S+ )?(?:set-\w+|no-proxy (?:add|remove|sync))[^`;\n]*")
 
 
 def without_credentials(settings: Settings) -> Settings:
@@ -43,12 +48,35 @@ class Ownership:
     cluster: Version
     # Whether `kubeadm upgrade` would write this DaemonSet.
     is_kubeadms: bool = True
+    # The mark by which the owner was recognised.
+    evidence: str = ""
+
+    @property
+    def forbids_edits(self) -> bool:
+        """Whether the owner soon reverts any write to the ConfigMap or the DaemonSet."""
+        return self.authority.policy == "refuse" and not self.authority.home
+
+    @property
+    def claim(self) -> str:
+        """The words that name the owner, and the evidence for that."""
+        return f"{self.authority.name} manages this DaemonSet ({self.evidence})"
 
     def review(self, installation: Installation, asked: Settings) -> Iterator[Finding]:
         """Yield an objection if the owner would revert a change at once."""
-        if self.authority.policy == "refuse" and not self.authority.home:
-            hint = f"the lasting way:\n{self._form(installation, asked)}" if asked else ""
-            yield Finding("objection", self.authority.overwrites, hint, reason=FindingReason.OVERWRITTEN)
+        if not self.forbids_edits:
+            return
+        if self.authority.is_gitops:
+            hint = _THROUGH_GIT
+        else:
+            hint = f"to make the change permanent:\n{self._form(installation, asked)}" if asked else ""
+        yield Finding("objection", f"{self.claim} and would revert the change", hint, FindingReason.OVERWRITTEN)
+
+    def redirect(self, hint: str) -> str:
+        """Turn the commands of a hint that would edit the cluster into edits of the files in Git, if it has those."""
+        if not self.authority.is_gitops or "--edit" in hint:
+            return hint
+        redirected, count = _EDITING_COMMAND.subn(r"\g<0> --edit FILE", hint)
+        return f"{redirected}\n{THEN_RESTART}" if count else hint
 
     def require_mutable(self, installation: Installation, edits: Sequence[Edit], asked: Settings) -> None:
         """Refuse edits to an immutable ConfigMap."""
@@ -72,7 +100,9 @@ class Ownership:
                 message = f"the next `kubeadm upgrade` will lose {listed(what, len(what))}"
                 yield Finding("note", message, way, reason=FindingReason.OVERWRITTEN)
         elif row.overwrites and asked:
-            hint = f"to make this last:\n{self._form(installation, asked)}"
+            hint = f"to make the change permanent:\n{self._form(installation, asked)}"
+            if row.is_gitops:
+                hint = "to make the change permanent, repeat the command with --edit FILE, and commit that file"
             yield Finding(
                 "note" if row.policy == "edit" else "warning", row.overwrites, hint, reason=FindingReason.OVERWRITTEN
             )

@@ -34,7 +34,7 @@ class Placement:
 
     def fit(self, node: Node) -> Fit:
         """Return whether the node gets a pod, only keeps the one that it has, or loses it."""
-        if not self._selects(node) or (self.within and self.within.fit(node) is Fit.NONE):
+        if not self.selects(node) or (self.within and self.within.fit(node) is Fit.NONE):
             return Fit.NONE
         effects = {effect for _, _, effect in self.untolerated(node)}
         if "NoExecute" in effects:
@@ -58,7 +58,8 @@ class Placement:
         more = [{"key": f"node.kubernetes.io/{k}", "operator": "Exists", "effect": v} for k, v in added.items()]
         return [*self.pod_spec.get("tolerations", []), *more]
 
-    def _selects(self, node: Node) -> bool:
+    def selects(self, node: Node) -> bool:
+        """Return whether the pod's node selector and affinity include the node."""
         spec = self.pod_spec
         if spec.get("nodeName", node.name) != node.name:
             return False

@@ -88,12 +88,12 @@ def _read(data: bytes, name: str, convert: Callable[[yaml.Node], T], hint: str) 
     except (OverflowError, ValueError):
         raise Refused(f"{name} has an escape sequence that is no character", "quote such text with ' instead") from None
     except yaml.YAMLError as error:
-        raise Refused(f"{name} {go_yaml.describe(error)}", _advice(text)) from None
+        raise Refused(f"{name} {go_yaml.describe(error)}", advise_on_syntax(text)) from None
     except Refused as error:
         raise Refused(f"{name} {error.message}", error.hint or hint) from None
 
 
-def _advice(text: str) -> str:
+def advise_on_syntax(text: str) -> str:
     """Return the hint for a syntax error. The parser notices the usual slips late, or in its own terms."""
     for pattern, advice in _SLIPS.items():
         if found := re.search(pattern, text, re.MULTILINE):

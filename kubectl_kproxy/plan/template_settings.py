@@ -68,6 +68,19 @@ def part(place: Place, value: Any) -> Setting:
     return from_stored(place, value)
 
 
+def check_pod_spec(spec: Any) -> None:
+    """Refuse a pod spec from a file if the parts that are read here are not as the API server would have them."""
+    pod = _SHAPES["pod"]
+    container = _CONTAINER | {f"{name}?": dict for name in ("resources", "securityContext")}
+    shape: dict[str, Any] = {"containers": [container], "initContainers?": [container], "volumes?": [pod["volumes"]]}
+    shape |= {"nodeSelector?": dict, "affinity?": pod["affinity"], "tolerations?": pod["tolerations"]}
+    _check_shape(spec, shape, "spec.template.spec")
+    volumes = {volume["name"] for volume in spec.get("volumes", [])}
+    for mount in (mount for each in spec["containers"] for mount in each.get("volumeMounts", [])):
+        if mount["name"] not in volumes:
+            raise Refused(f"the mount at {mount['mountPath']} has no volume")
+
+
 def from_stored(place: Place, value: Any) -> Setting:
     """Return the setting of a part that comes from the API server, and so needs no validation."""
     kind: Any = place.kind

@@ -106,7 +106,7 @@ def probe_nodes(session: Session, inventory: Inventory, options: ProbeOptions) -
 def make_catalog(api: Api, census: Census, installation: Installation | None, services: Services | None) -> Catalog:
     """Return what there is to connect to. Without the cluster's Services, those of kube-system still have DNS."""
     placement = Placement(installation.template["spec"] if installation else {"tolerations": [{"operator": "Exists"}]})
-    nodes = (node for node in census.nodes.items.values() if node.ready and node.os == "linux")
+    nodes = (node for node in census.nodes.items.values() if node.ready and node.os == "linux" and not node.is_virtual)
     return Catalog(
         services=service_listing.list_services(api, SYSTEM) if services is None else services,
         has_all_services=services is not None,

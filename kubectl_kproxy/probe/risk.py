@@ -1,5 +1,9 @@
 """Which changes are tested beyond the canary. A firewall or a kernel can differ on any node."""
 
+from collections.abc import Sequence
+
+from kubectl_kproxy.model import Place
+from kubectl_kproxy.observe.pending import UnloadedEdit
 from kubectl_kproxy.options import table
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.plan.installation import Installation
@@ -23,8 +27,12 @@ _FLAGS = (
 _ROLES = ("masqueradeAll", "masqueradeBit")
 
 
-def touches_rules(before: Installation, after: Installation) -> bool:
-    """Return whether a change can alter the rules that kube-proxy writes."""
+def touches_rules(before: Installation, after: Installation, unloaded: Sequence[UnloadedEdit] = ()) -> bool:
+    """Return whether a change, or an earlier edit that goes live with it, can alter kube-proxy's rules."""
+    for edit in unloaded:
+        is_image = isinstance(edit.subject, Place) and edit.subject.kind == "image"
+        if is_image or (edit.option and (edit.option.flag in _FLAGS or edit.option.role in _ROLES)):
+            return True
     has_new_image = before.container["image"] != after.container["image"]
     return has_new_image or _deciding_values(before.best_guess) != _deciding_values(after.best_guess)
 

@@ -206,5 +206,6 @@ _CHANGE = {
     "failing": ("failing", _TEXTS),
     "onNodes": ("on_nodes", _Codec(_read_task, _write_task)),
     "until": ("until", _NUMBER),
+    "podsOnly": ("is_pods_only", _Codec(_require_type(bool))),
     "undoing": ("is_undoing", _Codec(_require_type(bool))),
 }

@@ -64,6 +64,8 @@ class Change:
     # Set by `restart --node` and by a temporary change, which also says when it ends.
     nodes: tuple[str, ...] = ()
     until: float | None = None
+    # Set by a restart of all nodes that only deletes pods, because the owner would see any write as drift.
+    is_pods_only: bool = False
     # While it is being rolled back: whether that was asked for, as opposed to following a failure.
     is_undoing: bool = False
     # Nodes that did not work beforehand, and so need not work after a rollback.
@@ -74,6 +76,11 @@ class Change:
     def files(self) -> list[str]:
         """The ConfigMaps that the change edits."""
         return edited_configmaps(self.edits)
+
+    @property
+    def writes_objects(self) -> bool:
+        """Whether it writes the DaemonSet or a ConfigMap, as opposed to only replacing pods."""
+        return not (self.nodes or self.is_pods_only)
 
     @property
     def label(self) -> str:
@@ -94,6 +101,8 @@ class Change:
         resume = f"kubectl kproxy resume {flags}".rstrip()
         # With its number, since a bare `undo` would finish an unfinished undo.
         undo = f"kubectl kproxy undo {self.id} {flags}".rstrip()
+        if self.is_pods_only and self.outcome in ("halted", "rolling-back"):
+            return f"fix or revert the settings in Git, wait for the sync, then run: {undo}"
         advice = f"finish it with `{resume}`, or take it back with `{undo}`"
         return f"{advice}, either with --via" if self.on_nodes and not flags else advice
 

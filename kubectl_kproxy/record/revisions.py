@@ -48,7 +48,9 @@ def revealed(api: Api, live: Installation, change: Change) -> tuple[Edit, ...]:
     return tuple(reveal(edit) if edit in hidden else edit for edit in change.edits)
 
 
-def _templates(api: Api, installation: Installation) -> dict[str, Installation]:
+def list_revisions(api: Api, installation: Installation) -> list[Json] | None:
+    """Return the DaemonSet's ControllerRevisions, oldest first, or None if they may not be listed."""
+
     def parse(item: Json) -> Json | None:
         owners = [owner["uid"] for owner in item["metadata"].get("ownerReferences", [])]
         is_ours = installation.workload["metadata"]["uid"] in owners
@@ -56,7 +58,12 @@ def _templates(api: Api, installation: Installation) -> dict[str, Installation]:
 
     path = paths.build("controllerrevisions", installation.namespace)
     found = discovery.if_allowed(partial(api.listing, path, parse, labelSelector=discovery.selector(installation)))
-    ordered = sorted(
-        found.items.values() if found else (), key=lambda r: (r["metadata"]["creationTimestamp"], r["revision"])
-    )
-    return {item["metadata"]["name"]: Installation(item["data"], {}) for item in ordered}
+    if found is None:
+        return None
+    return sorted(found.items.values(), key=lambda item: (item["metadata"]["creationTimestamp"], item["revision"]))
+
+
+def _templates(api: Api, installation: Installation) -> dict[str, Installation]:
+    return {
+        item["metadata"]["name"]: Installation(item["data"], {}) for item in list_revisions(api, installation) or ()
+    }

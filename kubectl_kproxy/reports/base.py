@@ -15,13 +15,23 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     error: str = ""
     hint: str = ""
+    # None if no cluster was chosen.
+    context: str | None = None
+    server: str | None = None
 
     def data(self) -> Json:
         """Return the report as JSON."""
         findings = [
             {"level": f.level, "message": f.message, "hint": f.hint, "reason": f.reason or ""} for f in self.findings
         ]
-        return {"exitCode": int(self.exit_code), "findings": findings, "error": self.error, "hint": self.hint}
+        return {
+            "exitCode": int(self.exit_code),
+            "findings": findings,
+            "error": self.error,
+            "hint": self.hint,
+            "context": self.context,
+            "server": self.server,
+        }
 
 
 @dataclass(kw_only=True)

@@ -3,15 +3,13 @@
 from dataclasses import dataclass, field
 
 from kubectl_kproxy.model import Edit, Json
-from kubectl_kproxy.reports.base import Report, VerdictRow
+from kubectl_kproxy.reports.base import Report, VerdictRow, moment
 
 
 @dataclass(kw_only=True)
 class ChangeReport(Report):
     """The result of a changing command."""
 
-    context: str
-    server: str
     daemon_set: str = ""
     version: str = ""
     outcome: str = "unchanged"
@@ -31,8 +29,6 @@ class ChangeReport(Report):
     def data(self) -> Json:
         """Return the report as JSON."""
         return super().data() | {
-            "context": self.context,
-            "server": self.server,
             "daemonSet": self.daemon_set,
             "version": self.version,
             "outcome": self.outcome,
@@ -51,6 +47,17 @@ class ChangeReport(Report):
 
 
 @dataclass(kw_only=True)
+class FileEdit(ChangeReport):
+    """The result of a changing command with --edit."""
+
+    files: list[str] = field(default_factory=list)
+
+    def data(self) -> Json:
+        """Return the report as JSON."""
+        return super().data() | {"files": self.files}
+
+
+@dataclass(kw_only=True)
 class Difference(Report):
     """The result of `diff`."""
 
@@ -59,6 +66,8 @@ class Difference(Report):
     # With --prune: what is set, and not among the settings.
     extra: list[str] = field(default_factory=list)
     diff: str = ""
+    # For the text alone: what the cluster was compared with.
+    source: str = "the record"
 
     def data(self) -> Json:
         """Return the report as JSON."""
@@ -106,12 +115,39 @@ class HistoryRow:
         }
 
 
+@dataclass(frozen=True)
+class OtherEdit:
+    """A write of another tool to one of kube-proxy's objects."""
+
+    time: float
+    manager: str | None
+    subject: str
+    # None if it cannot be known which settings it has changed.
+    settings: tuple[str, ...] | None = None
+    is_creation: bool = False
+
+    def data(self) -> Json:
+        """Return the row as JSON."""
+        return {
+            "time": moment(self.time),
+            "manager": self.manager,
+            "object": self.subject,
+            "action": "created" if self.is_creation else "edited",
+            "settings": self.settings,
+        }
+
+
 @dataclass(kw_only=True)
 class History(Report):
     """The result of `history`."""
 
     changes: list[HistoryRow]
+    other_edits: list[OtherEdit] = field(default_factory=list)
+    is_one_change: bool = False
 
     def data(self) -> Json:
         """Return the report as JSON."""
-        return super().data() | {"changes": [row.data() for row in self.changes]}
+        return super().data() | {
+            "changes": [row.data() for row in self.changes],
+            "otherEdits": [row.data() for row in self.other_edits],
+        }

@@ -88,10 +88,9 @@ class Status(Report):
     """The result of `status`."""
 
     summary: str
-    context: str
-    server: str
     distribution: str
     owner: str | None
+    owner_evidence: str | None
     overwrites: str | None
     workloads: list[Workload]
     nodes: list[StatusRow]
@@ -105,10 +104,9 @@ class Status(Report):
         """Return the report as JSON."""
         return super().data() | {
             "summary": self.summary,
-            "context": self.context,
-            "server": self.server,
             "distribution": self.distribution,
             "owner": self.owner,
+            "ownerEvidence": self.owner_evidence,
             "overwrites": self.overwrites,
             "workloads": [each.data() for each in self.workloads],
             "nodes": [row.data() for row in self.nodes],

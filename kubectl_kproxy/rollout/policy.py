@@ -42,6 +42,7 @@ class Policy:
     timeout: float = 0
     reason: str = ""
     force: bool = False
+    ignore_owner: bool = False
     # An unfinished change on the nodes that --force has given up.
     abandons: int | None = None
 

@@ -21,7 +21,7 @@ def put(text: str, path: Path, value: Any) -> str:
     by_hand = "edit the ConfigMap by hand, then run: kubectl kproxy restart"
     try:
         expected = _with(go_yaml.load(text), path, value)
-        result = _Editable(text).without(path) if value is None else _Editable(text).with_value(path, value)
+        result = Editable(text).without(path) if value is None else Editable(text).with_value(path, value)
         if _pruned(go_yaml.load(result)) != _pruned(expected):
             raise ValueError("the edit would change other keys too")
     except ValueError as error:
@@ -50,7 +50,7 @@ def _nested(path: Path, value: Any) -> Any:
     return {path[0]: _nested(path[1:], value)} if path else value
 
 
-class _Editable:
+class Editable:
     """A YAML or JSON text, with the position of each node."""
 
     def __init__(self, text: str) -> None:
@@ -110,7 +110,7 @@ class _Editable:
             else:
                 head = head.removesuffix(self.newline)
         # An earlier duplicate of the key would now count.
-        return _Editable(head + tail).without(path, copies - 1)
+        return Editable(head + tail).without(path, copies - 1)
 
     def _walk(self, path: Path) -> tuple[YamlNode, YamlNode, YamlNode, Path]:
         """Return the last collection on the path, its key and value if it has them, and the rest of the path."""

@@ -150,6 +150,20 @@ def redact_file(text: str) -> str:
     return _marked(text, re.sub(r"(?<!\S)#.*", lambda comment: _by_line(comment[0]), "".join([*pieces, text[at:]])))
 
 
+def redact_manifest(item: dict[str, Any]) -> dict[str, Any]:
+    """Return a manifest with its credentials hidden."""
+    result: dict[str, Any] = redact_all(item)
+    if item["kind"] == "ConfigMap" and "data" in item:
+        result["data"] = {key: _redact_key(key, text) for key, text in item["data"].items()}
+    return result
+
+
+def _redact_key(key: str, text: str) -> str:
+    """Hide the credentials in a ConfigMap's key, which may be a variable or a file."""
+    is_file = "\n" in text.strip() or text.startswith("{")
+    return redact_file(text) if is_file and not names_a_credential(key) else redact_variable(key, text)
+
+
 def has_placeholder(value: Any, hide: Callable[[Any], Any]) -> bool:
     """Return whether REDACTED stands where `hide` would have put it, in text that has lost its `Hidden` type."""
     probe = "StandsForSomething"

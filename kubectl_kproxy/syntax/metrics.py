@@ -20,6 +20,7 @@ _GATE = b'kubernetes_feature_enabled{name="'
 # RFC 3339 or Go's own format, by version. Containers keep their time in UTC.
 _TIME = r'"{}": ?"(\d{{4}}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)'
 _HOSTNAME = re.compile(rb'"[hH]ostnameOverride": ?"([^"]*)"')
+_LOOPBACK = re.compile(r"(127\.[\d.]+|\[::1\]|localhost)(:|$)")
 CONFIG_KEY = b"kubeproxy.config.k8s.io"
 
 
@@ -33,7 +34,7 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
     queued: dict[str, float] = {}
     durations: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     version = ""
-    server = ""
+    requests: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for raw_name, raw_labels, number in _SAMPLE.findall(b"\n" + metrics):
         name = raw_name.decode()
         value = float(number)
@@ -48,15 +49,11 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
         elif name.endswith("failures_total"):
             failures[labels.get("ip_family", "")] += value
         elif name == "rest_client_requests_total":
-            code = labels.get("code", "")
-            server = labels.get("host", "")
-            if code.startswith("2"):
-                totals["successes"] += value
-            elif code in ("<error>", "401", "403"):
-                totals["errors"] += value
+            requests[labels.get("host", "")][labels.get("code", "")] += value
         else:
             totals[name] += value
             version = labels.get("git_version", version)
+    server, successes, errors = _count_requests(requests)
     hostname = _HOSTNAME.search(configz or b"")
     config = _config(_HOSTNAME.sub(b'"hostnameOverride":""', configz or b""))
     configured_mode = "" if config is None else config.get("Mode") or config.get("mode") or "iptables"
@@ -64,8 +61,8 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
         started=totals["process_start_time_seconds"],
         synced=synced,
         sync_failures=dict(failures),
-        api_errors=totals["errors"],
-        api_successes=totals["successes"],
+        api_errors=errors,
+        api_successes=successes,
         last_heard=max(queued.values(), default=0),
         mode=mode.decode(errors="replace").strip() if mode else configured_mode,
         config=config,
@@ -84,6 +81,18 @@ def parse(metrics: bytes | None, mode: bytes | None, configz: bytes | None) -> R
             metrics[metrics.find(_GATE) : metrics.find(b"\n", metrics.rfind(_GATE))] if _GATE in metrics else b""
         ),
     )
+
+
+def _count_requests(by_host: dict[str, dict[str, float]]) -> tuple[str, float, float]:
+    """Return the API server's host, and how many requests to it have succeeded and failed.
+
+    In k3s, other components count their calls here too, such as to a dead webhook. kube-proxy's go to loopback.
+    """
+    hosts = [host for host in by_host if _LOOPBACK.match(host)] or list(by_host)
+    counts = [item for host in hosts for item in by_host[host].items()]
+    successes = sum(count for code, count in counts if code.startswith("2"))
+    errors = sum(count for code, count in counts if code in ("<error>", "401", "403"))
+    return hosts[-1] if hosts else "", successes, errors
 
 
 def _slowest_mean(histograms: dict[tuple[str, str], dict[str, float]], kind: str) -> float | None:

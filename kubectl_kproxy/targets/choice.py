@@ -3,19 +3,34 @@
 from collections.abc import Sequence
 from functools import partial
 
+from kubectl_kproxy.change import sequence
 from kubectl_kproxy.change.requests import Apply, Request, Resume, SetValues, Undo
 from kubectl_kproxy.change.sequence import Part
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.record.history import Change
 from kubectl_kproxy.record.store import Store
+from kubectl_kproxy.reports.base import Report
+from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.targets.daemonset.target import DaemonSetTarget
+from kubectl_kproxy.targets.manifests import editing
+from kubectl_kproxy.targets.manifests.editing import ToGit
 from kubectl_kproxy.targets.nodefiles import tasks
 from kubectl_kproxy.targets.nodefiles.target import NodeFilesTarget, check_ahead
 from kubectl_kproxy.targets.nodefiles.via import Via
 
+# Where a change goes, if not to the DaemonSet: to the nodes' own files, or to Git.
+Route = Via | ToGit | None
 
-def choose_targets(session: Session, via: Via | None, request: Request) -> list[Part]:
+
+def carry_out(session: Session, policy: Policy, route: Route, request: Request) -> Report:
+    """Make the change that a request asks for, where the route leads."""
+    if isinstance(route, ToGit):
+        return editing.run(session, policy, route, request)
+    return sequence.run(session, policy, _choose_targets(session, route, request))
+
+
+def _choose_targets(session: Session, via: Via | None, request: Request) -> list[Part]:
     """Return the parts that the request falls into, each with its target. Most requests have one."""
     on_daemonset = Part(DaemonSetTarget, request)
     if via is None:

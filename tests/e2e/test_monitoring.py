@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from contextlib import contextmanager
 
 import yaml
@@ -49,6 +50,7 @@ def test_prometheus_scrapes_every_node_with_each_export(cluster, kproxy, tmp_pat
     kproxy("set-arg metrics-bind-address=0.0.0.0:19249")
     config = yaml.safe_load(kproxy("export monitor --kind scrape").out)
     pods = yaml.safe_load(kproxy("export monitor").out)["spec"]
+    assert yaml.safe_load(kproxy("export monitor --labels release=p").out)["metadata"]["labels"]["release"] == "p"
     service, monitor = yaml.safe_load_all(kproxy("export monitor --kind service").out)
     assert pods["selector"] == cluster.daemonset()["spec"]["selector"]
     assert monitor["spec"]["selector"]["matchLabels"] == service["metadata"]["labels"]
@@ -76,3 +78,44 @@ def test_prometheus_scrapes_every_node_with_each_export(cluster, kproxy, tmp_pat
             assert scraped() == expected
     finally:
         cluster.kubectl("delete -f -", stdin=json.dumps(service))
+
+
+def test_promtool_accepts_the_alerts_and_each_fires_on_its_trouble(capable, binary, tmp_path):
+    def export(*words):
+        return subprocess.run([binary, "export", "monitor", *words], capture_output=True, text=True, check=True).stdout
+
+    def series(name, node, values):
+        return {"series": f'{name}{{job="kube-proxy",node="{node}"}}', "values": values}
+
+    def firing(*troubles):
+        query = 'count by (alertname, node, team) (ALERTS{alertstate="firing"})'
+        samples = [{"labels": f'{{alertname="{name}",team="{{{{net",{node}}}', "value": 1} for name, node in troubles]
+        return [{"expr": query, "eval_time": "40m", "exp_samples": samples}]
+
+    rules = export("--kind", "alerts", "--labels", "team={{net")
+    (tmp_path / "rules.yaml").write_text(rules)
+    sync = "kubeproxy_sync_proxy_rules"
+    inputs = [
+        series("up", "well", "1x40"),
+        series(f"{sync}_iptables_restore_failures_total", "well", "3x40"),
+        series(f"{sync}_duration_seconds_sum", "well", "0+1x40"),
+        series(f"{sync}_duration_seconds_count", "well", "0+2x40"),
+        series("up", "down", "0x40"),
+        series(f"{sync}_iptables_restore_failures_total", "old", "0+1x40"),
+        series(f"{sync}_nftables_sync_failures_total", "new", "0+1x40"),
+        series(f"{sync}_duration_seconds_sum", "slow", "0+30x40"),
+        series(f"{sync}_duration_seconds_count", "slow", "0+2x40"),
+    ]
+    troubles = {"down": "Down", "old": "SyncsFailing", "new": "SyncsFailing", "slow": "SyncsSlow"}
+    expected = firing(*((f"KubeProxy{alert}", f'node="{node}"') for node, alert in troubles.items()))
+    cases = [
+        {"interval": "1m", "input_series": inputs, "promql_expr_test": expected},
+        {"interval": "1m", "input_series": [], "promql_expr_test": firing(("KubeProxyAbsent", ""))},
+    ]
+    (tmp_path / "cases.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": cases}))
+    promtool = programs.tool("prometheus").with_name("promtool")
+    for words in (["check", "rules", "rules.yaml"], ["test", "rules", "cases.yaml"]):
+        subprocess.run([promtool, *words], cwd=tmp_path, check=True)
+    for_operator = yaml.safe_load(export("--kind", "prometheusrule", "--labels", "release=p"))
+    assert for_operator["metadata"]["labels"]["release"] == "p"
+    assert for_operator["spec"] == yaml.safe_load(export("--kind", "alerts"))

@@ -5,11 +5,11 @@ import re
 import pytest
 
 import toolchain
-from tests.harness import traffic
+from tests.harness import layouts, reconciler, several, traffic
 from tests.harness.cluster import SERVER
 from tests.harness.faults import meanwhile, with_rule
 from tests.harness.gateway import status
-from tests.harness.plugin import crash_every_pod, finish
+from tests.harness.plugin import crash_every_pod, edit_config, finish, pod_ids, replaced
 from tests.harness.sandbox import wait_for
 
 SECTIONS = dict(re.findall(r"(?ms)^## (.*?)\n.*?```sh\n(.*?)```", (toolchain.ROOT / "docs/runbooks.md").read_text()))
@@ -29,26 +29,27 @@ INCIDENTS = (
     "A NodePort is dead from outside",
     "A Service works only sometimes",
 )
+TEAMS = ("Change kube-proxy under GitOps", "The same change on many clusters", "What changed?")
 UPGRADE = ("Before an upgrade", "After an upgrade")
 
 
 @pytest.fixture
 def follow(cluster, kproxy, tmp_path):
-    def run(title):
+    def run(title, **variables):
         """Return what the commands have printed."""
         texts = []
         for line in SECTIONS[title].splitlines():
             command, _, code = line.partition("  # exit ")
             if ONLY_DRY.search(command):
                 command += " --dry-run"
-            process = cluster.popen("sh", "-c", command, env=kproxy.environment | VARIABLES, cwd=tmp_path)
+            process = cluster.popen("sh", "-c", command, env=kproxy.environment | VARIABLES | variables, cwd=tmp_path)
             texts.append(finish(process, int(code or 0)).text)
         return "".join(texts)
 
     return run
 
 
-@pytest.mark.parametrize("title", [title for title in SECTIONS if title not in INCIDENTS + UPGRADE])
+@pytest.mark.parametrize("title", [title for title in SECTIONS if title not in INCIDENTS + TEAMS + UPGRADE])
 def test_on_a_healthy_cluster(follow, title):
     follow(title)
 
@@ -119,3 +120,33 @@ def test_around_an_upgrade(cluster, kproxy, follow):
     cluster.upgrade(cluster.minor)
     follow(UPGRADE[1])
     kproxy("verify v=2")
+
+
+def test_a_change_through_git_is_verified_on_every_node_and_leaves_no_drift(cluster, kproxy, follow, tmp_path):
+    with reconciler.running(cluster, kproxy, tmp_path) as git:
+        generation = cluster.daemonset()["metadata"]["generation"]
+        before = pod_ids(cluster)
+        text = follow(TEAMS[0])
+        assert "3 of 3 Ready nodes run the settings of kube-proxy.yaml" in text
+        assert replaced(cluster, before) == set(cluster.nodes)
+        assert all(cluster.fetch(node.address, 10249, "/proxyMode") for node in cluster.nodes.values())
+        assert (cluster.daemonset()["metadata"]["generation"], git.drift()) == (generation, "")
+
+
+def test_one_change_on_two_clusters(cluster, follow, tmp_path):
+    with several.two_clusters(cluster, tmp_path) as (other, environment):
+        assert "done: prod-a and prod-b" in follow(TEAMS[1], **environment)
+        for each in (cluster, other):
+            assert all(each.fetch(node.address, 10249, "/proxyMode") for node in each.nodes.values())
+
+
+def test_what_changed(cluster, kproxy, follow):
+    kproxy("set-env GOGC=50 --probe none")
+    cluster.kubectl("set env daemonset/kube-proxy GOMAXPROCS=2")
+    layouts.settle(cluster)
+    edit_config(cluster, "enableProfiling: false", "enableProfiling: true")
+    text = follow(TEAMS[2])
+    assert re.search(r"kubectl-set +edited +daemonset/kube-proxy: GOMAXPROCS=2\n", text)
+    assert re.search(r"colleague +edited +configmap/kube-proxy: profiling=true \(instead of false\)", text)
+    assert "GOGC: (unset) -> " in text
+    assert "set in the cluster, but not in the record: profiling and GOMAXPROCS" in text

@@ -39,10 +39,11 @@ def status(code, message="injected", retry_after=None):
 
 class Gateway:
     """`before(request)` may return the bytes of an answer. `after(request)` runs when the server has answered and the
-    client has not heard it yet, and returns True to cut the connection instead.
+    client has not heard it yet, and returns True to cut the connection instead. It listens in the
+    network of the cluster `reached_from`, since no two clusters share one.
     """
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, reached_from=None):
         self.cluster = cluster
         self.requests = []
         self.watches = []
@@ -52,7 +53,7 @@ class Gateway:
         self._tls.load_cert_chain(cluster.pki / "apiserver.crt", cluster.pki / "apiserver.key")
         self._tls.load_verify_locations(cluster.pki / "ca.crt")
         self._tls.verify_mode = ssl.CERT_OPTIONAL
-        with cluster.network():
+        with (reached_from or cluster).network():
             self._listener = socket.create_server(("", 0), backlog=256)
         self.url = f"https://{API_ADDRESS}:{self._listener.getsockname()[1]}"
         config = yaml.safe_load(cluster.kubeconfig.read_text())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from kubectl_kproxy.errors import ApiError
 from tests.simulator import capacity, proxy
 from tests.simulator.control_plane import NAME, is_deleting, is_proxy
-from tests.simulator.invariants import RECORD
+from tests.simulator.invariants import RECORD, TRACKING
 
 
 @dataclass(eq=False)
@@ -480,6 +480,16 @@ class Taint(OnNode):
 
 
 @dataclass(eq=False)
+class LacksProgramUnderCrio(OnNode):
+    """The image has no such program, which CRI-O reports as a container that waits."""
+
+    program: str = "nft"
+
+    def strikes(self, world, run):
+        self.node(world).lacking_program = self.program
+
+
+@dataclass(eq=False)
 class Leaves(OnNode):
     def strikes(self, world, run):
         if len(world.server.objects["nodes"]) > 1 and self.node(world).name in world.server.objects["nodes"]:
@@ -517,6 +527,27 @@ class Colleague(Fault):
             )
             world.server.patch("configmaps", NAME, {"data": {"config.conf": text}}, "colleague")
         world.watchdog.on_other_writer(self.edit, mark)
+
+
+@dataclass(eq=False)
+class Adopted(Fault):
+    """Argo CD takes the DaemonSet under its management."""
+
+    def strikes(self, world, run):
+        marks = {"annotations": {TRACKING: "kube-proxy:apps/DaemonSet:kube-system/kube-proxy"}}
+        world.server.patch("daemonsets", NAME, {"metadata": marks}, "argocd-controller")
+
+
+@dataclass(eq=False)
+class Syncs(Fault):
+    """A commit reaches the cluster: the config file as it was installed, with these lines added."""
+
+    lines: str
+
+    def strikes(self, world, run):
+        text = world.config_at(-1)["config.conf"] + self.lines
+        world.server.patch("configmaps", NAME, {"data": {"config.conf": text}}, "argocd-controller")
+        world.watchdog.on_other_writer("file", "")
 
 
 @dataclass(eq=False)

@@ -14,6 +14,7 @@ from tests.simulator.outages import MOMENT, NO_FIRST_SYNC, Outages
 
 SECRET = "hunter2"
 RECORD = "kproxy-record.kube-proxy"
+TRACKING = "argocd.argoproj.io/tracking-id"
 UNFINISHED = ("open", "paused", "halted", "rolling-back")
 _AFTER_AN_OUTAGE = 32
 _OBEYED_IN = 25
@@ -75,6 +76,7 @@ class Watchdog:
         world = self._world
         self._refusing[run] = self._refuses_anyone
         run.found_unfinished = self._is_unfinished
+        run.found_on_delete = world.strategy == "OnDelete" and bool(world.changes)
         run.found_no_pod = not all(map(self._has_started_pod, world.server.objects["nodes"]))
         run.began_alone = not any(other.process.is_alive and other.writes for other in world.runs if other is not run)
         if self._origin is None or (run.began_alone and not self._is_unfinished and world.server.objects["daemonsets"]):
@@ -203,6 +205,7 @@ class Watchdog:
         if item["metadata"]["name"] == RECORD:
             self.temporary_tokens |= {change["token"] for change in world.changes if "until" in change}
         elif resource in ("daemonsets", "configmaps"):
+            self._require_consent(run)
             if world.configured != self._configured:
                 self._last_write[run] = world.clock.now
             if world.configured != run.saw_configured:
@@ -263,6 +266,17 @@ class Watchdog:
             "the record was deleted": world.clock.now < self.record_lost + 15,
         }
         self.require(holder.get("pid") == run.process.pid, 6, "a write without the lock", excuses)
+
+    def _require_consent(self, run):
+        """The run has written an object that Argo CD would see as drifted."""
+        world = self._world
+        is_owned = TRACKING in world.daemonset["metadata"]["annotations"]
+        if is_owned and run.words[0] == "restart" and not {"--force", "--ignore-owner"} & set(run.words):
+            excuses = {
+                "an earlier run has left the strategy at OnDelete": run.found_on_delete,
+                "one node of a DaemonSet that surges is restarted": "--node" in run.words,
+            }
+            self.fail(7, "a restart has written to an object that Argo CD manages", excuses)
 
     def _require_trial(self, run):
         """The run has changed the settings that all nodes share."""

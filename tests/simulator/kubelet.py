@@ -28,6 +28,7 @@ class Node:
         self.is_dead = False
         self.drops_traffic = False
         self.fails_probes = False
+        self.lacking_program = None
         self.failed_probes = 0
         self.taken_ports = set()
         self.objection = lambda settings: ""
@@ -354,6 +355,10 @@ class Node:
             {"name": each, "state": {"terminated": {"reason": "StartError"} if code is None else {"exitCode": code}}}
             for each, (code, _) in ends.items()
         ]
+        for container, status in zip(pod["spec"]["containers"], statuses, strict=True):
+            if container["command"][0] == self.lacking_program:
+                message = f"executable file `{self.lacking_program}` not found in $PATH"
+                status["state"] = {"waiting": {"reason": "CreateContainerError", "message": message}}
         self.server.patch("pods", name, {"status": {"phase": "Succeeded", "containerStatuses": statuses}}, "kubelet")
 
     def _connect(self, name):

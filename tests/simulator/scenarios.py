@@ -85,6 +85,11 @@ def play(seed, largest=200):
     with World(size(rng, largest), seed=seed, kinds=rng.choice([1, 1, 2]), is_in_use=seed % 3 == 0, **spec) as world:
         world.trace(f"seed {seed}: {len(world.nodes)} nodes, {spec}")
         armed = []
+        is_owned = seed % 8 == 5
+        if is_owned:
+            f.Adopted().arm(world, None)
+            f.Syncs("enableProfiling: true\n").arm(world, None)
+            world.wait(2)
         for _ in range(rng.choice([1, 1, 1, 2, 2, 3])):
             faults = [_fault(rng, world) for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3]))]
             armed += faults
@@ -93,7 +98,7 @@ def play(seed, largest=200):
                 "host": rng.choice(["laptop", "jump"]),
                 "check": rng.choice([0.1, 5]),
             }
-            world.run(_command(rng, world), *faults, **how)
+            world.run(_command_under_owner(rng, world) if is_owned else _command(rng, world), *faults, **how)
             world.wait(rng.choice([0, 1, 30, 150]))
         recover(rng, world, armed, spec["updateStrategy"]["type"])
     return world
@@ -136,6 +141,13 @@ def _command(rng, world):
         "--dry-run": 0.02,
     }
     return " ".join([line, *(flag for flag, chance in flags.items() if rng.random() < chance)])
+
+
+def _command_under_owner(rng, world):
+    line = _command(rng, world)
+    if line.startswith(("cleanup", "restart", "resume")):
+        return line
+    return rng.choice([f"{line} --ignore-owner", "restart", "restart --canary-only", "restart --max-unavailable 50%"])
 
 
 def _fault(rng, world):

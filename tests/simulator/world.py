@@ -73,6 +73,7 @@ class Run:
     has_failed_dry_run: bool = False
     found_unfinished: bool = False
     found_no_pod: bool = False
+    found_on_delete: bool = False
     began_alone: bool = True
     saw_configured: Settings | None = None
     # The nodes on which a probe of its ran, and those on which one reached every target.

@@ -5,13 +5,13 @@ from typing import Annotated
 from typer import Option
 
 from kubectl_kproxy.cli.call import Call
-from kubectl_kproxy.cli.flags import ONLINE, NodeFlags
+from kubectl_kproxy.cli.flags import ONLINE, FleetFlags, NodeFlags
 from kubectl_kproxy.cli.values import positive_duration
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Report
 
 
-@verb("cleanup", NodeFlags, *ONLINE)
+@verb("cleanup", NodeFlags, FleetFlags, *ONLINE)
 def cleanup(
     call: Call,
     *,

@@ -10,7 +10,8 @@ from kubectl_kproxy.cli.values import one_of
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Report
 
-_FORMATS = ("settings", "manifests", "helm", "talos", "kubeadm", "k3s", "rke2", "monitor")
+_FORMATS = ("settings", "manifests", "helm", "talos", "kubeadm", "k3s", "rke2", "eks", "monitor")
+_KINDS = ("pod", "service", "scrape", "alerts", "prometheusrule")
 
 
 @verb("export", *ONLINE)
@@ -30,9 +31,10 @@ def export(
     ] = False,
     kind: Annotated[
         str | None,
-        Option(
-            "--kind", metavar="KIND", help="for monitor: pod, service or scrape", **one_of("pod", "service", "scrape")
-        ),
+        Option("--kind", metavar="KIND", help=f"for monitor: {', '.join(_KINDS)}", **one_of(*_KINDS)),
+    ] = None,
+    labels: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE,...", help="for monitor: labels, such as release=prometheus")
     ] = None,
     defaults: Annotated[
         bool, Option("--defaults", help="a new kube-proxy, with no cluster; needs --server and the version")
@@ -63,6 +65,9 @@ def export(
     # A PodMonitor for the Prometheus operator
     kubectl kproxy export monitor | kubectl apply -f -
 
+    # Alerts, as a rule file for Prometheus
+    kubectl kproxy export monitor --kind alerts > kube-proxy.rules.yaml
+
     # All of kube-proxy as a chart
     kubectl kproxy export helm --dir ./kube-proxy
 
@@ -83,5 +88,6 @@ def export(
         live=live,
         cluster_specific=cluster_specific,
         kind=kind,
+        labels=tuple(labels or ()),
     )
     return export.run(call.session, form, source, folder, call.target)

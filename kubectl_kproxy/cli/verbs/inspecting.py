@@ -7,14 +7,22 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kubectl_kproxy.cli.call import Call
-from kubectl_kproxy.cli.flags import ONLINE, READING, NodeFlags, ProbeImage, ProbeTimeout, SettingsFile
-from kubectl_kproxy.cli.values import count, duration, one_of, positive_duration
+from kubectl_kproxy.cli.flags import (
+    ONLINE,
+    READING,
+    Files,
+    FleetFlags,
+    NodeFlags,
+    ProbeImage,
+    ProbeTimeout,
+)
+from kubectl_kproxy.cli.values import change_id, count, duration, one_of, positive_duration
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.reports.base import Report
 
 
-@verb("status", *READING)
+@verb("status", FleetFlags, *READING)
 def status(
     call: Call,
     *,
@@ -36,6 +44,9 @@ def status(
 
     # Everything about one node, with real connections
     kubectl kproxy status --node node2 --probe
+
+    # One row for each production cluster
+    kubectl kproxy status --contexts 'prod-*'
 
     # One pool of nodes, for a script
     kubectl kproxy status -l pool=edge -o json
@@ -104,7 +115,7 @@ def logs(
     return report
 
 
-@verb("get", *READING, takes_options=True)
+@verb("get", FleetFlags, *READING, takes_options=True)
 def get(
     call: Call,
     *,
@@ -131,11 +142,11 @@ def get(
     return get.run(call.session, call.selection, words or [], everything=everything)
 
 
-@verb("verify", *READING, takes_options=True)
+@verb("verify", FleetFlags, *READING, takes_options=True)
 def verify(
     call: Call,
     words: Annotated[list[str] | None, Argument(metavar="NAME=VALUE")] = None,
-    file: SettingsFile = None,
+    files: Files = None,
     timeout: Annotated[float, Option(metavar="D", parser=duration, help="wait this long for it to hold")] = 0,
 ) -> Report:
     """Check that the nodes run the given values, or those of a file.
@@ -144,24 +155,24 @@ def verify(
     # After restarting k3s, or any change made by other means
     kubectl kproxy verify proxy-mode=nftables --timeout 5m
 
-    # Everything in a settings file, the pods' own fields included
+    # Everything in a settings file or in manifests, the pods' own fields included
     kubectl kproxy verify -f kube-proxy.yaml
     """
-    from kubectl_kproxy import inputs
     from kubectl_kproxy.commands import verify
     from kubectl_kproxy.plan.settings import from_arguments
+    from kubectl_kproxy.targets.manifests import reading
 
-    if bool(words) == (file is not None):
+    if bool(words) == bool(files):
         raise Refused("verify needs NAME=VALUE, or else -f FILE", "see: kubectl kproxy verify --help")
-    asked = from_arguments(words or []) if file is None else inputs.read_settings(file)
-    return verify.run(call.session, call.selection, asked, timeout, is_file=file is not None)
+    asked = reading.read(files, call.session.scope.daemonset) if files else from_arguments(words or [])
+    return verify.run(call.session, call.selection, asked, timeout, is_file=bool(files))
 
 
-@verb("diff", *ONLINE)
+@verb("diff", FleetFlags, *ONLINE)
 def diff(
     call: Call,
     *,
-    file: SettingsFile = None,
+    files: Files = None,
     prune: Annotated[bool, Option("--prune", help="also what is set, and not among the settings")] = False,
 ) -> Report:
     """Compare the recorded settings, or those of a file, with the cluster.
@@ -178,17 +189,28 @@ def diff(
     """
     from kubectl_kproxy.commands import diff
 
-    return diff.run(call.session, file, prune=prune)
+    return diff.run(call.session, files or [], prune=prune)
 
 
 @verb("history", *ONLINE)
-def history(call: Call) -> Report:
-    """List the recorded changes.
+def history(
+    call: Call,
+    change: Annotated[int | None, Argument(metavar="ID", parser=change_id)] = None,
+    since: Annotated[
+        float | None, Option(metavar="D", parser=positive_duration, help="only what is newer than this, such as 24h")
+    ] = None,
+) -> Report:
+    """List the recorded changes and other tools' edits, or show one change.
 
     Examples:
-    # With each change's edits
-    kubectl kproxy history -o yaml
+    # Who changed what today
+    kubectl kproxy history --since 24h
+
+    # One change, with its edits and its error
+    kubectl kproxy history 3
     """
     from kubectl_kproxy.commands import history
 
-    return history.run(call.session)
+    if change is not None and since:
+        raise Refused("history takes either an ID or --since", "drop one of them")
+    return history.run(call.session, change, since)

@@ -5,14 +5,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kubectl_kproxy.cli.call import Call
-from kubectl_kproxy.cli.flags import ONLINE, REACHING
+from kubectl_kproxy.cli.flags import ONLINE, REACHING, GitFlags
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Report
 
 StaticPods = Annotated[bool, Option("--static-pods", help="also in kubeadm's control-plane manifests; needs --via")]
 
 
-@verb("no-proxy add", *REACHING)
+@verb("no-proxy add", GitFlags, *REACHING)
 def add(
     call: Call, *, words: Annotated[list[str], Argument(metavar="ENTRY")], static_pods: StaticPods = False
 ) -> Report:
@@ -24,10 +24,10 @@ def add(
     """
     from kubectl_kproxy.commands import no_proxy
 
-    return no_proxy.add(call.session, call.policy, call.via_for("--static-pods", is_given=static_pods), words)
+    return no_proxy.add(call.session, call.policy, call.route_for("--static-pods", is_given=static_pods), words)
 
 
-@verb("no-proxy remove", *REACHING)
+@verb("no-proxy remove", GitFlags, *REACHING)
 def remove(
     call: Call, *, words: Annotated[list[str], Argument(metavar="ENTRY")], static_pods: StaticPods = False
 ) -> Report:
@@ -38,10 +38,10 @@ def remove(
     """
     from kubectl_kproxy.commands import no_proxy
 
-    return no_proxy.remove(call.session, call.policy, call.via_for("--static-pods", is_given=static_pods), words)
+    return no_proxy.remove(call.session, call.policy, call.route_for("--static-pods", is_given=static_pods), words)
 
 
-@verb("no-proxy sync", *REACHING)
+@verb("no-proxy sync", GitFlags, *REACHING)
 def sync(
     call: Call,
     *,
@@ -60,7 +60,7 @@ def sync(
     from kubectl_kproxy.commands import no_proxy
 
     return no_proxy.sync(
-        call.session, call.policy, call.via_for("--static-pods", is_given=static_pods), no_nodes=no_nodes
+        call.session, call.policy, call.route_for("--static-pods", is_given=static_pods), no_nodes=no_nodes
     )
 
 

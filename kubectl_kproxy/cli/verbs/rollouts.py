@@ -5,13 +5,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kubectl_kproxy.cli.call import Call
-from kubectl_kproxy.cli.flags import REACHING, SettingsFile
+from kubectl_kproxy.cli.flags import REACHING, GitFlags, SettingsFile
 from kubectl_kproxy.cli.values import change_id
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Report
 
 
-@verb("apply", *REACHING)
+@verb("apply", GitFlags, *REACHING)
 def apply(
     call: Call,
     *,
@@ -32,7 +32,7 @@ def apply(
     """
     from kubectl_kproxy.commands import apply
 
-    return apply.run(call.session, call.policy, call.via, file, prune=prune)
+    return apply.run(call.session, call.policy, call.route, file, prune=prune)
 
 
 @verb("restart", *REACHING)
@@ -45,7 +45,7 @@ def restart(
     """Restart kube-proxy on all nodes, or on the named ones.
 
     Examples:
-    # Load a ConfigMap that was edited by hand
+    # Load a ConfigMap that was edited by hand, or through Git
     kubectl kproxy restart
 
     # Rewrite the rules of one node
@@ -53,7 +53,7 @@ def restart(
     """
     from kubectl_kproxy.commands import restart
 
-    return restart.run(call.session, call.policy, call.via, nodes or [])
+    return restart.run(call.session, call.policy, call.route, nodes or [])
 
 
 @verb("undo", *REACHING)
@@ -69,7 +69,7 @@ def undo(call: Call, change: Annotated[int | None, Argument(metavar="ID", parser
     """
     from kubectl_kproxy.commands import undo
 
-    return undo.run(call.session, call.policy, call.via, change)
+    return undo.run(call.session, call.policy, call.route, change)
 
 
 @verb("resume", *REACHING)
@@ -82,4 +82,4 @@ def resume(call: Call) -> Report:
     """
     from kubectl_kproxy.commands import resume
 
-    return resume.run(call.session, call.policy, call.via)
+    return resume.run(call.session, call.policy, call.route)

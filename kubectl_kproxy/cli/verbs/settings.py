@@ -5,14 +5,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kubectl_kproxy.cli.call import Call
-from kubectl_kproxy.cli.flags import CHANGING, REACHING, TRYING, TemporaryFlags
+from kubectl_kproxy.cli.flags import CHANGING, REACHING, GitFlags, TemporaryFlags
 from kubectl_kproxy.cli.values import one_of
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.reports.base import Report
 
 
-@verb("set-arg", TemporaryFlags, *REACHING, takes_options=True)
+@verb("set-arg", TemporaryFlags, GitFlags, *REACHING, takes_options=True)
 def set_arg(call: Call, words: Annotated[list[str], Argument(metavar="NAME=VALUE|NAME-")]) -> Report:
     """Parse options, and set or unset them.
 
@@ -26,6 +26,9 @@ def set_arg(call: Call, words: Annotated[list[str], Argument(metavar="NAME=VALUE
     # Verbose logs on one node; the cluster ends it by itself
     kubectl kproxy set-arg v=5 --node node2 --for 15m
 
+    # Under Argo CD or Flux: change the manifest in Git
+    kubectl kproxy set-arg metrics-bind-address=0.0.0.0:10249 --edit kube-proxy.yaml
+
     # Back to the default
     kubectl kproxy set-arg metrics-bind-address-
     """
@@ -34,7 +37,7 @@ def set_arg(call: Call, words: Annotated[list[str], Argument(metavar="NAME=VALUE
     return call.change(parse_arguments(words, lambda: call.session))
 
 
-@verb("set-env", TemporaryFlags, *REACHING)
+@verb("set-env", TemporaryFlags, GitFlags, *REACHING)
 def set_env(
     call: Call,
     words: Annotated[list[str], Argument(metavar="NAME=VALUE|NAME-")],
@@ -58,7 +61,7 @@ def set_env(
     return call.change(settings.from_variables(words))
 
 
-@verb("set-resources", *TRYING)
+@verb("set-resources", TemporaryFlags, GitFlags, *CHANGING)
 def set_resources(
     call: Call,
     requests: Annotated[list[str] | None, Option(metavar="NAME=QUANTITY,...", help="0 removes a request")] = None,
@@ -78,7 +81,7 @@ def set_resources(
     return call.change(from_resources(requests or [], limits or []))
 
 
-@verb("set-mode", TemporaryFlags, *REACHING)
+@verb("set-mode", TemporaryFlags, GitFlags, *REACHING)
 def set_mode(
     call: Call, mode: Annotated[str, Argument(metavar="MODE", **one_of("iptables", "ipvs", "nftables"))]
 ) -> Report:
@@ -99,7 +102,7 @@ def set_mode(
     return call.change(from_arguments([f"proxy-mode={mode}"]))
 
 
-@verb("set-image", TemporaryFlags, *REACHING)
+@verb("set-image", TemporaryFlags, GitFlags, *REACHING)
 def set_image(
     call: Call,
     *,
@@ -123,11 +126,11 @@ def set_image(
 
     if pause_image and repository is None:
         raise Refused("--pause-image moves it to another repository, and keeps its name and tag", "add --repository R")
-    call.via_for("--pause-image", is_given=pause_image)
+    call.route_for("--pause-image", is_given=pause_image)
     return call.change(from_image(image, repository))
 
 
-@verb("set-server", *CHANGING)
+@verb("set-server", GitFlags, *CHANGING)
 def set_server(call: Call, url: Annotated[str, Argument(metavar="URL")]) -> Report:
     """Set the API server's address.
 
@@ -140,7 +143,7 @@ def set_server(call: Call, url: Annotated[str, Argument(metavar="URL")]) -> Repo
     return call.change(from_server(url))
 
 
-@verb("patch", *CHANGING)
+@verb("patch", GitFlags, *CHANGING)
 def patch(
     call: Call,
     text: Annotated[str | None, Option("-p", "--patch", metavar="PATCH", help="as JSON or YAML")] = None,
@@ -166,4 +169,4 @@ def patch(
     """
     from kubectl_kproxy.commands import patch
 
-    return patch.run(call.session, call.policy, text, path, kind)
+    return patch.run(call.session, call.policy, call.route, text, path, kind)

@@ -9,6 +9,7 @@ from kubectl_kproxy.cluster.helper_pod import HelperPod, sweep_cleanup_pods
 from kubectl_kproxy.dataplane import programs
 from kubectl_kproxy.dataplane.cleanup.old_rules import INPUT
 from kubectl_kproxy.dataplane.programs import Command, Output
+from kubectl_kproxy.dataplane.toolbox import NOT_STARTED
 from kubectl_kproxy.errors import KproxyError
 from kubectl_kproxy.kube import access, paths
 from kubectl_kproxy.kube.api import Api
@@ -16,6 +17,7 @@ from kubectl_kproxy.model import Json, Pod, dig
 
 SECONDS = 120
 _PERMISSIONS = (("create", "pods"), ("delete", "pods"), ("get", "pods/log"))
+_MAKE_ROOM = "the node is at its maxPods limit; move one pod to another node"
 _WAITS_IN_VAIN = ("ErrImage", "ImagePull", "InvalidImage", "CreateContainerConfigError")
 
 
@@ -95,8 +97,9 @@ class CommandRunner:
             status = pod.get("status", {})
             containers: list[Json] = status.get("containerStatuses", [])
             if status.get("reason") or (status.get("phase") == "Failed" and not containers):
-                raise KproxyError(f"its pod failed: {status.get('message') or status.get('reason')}")
-            if sum(1 for each in containers if dig(each, "state", "terminated")) == count:
+                hint = _MAKE_ROOM if status.get("reason") == "OutOfpods" else ""
+                raise KproxyError(f"its pod failed: {status.get('message') or status.get('reason')}", hint)
+            if sum(1 for each in containers if dig(each, "state", "terminated") or _lacks_program(each)) == count:
                 return containers
             for waiting in (dig(each, "state", "waiting", default={}) for each in containers):
                 if waiting.get("reason", "").startswith(_WAITS_IN_VAIN):
@@ -109,8 +112,16 @@ class CommandRunner:
             raise KproxyError("it was interrupted")
 
     def _output(self, path: str, status: Json) -> Output:
+        if _lacks_program(status):
+            return Output(None, status["state"]["waiting"]["message"])
         ended = status["state"]["terminated"]
         if ended.get("reason") in ("StartError", "ContainerCannotRun"):
             return Output(None, ended.get("message", ""))
         log = self.api.raw(f"{path}/log", timeout=self.seconds, container=status["name"])
         return Output(ended["exitCode"], log.decode(errors="replace"))
+
+
+def _lacks_program(status: Json) -> bool:
+    """Return whether a container waits for a program that its image lacks, which is how CRI-O reports that."""
+    waiting = dig(status, "state", "waiting", default={})
+    return waiting.get("reason") == "CreateContainerError" and bool(NOT_STARTED.search(waiting.get("message", "")))

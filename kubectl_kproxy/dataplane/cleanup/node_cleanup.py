@@ -61,6 +61,8 @@ class Cleaned:
 
     reason: CleanupReason
     detail: str
+    # What has to be done before another try, where the failure shows that.
+    remedy: str = ""
 
     @property
     def state(self) -> str:
@@ -87,7 +89,9 @@ def warnings(results: Mapping[str, Cleaned]) -> Iterator[Finding]:
     for reason, names in groups.items():
         nodes = "".join(f" --node {name}" for name in names) if len(names) <= _MOST_NAMED else ""
         message = f"old rules may be left on {listed(names)}: {results[names[0]].detail}"
-        yield Finding("warning", message, _WORDS[reason][1].format(nodes=nodes), reason)
+        remedy = results[names[0]].remedy
+        hint = f"{remedy}, then run: {_AGAIN.format(nodes=nodes)}" if remedy else _WORDS[reason][1].format(nodes=nodes)
+        yield Finding("warning", message, hint, reason)
 
 
 def clean(runner: CommandRunner, facts: NodeFacts, *, dry_run: bool = False) -> Cleaned:
@@ -97,7 +101,7 @@ def clean(runner: CommandRunner, facts: NodeFacts, *, dry_run: bool = False) -> 
     except LockLost:
         raise
     except KproxyError as error:
-        return Cleaned(CleanupReason.CLEANUP_FAILED, f"the clean-up did not finish: {error.message}")
+        return Cleaned(CleanupReason.CLEANUP_FAILED, f"the clean-up did not finish: {error.message}", error.hint)
 
 
 def _clean(runner: CommandRunner, facts: NodeFacts, *, dry_run: bool) -> Cleaned:

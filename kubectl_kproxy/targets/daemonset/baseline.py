@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from kubectl_kproxy.model import Node, Pod, Reading
 from kubectl_kproxy.observe import pending
 from kubectl_kproxy.observe.pending import UnloadedEdit
+from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.plan.installation import Installation
 
 
@@ -28,6 +29,14 @@ class Baseline:
                 shared[likeness] = list(pending.find_unloaded_edits(self.installation, node, pod, reading))
             found[node.name] = shared[likeness]
         return found
+
+    def unloaded_edits(self) -> list[UnloadedEdit]:
+        """Return each edit that some working node has not loaded."""
+        return list(dict.fromkeys(edit for edits in self.unloaded(list(self.working)).values() for edit in edits))
+
+    def unloaded_options(self) -> list[Option]:
+        """Return the options that some working node runs with another value than is configured."""
+        return list({edit.subject: edit.option for edit in self.unloaded_edits() if edit.option}.values())
 
     def loaded_by(self, restored: Iterable[Pod]) -> dict[str, list[UnloadedEdit]]:
         """Return others' edits that these restored pods have loaded, unlike the pods that they replaced."""

@@ -4,10 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from kubectl_kproxy.checks import plan_review, proxy_permissions, surroundings
-from kubectl_kproxy.checks.secrets import review_secrets
-from kubectl_kproxy.cluster import discovery
-from kubectl_kproxy.dataplane import node_addresses
 from kubectl_kproxy.dataplane.cleanup import leftovers
 from kubectl_kproxy.errors import Overridden, Refused
 from kubectl_kproxy.model import Finding, Setting, Settings
@@ -20,11 +16,12 @@ from kubectl_kproxy.record.history import Change, as_recorded
 from kubectl_kproxy.reports.changes import ChangeReport
 from kubectl_kproxy.rollout.stages import Stage
 from kubectl_kproxy.syntax.image import Image
-from kubectl_kproxy.targets.daemonset import in_place, node_review, takeover
+from kubectl_kproxy.targets.daemonset import forecast, in_place, takeover
 from kubectl_kproxy.targets.daemonset.intents import Intent
 from kubectl_kproxy.targets.daemonset.job import DaemonSetJob
 from kubectl_kproxy.targets.daemonset.preflight import Preflight
 from kubectl_kproxy.targets.daemonset.start import StartingPoint
+from kubectl_kproxy.targets.daemonset.value_review import ValueReview
 
 # From this version, kube-proxy counts the packets to NodePorts on localhost.
 _COUNTS_LOCALHOST_FROM = 31
@@ -116,6 +113,15 @@ class DaemonSetDraft:
         kept = (each for each in self.settings if each not in self._intent.resets)
         return tuple(each for each in kept if each.kind not in ("stray", "image"))
 
+    @property
+    def _is_pods_only(self) -> bool:
+        """Whether this only loads what the owner has written, and so can leave the DaemonSet as it is."""
+        start = self._start
+        unfinished = start.record.unfinished
+        if self._plan.edits or self._intent.nodes or start.run.policy.no_wait:
+            return False
+        return start.ownership.forbids_edits and not (unfinished and unfinished.writes_objects)
+
     def _leaves_out_nodes(self, unfinished: Change) -> bool:
         own = set(self._intent.nodes)
         return bool(own) and not (unfinished.nodes and set(unfinished.nodes) <= own)
@@ -131,17 +137,18 @@ class DaemonSetDraft:
         intent = self._intent
         live = self._start.installation
         opened = self._start.run.open_change(intent.command)
-        is_restart_of_nodes = intent.nodes and not intent.seconds
+        keeps_token = self._is_pods_only or (intent.nodes and not intent.seconds)
         change = replace(
             opened,
             edits=revisions.located(self._start.session.api, live, self._plan.edits),
-            token=live.token if is_restart_of_nodes else opened.token,
+            token=live.token if keeps_token else opened.token,
             previous_token=live.token,
             strategy=live.strategy,
             settings=() if intent.seconds else self._with_repository(self._permanent),
             forgets=intent.forgets,
             synced=intent.synced,
             nodes=intent.nodes,
+            is_pods_only=self._is_pods_only,
             until=opened.started + intent.seconds if intent.seconds else None,
         )
         return intent.amend(change)
@@ -172,34 +179,31 @@ class DaemonSetDraft:
         """Yield the findings about the new values themselves."""
         start = self._start
         intent = self._intent
-        api = start.session.api
         live = start.installation
         target = self._plan.target
-        missing_permissions = api.runtime.start(lambda: proxy_permissions.missing(api, target))
         members = [member for member in start.members if not intent.nodes or member.name in intent.nodes]
-        pods = discovery.by_node(start.pods.items.values())
-        nodes = node_addresses.complete(api, target.best_guess, [member.node for member in members], pods)
-        around = surroundings.gather(api, start.session.census, live, target, nodes)
-        around = replace(around, readings=found.examiner.readings)
-        if intent.seconds:
-            around = replace(around, other_daemonsets=())  # it writes no ConfigMap that they could load
+        review = ValueReview(
+            session=start.session,
+            live=live,
+            plan=self._plan,
+            asked=intent.asked,
+            members=members,
+            readings=found.examiner.readings,
+        )
         is_for_one_node = bool(intent.seconds) and len(intent.nodes) == 1
-        for finding in plan_review.review(live, self._plan, intent.asked, around):
+        for finding in review.findings(live, is_temporary=bool(intent.seconds)):
             if not (is_for_one_node and finding.reason is FindingReason.PER_NODE_VALUE):
                 yield finding
-        yield from (replace(each, level="objection") for each in missing_permissions())
-        yield from review_secrets(api, live.namespace, self._plan.edits)
         before = live.best_guess
         after = target.best_guess
-        if before.mode != after.mode:
-            yield from node_review.review_firewalls(start, members, after.mode)
-        yield from leftovers.sysctls(before, after, nodes)
         may_run_out = stage.skips_write and (intent.seconds or start.run.policy.canary_only)
         if may_run_out and (harm := leftovers.rules(after.mode, before)):
             message = f"when a trial runs out, its {after.mode} rules stay: {harm}"
             yield Finding("warning", message, "remove them then: kubectl kproxy cleanup", FindingReason.STALE_RULES)
         if intent.seconds:
-            for each in leftovers.sysctls(after, before, nodes):
+            for each in leftovers.sysctls(after, before, review.nodes):
                 yield replace(each, message=f"when the trial ends, {each.message}")
+        elif self._is_pods_only:
+            yield from forecast.review_surge(live)
         elif not intent.nodes:
             yield from start.ownership.review(target, intent.asked)

@@ -36,7 +36,7 @@ from kubectl_kproxy.targets.daemonset import trial_pod
 from kubectl_kproxy.targets.daemonset.examiner import Examiner
 from kubectl_kproxy.targets.daemonset.instances import as_instance, as_pod
 from kubectl_kproxy.targets.daemonset.prewarmer import Prewarmer
-from kubectl_kproxy.targets.daemonset.writer import Writer, culprit
+from kubectl_kproxy.targets.daemonset.writer import Writer, culprit, watched_configmaps
 
 # The seconds by which a pod's deletion is sent ahead of its successor, when its answer is not waited for.
 _HEAD_START = 0.05
@@ -225,7 +225,7 @@ class DaemonSetExecutor:
 
     def _stop_surging(self) -> None:
         """Hold a DaemonSet that surges at OnDelete. A node's second pod could evict a workload."""
-        if self.paces and self.writer.live.surges:
+        if self.paces and self.writer.live.surges and not self.change.is_pods_only:
             self._strategy = self.writer.live.strategy
             self.writer.set_strategy(ON_DELETE)
 
@@ -245,7 +245,7 @@ class DaemonSetExecutor:
     def _write(self) -> StepEnded:
         change = self.change
         writer = self.writer
-        holds = self.paces and not self.change.nodes
+        holds = self.paces and change.writes_objects
 
         def stamped(live: Installation) -> Installation:
             if holds and live.strategy != ON_DELETE:
@@ -254,15 +254,16 @@ class DaemonSetExecutor:
 
         if holds:
             writer.set_strategy(ON_DELETE)
-        if not change.nodes:
+        if change.writes_objects:
             writer.write(stamped)
         if lost := [e.place for e in edits.net(change.edits) if not edits.holds(writer.live, e.place, e.after)]:
             raise Overridden(
                 f"{lost[0]} does not have the value that was written: admission or another writer changed it"
             )
         goal = self._aim(writer.live, change.edits, writer.live.token, watched=change.edits)
-        if change.nodes:
-            return StepEnded(replace(goal, made_since=change.started if self.is_resumed else math.inf))
+        if not change.writes_objects:
+            since = max(change.started, self._written) if change.is_pods_only else change.started
+            return StepEnded(replace(goal, made_since=since if self.is_resumed else math.inf))
         # Our annotation does not show that someone changed the template or a file during a pause.
         return StepEnded(replace(goal, made_since=self._written, revision=writer.live.template_generation))
 
@@ -278,7 +279,7 @@ class DaemonSetExecutor:
 
         def restored(live: Installation) -> Installation:
             result, _, self.conflicts[:] = edits.backward(live, made)
-            is_ours = not change.nodes and live.token in (change.token, *self.inherited_tokens)
+            is_ours = change.writes_objects and live.token in (change.token, *self.inherited_tokens)
             return edits.with_token(result, change.previous_token) if is_ours else result
 
         if self.paces and before.strategy != ON_DELETE and restored(before).template != before.template:
@@ -286,7 +287,7 @@ class DaemonSetExecutor:
             writer.set_strategy(ON_DELETE)
         writer.write(restored)
         goal = self._aim(writer.live, [e for e in change.edits if e.place not in self.conflicts], writer.live.token)
-        since = self._written if made else 0
+        since = self._written if made or change.is_pods_only else 0
         if (before.template, before.configmaps) != (writer.live.template, writer.live.configmaps):
             since = math.inf
         return StepEnded(replace(goal, made_since=since), is_partial=bool(self.conflicts))
@@ -308,7 +309,7 @@ class DaemonSetExecutor:
             writer.check(discovery.reload(self.api, writer.live), written, self.change.started)
             if is_held(writer.live) and not self.change.nodes:
                 strategy = "RollingUpdate"  # also after an earlier run, now that every node has the template
-        is_ours = is_held(writer.live) or not self.change.nodes
+        is_ours = is_held(writer.live) or self.change.writes_objects
         if is_ours and writer.live.strategy == ON_DELETE != strategy:
             if not self._spare(list(map(as_pod, step.stranded))):
                 return StepEnded(is_partial=step.is_rollback)
@@ -342,6 +343,8 @@ class DaemonSetExecutor:
         """Return the goal of a stage that expects these edits. Other writers stop it, unless `watched` is None."""
         asked = self.change.settings if len(made) == len(self.change.edits) else ()
         options = planner.options_touched(installation, asked, made)
+        if self.change.is_pods_only:
+            options = self.examiner.baseline.unloaded_options()
         self._expected = MustRun(installation, options, [edit.place for edit in made])
         self._watching = threading.Event()
 
@@ -352,11 +355,13 @@ class DaemonSetExecutor:
                 self._post(events.ControllerSeen(dig(now.workload, "status", "observedGeneration", default=0)))
                 if watched is not None:
                     self.writer.check(now, watched, self.change.started)
+                    if self.change.is_pods_only:
+                        self.writer.require_same_files(now, self.change.started)
             except KproxyError as error:
                 self._post(events.Halted(Cause(StopReason.OTHER_WRITER, evidence=error.message)))
 
         if self.paces:
-            self.writer.follow(self.change.files, on_change, self._see, self._watching)
+            self.writer.follow(watched_configmaps(self.writer.live, self.change), on_change, self._see, self._watching)
         generation = self.writer.live.workload["metadata"]["generation"]
         return Goal(
             token=token,

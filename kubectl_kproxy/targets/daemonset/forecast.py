@@ -54,6 +54,14 @@ def review_scheduler(start: StartingPoint) -> Iterator[Finding]:
         return
 
 
+def review_surge(live: Installation) -> Iterator[Finding]:
+    """Object to deleting the pods of a DaemonSet that surges, where its strategy cannot be held at OnDelete."""
+    if live.surges:
+        message = "with maxSurge, a node's new pod starts beside the old one, and can evict other pods from a full node"
+        hint = "set updateStrategy.rollingUpdate.maxSurge to 0 in the DaemonSet's manifest"
+        yield Finding("objection", message, hint, FindingReason.NO_ROOM)
+
+
 def at_stake(found: Preflight, change: Change) -> list[str]:
     """Return the nodes that work now, and would depend on a temporary change ending well."""
     members = [found.nodes[name] for name in change.nodes if name in found.nodes]
@@ -76,6 +84,8 @@ def other_edits(found: Preflight, change: Change, after: Installation) -> tuple[
     when = "when the trial ends, or sooner" if change.until else "too"
     message = f"edits that the pods have not loaded yet go live {when}: {listed(texts, 10)}"
     warning = Finding("warning", message, reason=FindingReason.OTHER_EDITS)
+    if change.is_pods_only:  # that is what it is for
+        warning = Finding("note", f"the new pods load: {listed(texts, 10)}", reason=FindingReason.OTHER_EDITS)
     failing = _failing(found)
     if not (failing and all(by_node)):
         return [warning], []

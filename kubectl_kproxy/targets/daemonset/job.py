@@ -197,14 +197,16 @@ class DaemonSetJob(Job):
             nodes = [each if each.is_reachable else each.with_history(has_responded=False) for each in nodes]
         reached = [member for member in found.nodes.values() if member.history.has_responded]
         is_past_canary = self.change.outcome == "paused" or len(reached) > 1
+        baseline = found.examiner.baseline
+        touches_rules = risk.touches_rules(baseline.installation, self.after, baseline.unloaded_edits())
+        if self.change.is_pods_only:  # only the owner can bring the earlier settings back
+            policy = replace(policy, no_rollback=True)
         config = RunConfig(
             policy=replace(policy, probe="none") if found.unprobed_because else policy,
             budget=policy.budget(start.installation.workload),
             min_ready=start.installation.min_ready_seconds,
             only=frozenset(self.change.nodes),
-            probe_sample=risk.PROBED_NODES
-            if risk.touches_rules(found.examiner.baseline.installation, self.after)
-            else 0,
+            probe_sample=risk.PROBED_NODES if touches_rules else 0,
             preferred=frozenset(preferred),
             is_blind=bool(found.unreadable_because),
             was_past_canary=self.is_resumed and not stage.skips_write and is_past_canary,

@@ -11,10 +11,11 @@ from kubectl_kproxy.dataplane.checker import Inspection, RuleChecker, Subject
 from kubectl_kproxy.dataplane.firewall import Obstacle
 from kubectl_kproxy.errors import KproxyError
 from kubectl_kproxy.model import Finding, counted, listed
+from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.rollout import ordering
+from kubectl_kproxy.session import Session
 from kubectl_kproxy.targets.daemonset.instances import NodeWithPod
-from kubectl_kproxy.targets.daemonset.start import StartingPoint
 
 _MOST_READ = 50
 _MOST_FINDINGS = 5
@@ -25,11 +26,12 @@ _NEEDS = {
 }
 
 
-def review_firewalls(start: StartingPoint, members: Sequence[NodeWithPod], mode: str) -> Iterator[Finding]:
+def review_firewalls(
+    session: Session, live: Installation, members: Sequence[NodeWithPod], mode: str
+) -> Iterator[Finding]:
     """Object to each rule or policy on the nodes that would stop traffic in the new mode, and does not now."""
     if mode not in _NEEDS:
         return
-    session = start.session
     checker = RuleChecker(session.api)
     services = checker.list_services()
     ready = [member for member in members if member.node.ready and member.pod]
@@ -39,7 +41,7 @@ def review_firewalls(start: StartingPoint, members: Sequence[NodeWithPod], mode:
     def predict(member: NodeWithPod) -> list[Obstacle] | str:
         if services is None or member.pod is None:
             return service_listing.NO_PERMISSION
-        config = start.installation.on(member.node)
+        config = live.on(member.node)
         subject = Subject(member.node, member.pod, config, session.reader.find(member.pod, config))
         try:
             return checker.inspect(subject, partial(_predict, services, mode))

@@ -19,7 +19,7 @@ from kubectl_kproxy.targets.daemonset.admission import Admission, dry_run_pod
 from kubectl_kproxy.targets.daemonset.examiner import Examiner, is_same_way
 from kubectl_kproxy.targets.daemonset.instances import NodeWithPod
 from kubectl_kproxy.targets.daemonset.start import StartingPoint
-from kubectl_kproxy.targets.daemonset.writer import Writer
+from kubectl_kproxy.targets.daemonset.writer import Writer, watched_configmaps
 
 # The other nodes are read just before their turn.
 SAMPLE = 8
@@ -62,10 +62,10 @@ def run(
     nodes = runtime.start(partial(_surveyed, start, examiner, first, None if read_all else sample))
     admission = runtime.start(partial(dry_run_pod, start, after, trial_pod, change.nodes))
     unprobed = runtime.start(lambda: "" if policy.probe == "none" or policy.no_wait else prober.obstacle())
-    needs = _list_permissions(live, start.run.store.name, change.files, waits=not policy.no_wait)
+    needs = _list_permissions(live, start.run.store.name, watched_configmaps(live, change), waits=not policy.no_wait)
     calls: list[Callable[[], object]] = [partial(access.require, api, needs, "a rollout", "docs/rbac.md")]
     calls.append(partial(start.run.store.dry_run, record.with_success(change)))
-    if not change.nodes:
+    if change.writes_objects:
         strategy = change.strategy if policy.no_wait else ON_DELETE
         calls[:0] = Writer(api, live).dry_runs(edits.with_token(after, change.token), strategy)
     try:

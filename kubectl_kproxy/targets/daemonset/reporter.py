@@ -11,12 +11,15 @@ from kubectl_kproxy.checks.option_values import without_node_ports
 from kubectl_kproxy.cluster import discovery, trials
 from kubectl_kproxy.dataplane import node_addresses
 from kubectl_kproxy.dataplane.cleanup import node_cleanup
-from kubectl_kproxy.model import Pod, listed
+from kubectl_kproxy.model import Finding, Pod, listed
 from kubectl_kproxy.observe.pending import UnloadedEdit
 from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.record.history import UNFINISHED, Change
 from kubectl_kproxy.reports.base import moment
+from kubectl_kproxy.rollout import outcomes
 from kubectl_kproxy.rollout.causes import Cause
+from kubectl_kproxy.rollout.outcomes import Severity
 from kubectl_kproxy.rollout.state import Rollout
 from kubectl_kproxy.targets.daemonset import forecast
 from kubectl_kproxy.targets.daemonset.executor import DaemonSetExecutor
@@ -56,12 +59,26 @@ class DaemonSetReporter:
         if state.stored in UNFINISHED and is_spreading:
             self.run.tell([forecast.SHARED_FILE])
         ways_back = "; ".join(dict.fromkeys(each.way_back for each in self._loaded_edits if each.way_back))
+        hint = f"if they are not wanted: {ways_back}" if ways_back else ""
         return Remarks(
             meanwhile=self._describe_meanwhile(state, change, pods),
             last_lines=list(self._describe_nodes(state, change)),
-            hint=f"if they are not wanted: {ways_back}" if ways_back else "",
+            hint=self.run.findings.redirect(hint) or self._advise_on_revert(state, change),
             namespace=live.namespace,
             daemonset=live.name,
+        )
+
+    def _advise_on_revert(self, state: Rollout, change: Change) -> str:
+        """If a restart has failed on what the owner has written, warn of that, and return what to revert."""
+        has_failed = any(outcomes.severity(each) is Severity.FAILURE and each.nodes for each in state.causes)
+        if not (change.is_pods_only and has_failed and state.stored in UNFINISHED):
+            return ""
+        message = "the cluster still has these settings, and any kube-proxy pod that restarts loads them"
+        self.run.tell([Finding("warning", message, reason=FindingReason.SHARED_FILE)])
+        texts = [each.text for each in self.executor.examiner.baseline.unloaded_edits()]
+        return (
+            f"revert in Git, or wherever the manifests are kept: {listed(texts, 10) or 'the latest change'}\n"
+            f"wait for the sync, then restore the failed node: kubectl kproxy undo {change.id}"
         )
 
     @property
@@ -73,10 +90,10 @@ class DaemonSetReporter:
             own = [pod for pod in list_pods(state.covered) if pod.trial]
             return f"until {trials.ends(own)}, when the cluster ends the trial"
         strategy = self.executor.writer.live.strategy
-        if (state.is_written and not change.nodes) or strategy != change.strategy:
+        if (state.is_written and change.writes_objects) or strategy != change.strategy:
             text = f"the update strategy stays {strategy}"
         else:
-            text = "nothing shared is written"
+            text = "the ConfigMap and DaemonSet were not changed"
         if own := trials.find_pods(pods, change.token):
             text += f"; the trial on {listed([pod.node for pod in own])} ends at {trials.ends(own)}"
         return text

@@ -97,7 +97,7 @@ class StartingPoint:
             e.before != e.after and not edits.holds(live, e.place, e.before) for e in edits.net(change.edits)
         )
         is_turning = change.outcome == "rolling-back" and live.strategy != change.strategy
-        return not change.nodes and (live.token == change.token or has_edits or is_turning)
+        return change.writes_objects and (live.token == change.token or has_edits or is_turning)
 
     def revealed(self, change: Change) -> Change:
         """Return a change with its credentials, from a ControllerRevision or from the trial pod."""
@@ -148,7 +148,7 @@ class StartingPoint:
             return False
         if pod is None or (pod.deleting and member.node.ready):
             return member.name not in change.failing
-        if is_written or change.nodes:
+        if is_written or not change.writes_objects:
             # The API keeps whole seconds. A pod from the change's own second may have loaded its file.
             return pod.touched >= change.since
         # A pod that runs may still fail. An unfinished rollback has yet to see it work, however long ago it started.

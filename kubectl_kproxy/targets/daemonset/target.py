@@ -31,6 +31,7 @@ class DaemonSetTarget:
         workload = session.daemonset(request.settings)
         self.run = Run(session, policy, RecordLocation.beside(workload))
         self._start = StartingPoint.read(self.run, workload)
+        self.run.findings.redirect = self._start.ownership.redirect
         self._introduce()
         unfinished = self.run.record.unfinished
         if unfinished and unfinished.on_nodes:

@@ -9,9 +9,10 @@ from kubectl_kproxy.cluster import discovery, objects
 from kubectl_kproxy.errors import ApiError, Overridden
 from kubectl_kproxy.kube import paths, watch
 from kubectl_kproxy.kube.api import Api, Listing, key
-from kubectl_kproxy.model import MANAGER, Edit, Json, listed
+from kubectl_kproxy.model import MANAGER, Edit, Json, dig, listed
 from kubectl_kproxy.plan import edits
 from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.record.history import Change
 
 _TRIES = 8
 
@@ -85,6 +86,12 @@ class Writer:
             on_reachable(kind := f"{resource}/{name}", "")
             watch.follow(self._api, listing, partial(changed, resource, name), partial(on_reachable, kind), stop)
 
+    def require_same_files(self, now: Installation, since: float) -> None:
+        """Raise Overridden if someone has changed any file of the ConfigMaps."""
+        for name, item in now.configmaps.items():
+            if item.get("data") != dig(self.live.configmaps, name, "data"):
+                raise Overridden(f"{culprit(item, since)} changed configmap/{name} during the restart")
+
     def check(self, now: Installation, ours: Sequence[Edit], since: float) -> None:
         """Raise Overridden if someone has changed what we wrote."""
         if now.template != self.live.template or now.strategy != self.live.strategy:
@@ -122,6 +129,12 @@ class Writer:
                 ):
                     raise
         raise Overridden("something else keeps writing kube-proxy's objects")
+
+
+def watched_configmaps(live: Installation, change: Change) -> list[str]:
+    """Return the ConfigMaps in which another writer's edit would reach nodes that the canary does not speak for."""
+    file = live.config_file if change.is_pods_only and not live.obstacle else None
+    return [file.configmap] if file else change.files
 
 
 def culprit(item: Json, since: float) -> str:

@@ -109,6 +109,27 @@ def environment(setup: Setup) -> dict[str, str]:
     return inherited | {name: variables.unescape(value) for name, _, value in pairs}
 
 
+def compare_variables(before: Setup, after: Setup, asked: Settings, seen: Mapping[str, str]) -> tuple[str, str]:
+    """Return the first changed variable that the process has wrong, and the first that cannot be seen, or "".
+
+    k3s writes its process title over the first variable. That is usually PATH, and otherwise it could be any.
+    """
+    old = environment(before)
+    new = environment(after)
+    named = {setting.name for setting in asked if setting.kind == "env"}
+    is_readable = any(seen.values())
+    unseen = []
+    for name in sorted(name for name in {*old, *new} if old.get(name) != new.get(name) or name in named):
+        # RKE2 adds the cluster's ranges to the NO_PROXY that its pods inherit.
+        may_be_longer = not after.product.embeds and name.upper() == "NO_PROXY"
+        is_right = seen.get(name) == new.get(name) or (may_be_longer and new.get(name, "") in seen.get(name, ""))
+        if not is_right and (name in seen or "PATH" in seen):
+            return name, ""
+        if not (is_right and is_readable):
+            unseen.append(name)
+    return "", next(iter(unseen), "")
+
+
 def _review(setup: Setup, before: Installation, new: FlagValues, wanted: Mapping[str, str | None]) -> Iterator[Finding]:
     product = setup.product
     given = {name: values for name, values in new.items() if values}

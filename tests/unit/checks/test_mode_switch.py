@@ -95,6 +95,7 @@ def neighbour(image, *args, **env):
 
 CALICO = "mirror.example/calico/node:v3.31.0"
 ROUTER = "mirror.example/cloudnativelabs/kube-router:v2.5.0"
+VPC_CNI = "mirror.example/amazon-k8s-cni"
 SPEAKER = neighbour("mirror.example/metallb/speaker:v0.15.2")
 
 
@@ -108,6 +109,11 @@ SPEAKER = neighbour("mirror.example/metallb/speaker:v0.15.2")
         (SPEAKER, "iptables", "mode=ipvs", "ipvs-strict-arp=true"),
         (SPEAKER, "iptables", "mode=ipvs ipvs-strict-arp=true", None),
         (SPEAKER, "iptables", "mode=nftables", None),
+        (neighbour(f"{VPC_CNI}:v1.22.9-eksbuild.1"), "iptables", "mode=nftables", "objection: beside nftables mode"),
+        (neighbour(f"{VPC_CNI}:v1.9.0"), "ipvs", "mode=nftables", "objection: beside nftables mode"),
+        (neighbour(f"{VPC_CNI}:stable"), "iptables", "mode=nftables", "warning: beside nftables mode"),
+        (neighbour(f"{VPC_CNI}:v1.23.0-eksbuild.1"), "iptables", "mode=nftables", None),
+        (neighbour(f"{VPC_CNI}:v1.22.9"), "iptables", "mode=ipvs", None),
         (neighbour(ROUTER), "iptables", "mode=nftables", "objection: kube-router serves Services"),
         (neighbour(ROUTER, "--run-service-proxy=false"), "iptables", "mode=nftables", None),
         (neighbour("mirror.example/kube-vip/kube-vip:v1", lb_enable="true"), "iptables", "mode=ipvs", "kube-vip"),

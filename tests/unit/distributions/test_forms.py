@@ -8,10 +8,10 @@ import yaml
 from kubectl_kproxy.checks.no_daemonset import refuse_without_daemonset
 from kubectl_kproxy.distributions import forms, table
 from kubectl_kproxy.distributions.request import FormRequest
-from kubectl_kproxy.export import manifests
 from kubectl_kproxy.model import Setting, Version
 from kubectl_kproxy.plan import durability
-from tests.unit.objects import NODES, asked, planned, talos
+from kubectl_kproxy.syntax.credentials import redact_manifest
+from tests.unit.objects import NODES, asked, from_file, planned, talos
 
 SETTINGS = asked("set-arg mode=nftables masquerade-all feature-gates=A=true profiling-") + asked("set-env X=1")
 FLAGS = {"proxy-mode": "nftables", "masquerade-all": "true", "feature-gates": "A=true"}
@@ -81,6 +81,13 @@ def test_no_setting_is_dropped_in_silence(row):
     )
     text = str(row.form(request(settings + asked("set-server https://a:921") + asked("set-image --repository r922"))))
     assert [number for number in ("917", "918", "19", "920", "921", "922") if number not in text] == []
+
+
+def test_the_eks_add_on_takes_resources_and_annotations():
+    text = "{container: {resources: {limits: {memory: 1Gi, ephemeral-storage: 1Gi}}}, pod: {annotations: {a.b/c: d}}}"
+    form = forms.eks(request(from_file(text)))
+    assert yaml.safe_load(str(form)) == {"resources": {"limits": {"memory": "1Gi"}}, "podAnnotations": {"a.b/c": "d"}}
+    assert ["ephemeral-storage" in reason for reason in form.left_out] == [True]
 
 
 def test_text_cannot_break_out_of_a_comment():
@@ -158,7 +165,9 @@ def test_talos_is_told_to_keep_a_moved_repository():
         (forms.rke2, "set-image r/kube-proxy:v1.34.1", {"kube-proxy-image": "r/kube-proxy:v1.34.1"}, "rke2-agent"),
         (forms.microk8s, "set-arg v=4", "--v=4", "every component"),
         (forms.microk8s, "set-arg hostname-override=a$b", None, "no quotes, spaces or $"),
-        (forms.eks, "set-arg mode=ipvs", None, "kubectl kproxy restart\n# Then check it: kubectl kproxy verify proxy-"),
+        (forms.eks, "set-arg mode=ipvs", {"mode": "ipvs"}, "restart\n# Then check it: kubectl kproxy verify proxy-"),
+        (forms.eks, "set-arg profiling", None, "NONE the next update can then fail"),
+        (forms.self_managed_eks, "set-arg mode=ipvs", None, "there is no add-on to update"),
         (
             forms.k0s,
             "set-arg metrics-bind-address=::",
@@ -200,4 +209,4 @@ def test_the_refusal_on_k3s_offers_the_way_to_the_nodes_only_where_that_works():
     ],
 )
 def test_placeholders_in_exported_configmaps(key, text, hidden):
-    assert manifests.with_placeholders({"kind": "ConfigMap", "data": {key: text}})["data"] == {key: hidden}
+    assert redact_manifest({"kind": "ConfigMap", "data": {key: text}})["data"] == {key: hidden}

@@ -181,3 +181,17 @@ def test_the_budget(own, flag, budget):
     strategy = {"rollingUpdate": {"maxUnavailable": own}}
     daemonset = {"spec": {"updateStrategy": strategy}, "status": {"desiredNumberScheduled": 95}}
     assert Policy(max_unavailable=flag).budget(daemonset) == budget
+
+
+def test_other_components_failed_requests_in_k3s_are_not_kube_proxys():
+    page = b"""kubeproxy_x 1
+rest_client_requests_total{code="200",host="127.0.0.1:6443",method="GET"} 5
+rest_client_requests_total{code="<error>",host="webhook.default.svc:443",method="POST"} 9
+"""
+    reading = metrics.parse(page, None, None)
+    assert (reading.api_successes, reading.api_errors, reading.server) == (5, 0, "127.0.0.1:6443")
+
+
+def test_a_crash_of_nft_is_named():
+    verdict = Verdict(NodeReason.SYNC_FAILS, quote='"nftables sync failed" err="signal: segmentation fault"')
+    assert "1.1.3" in verdict.advice("node1")

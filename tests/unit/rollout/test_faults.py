@@ -65,7 +65,8 @@ def test_where_no_pod_comes_back_no_further_try_costs_another_node(world, fault,
 
 
 def test_a_pod_that_the_scheduler_has_set_aside_for_a_trial_pod_is_replaced(world):
-    assert world.run(GOOD, pause := f.Pause("scheduler")).exit == 4
+    pause = f.Pause("scheduler")
+    assert world.run(GOOD, pause).exit == 4
     pause.heal()
     world.wait(10)
     assert world.serving == {"node2", "node3"}

@@ -18,7 +18,15 @@ from kubectl_kproxy.record import format as record
 from kubectl_kproxy.record.history import Change, Record
 from kubectl_kproxy.reports.changes import History, HistoryRow
 from kubectl_kproxy.syntax import go_yaml
-from kubectl_kproxy.syntax.credentials import Hidden, is_redacted, redact, redact_all, redact_file, redact_variable
+from kubectl_kproxy.syntax.credentials import (
+    Hidden,
+    is_redacted,
+    redact,
+    redact_all,
+    redact_file,
+    redact_manifest,
+    redact_variable,
+)
 from tests.unit.objects import NODES, kubeadm
 
 
@@ -208,7 +216,7 @@ def outputs(before, asked, plan):
     )
     findings = plan_review.review(before, plan, asked, Surroundings(NODES))
     objects = [
-        manifests.with_placeholders(manifests.cleaned(kind, item))
+        redact_manifest(manifests.cleaned(kind, item))
         for kind, item in (("DaemonSet", plan.target.workload), ("ConfigMap", plan.target.configmaps["kube-proxy"]))
     ]
     exported = Installation(objects[0], {"kube-proxy": objects[1]})

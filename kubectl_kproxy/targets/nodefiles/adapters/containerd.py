@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from kubectl_kproxy.cluster import discovery, helper_pod
 from kubectl_kproxy.errors import KproxyError, NoShell, Refused
-from kubectl_kproxy.model import Files, Version
+from kubectl_kproxy.model import Files
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdicts import VERIFIED, Verdict
 from kubectl_kproxy.targets.nodefiles import pause_image
@@ -39,8 +39,7 @@ class ContainerdAdapter(NodeAdapter):
 
     def plan(self) -> FilePlan:
         """Return both files with the image in its new repository."""
-        version = Version.parse(self.node.kubelet)
-        return pause_image.plan(self.files, self._path, self._dump, self.assignment.task.repository, version)
+        return pause_image.plan(self.files, self._path, self._dump, self.assignment.task.repository, self.node)
 
     def units(self, changed: Collection[str]) -> list[str]:
         """Return containerd, the kubelet or both."""
@@ -61,7 +60,7 @@ class ContainerdAdapter(NodeAdapter):
         if since is None:
             return VERIFIED
         configured = self.host.ask(("containerd_config", self._path), stop=stop).one("config")
-        image = pause_image.image_in(configured, "containerd's config") or ""
+        image = pause_image.image_in_effect(new.get(self._path) or "", self._path, configured, self.node) or ""
         if (wanted := self._image(new)) and wanted != image:
             return Verdict(NodeReason.WRONG_SANDBOX, (image, wanted))
         try:
@@ -78,4 +77,4 @@ class ContainerdAdapter(NodeAdapter):
         return VERIFIED if len(rows) > 1 else Verdict(NodeReason.VALUE_NOT_SHOWN, ("its sandbox to ctr",))
 
     def _image(self, files: Files) -> str | None:
-        return pause_image.image_in(files.get(self._path) or "", self._path)
+        return pause_image.image_in(files.get(self._path) or "", self._path, self.node)

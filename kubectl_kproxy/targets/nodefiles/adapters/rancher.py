@@ -71,15 +71,14 @@ class RancherAdapter(NodeAdapter):
                 first_start = self._first.setdefault(since, reading.started)
         elif since is not None and reading.kind == "closed" and self.has_own_process:
             mirror = self._find_broken_mirror(since)
-        lacking = self._find_lacking_variable(before, after, environment)
-        shows_variables = "PATH" in environment  # a process that sets its own title writes over them
+        wrong, unseen = rancher_files.compare_variables(before, after, self.assignment.asked, environment)
         service = ServiceEvidence(
             is_embedded=not self.has_own_process,
             restarted=since,
             has_new_files=old != new,
             first_start=first_start,
-            wrong_variable=lacking if shows_variables else "",
-            unseen_variable="" if shows_variables else next(iter(self._changed_variables(before, after)), ""),
+            wrong_variable=wrong,
+            unseen_variable=unseen,
         )
         expected = MustRunOptions(
             config, rancher_files.options_touched(before, after, self.node, self.assignment.asked)
@@ -111,20 +110,3 @@ class RancherAdapter(NodeAdapter):
             if pod.broken and pod.accepted >= since:
                 return pod
         return None
-
-    def _changed_variables(self, before: Setup, after: Setup) -> list[str]:
-        old = rancher_files.environment(before)
-        new = rancher_files.environment(after)
-        asked = {setting.name for setting in self.assignment.asked if setting.kind == "env"}
-        return sorted(name for name in {*old, *new} if old.get(name) != new.get(name) or name in asked)
-
-    def _find_lacking_variable(self, before: Setup, after: Setup, seen: dict[str, str]) -> str:
-        wanted = rancher_files.environment(after)
-        for name in self._changed_variables(before, after):
-            # RKE2 adds the cluster's ranges to the NO_PROXY that its pods inherit.
-            may_be_longer = self.has_own_process and name.upper() == "NO_PROXY"
-            if seen.get(name) != wanted.get(name) and not (
-                may_be_longer and wanted.get(name, "") in seen.get(name, "")
-            ):
-                return name
-        return ""

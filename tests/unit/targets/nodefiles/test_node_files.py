@@ -11,7 +11,7 @@ import yaml
 from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.distributions.rancher import ARGUMENTS, K3S, RKE2, Service, Setup
 from kubectl_kproxy.errors import Refused
-from kubectl_kproxy.model import Node, Setting, Version
+from kubectl_kproxy.model import Node, Setting
 from kubectl_kproxy.syntax import env_file
 from kubectl_kproxy.targets.nodefiles import node_files, pause_image, rancher_files, static_pods
 from tests.unit.objects import asked
@@ -240,9 +240,10 @@ IMAGES = "[plugins.'io.containerd.cri.v1.images'.pinned_images]"
 RUNNING = f'version = 2\n{CRI}\nsandbox_image = "old.example/pause:3.9"\n'
 
 
-def moved(text, flags=None, minor=34):
+def moved(text, flags=None, minor=34, containerd="1.7.0", running=RUNNING):
+    node = Node("n", kubelet=f"v1.{minor}.0", runtime_version=containerd)
     files = {"c": text, pause_image.KUBELET_FLAGS: flags}
-    return pause_image.plan(files, "c", RUNNING, "new.example/k8s", Version.parse(f"1.{minor}")).files
+    return pause_image.plan(files, "c", running, "new.example/k8s", node).files
 
 
 @pytest.mark.parametrize(
@@ -259,12 +260,24 @@ def moved(text, flags=None, minor=34):
 )
 def test_the_pause_image_goes_where_the_version_of_the_file_has_it(text):
     written = moved(text)["c"]
-    assert pause_image.image_in(written, "") == "new.example/k8s/pause:3.9"
+    assert pause_image.image_in(written, "", Node("n")) == "new.example/k8s/pause:3.9"
     assert tomllib.loads(written).get("version") == tomllib.loads(text or "version = 2").get("version")
     lines = (text or "").splitlines()
     assert [line for line in lines if line not in written.splitlines()] == [
         line for line in lines if "old.example" in line and line[0] != "#"
     ]
+
+
+@pytest.mark.parametrize(("containerd", "table"), [("1.7.27", "cri"), ("2.2.1", "io.containerd.cri.v1.images")])
+def test_a_file_with_no_version_is_read_as_that_containerd_reads_it(containerd, table):
+    assert list(tomllib.loads(moved("[debug]\n", containerd=containerd)["c"])["plugins"]) == [table]
+
+
+def test_the_dump_of_an_early_containerd_2_does_not_speak_for_a_version_2_file():
+    built_in = f"version = 3\n{IMAGES}\nsandbox = 'registry.k8s.io/pause:3.10'\n"
+    assert "new.example/k8s/pause:3.9" in moved(RUNNING, containerd="2.0.5", running=built_in)["c"]
+    with pytest.raises(Refused, match="imports"):
+        moved(RUNNING, containerd="2.0.6", running=built_in)
 
 
 def test_the_kubelets_flag_is_changed_where_it_is_and_never_added():
@@ -273,3 +286,18 @@ def test_the_kubelets_flag_is_changed_where_it_is_and_never_added():
     assert list(moved(RUNNING, 'KUBELET_KUBEADM_ARGS="--a=1"')) == ["c"]
     with pytest.raises(Refused, match="does not start"):
         moved(RUNNING, flags.format("x"), minor=35)
+
+
+@pytest.mark.parametrize(
+    ("seen", "wrong", "unseen"),
+    [
+        ({"PATH": "/bin", "A": "1"}, "", ""),
+        ({"k3s agent": "", "A": "1"}, "", ""),
+        ({"k3s agent": "", "A": "2"}, "A", ""),
+        ({"k3s agent": "", "B": "1"}, "", "A"),
+        ({"PATH": "/bin"}, "A", ""),
+        ({}, "", "A"),
+    ],
+)
+def test_only_the_variable_that_the_process_title_covers_is_unseen(seen, wrong, unseen):
+    assert rancher_files.compare_variables(setup({}), setup({VARIABLES: "A=1"}), (), seen) == (wrong, unseen)

@@ -1,0 +1,1 @@
+"""`--contexts`: one command on several clusters."""
