@@ -127,7 +127,9 @@ class Session:
         return Store(self.api, RecordLocation.beside(self.daemonset(may_be_idle=True))).record
 
     def runs_otherwise(self, asked: Settings) -> Refused:
-        """Return the refusal for a cluster where no DaemonSet runs kube-proxy."""
+        """Return the refusal for a cluster where no DaemonSet runs kube-proxy, or none on the chosen nodes."""
+        if self.census.active:
+            return Refused("no kube-proxy runs on the chosen nodes", "see where it runs: kubectl kproxy status")
         idle = [Installation(item, {}) for item in self.census.proxies]
         static = discovery.static_pods(self.api, self.scope.namespace)
         signs = self.census.signs(*idle)

@@ -133,10 +133,10 @@ def run(call: Call, words: Sequence[str], execute: Callable[[Call], Report]) -> 
 
 
 def _repeat(words: Sequence[str], names: Sequence[str]) -> str:
-    """Return the command line with other contexts, and with its credentials hidden."""
+    """Return the command line that goes on with these contexts, with its credentials hidden."""
     kept = [
         redact_typed(word)
         for before, word in zip(["", *words], words, strict=False)
-        if "--contexts" not in (before, word.partition("=")[0])
+        if "--contexts" not in (before, word.partition("=")[0]) and not word.startswith("--canary-only")
     ]
     return shlex.join(["kubectl", "kproxy", *kept, "--contexts", ",".join(names)])

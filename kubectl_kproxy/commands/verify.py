@@ -62,7 +62,7 @@ def _verify_once(session: Session, selection: Selection, given: Settings | Docum
     # kube-proxy runs on, and reports the address, when it cannot bind its health port.
     health_port = any(setting.name == HEALTHZ.name for setting in asked)
     inventory = session.inspector.inspect(selection, address, health_port=health_port)
-    if not inventory.proxies:
+    if not (inventory.proxies or (inventory.census.active and inventory.uncovered)):
         raise session.runs_otherwise(())
     if manifests:
         readings = (each.reading for each in inventory.proxies if isinstance(each.reading, Reading))

@@ -1,6 +1,7 @@
 """What will revert a change later, and how to make it permanent."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,12 @@ from kubectl_kproxy.reasons import FindingReason
 THEN_RESTART = "commit the change, wait for the sync, then run: kubectl kproxy restart"
 _THROUGH_GIT = f"to change your manifests instead, add --edit FILE, or --dry-run -o patch for Kustomize\n{THEN_RESTART}"
 _EDITING_COMMAND = re.compile(r"kubectl kproxy (?:--daemonset \S+ )?(?:set-\w+|no-proxy (?:add|remove|sync))[^`;\n]*")
+
+
+def with_edit_flags(hint: str, paths: Sequence[str]) -> str:
+    """Make each command of a hint that would change a setting in the cluster change it in these files instead."""
+    flags = "".join(f" --edit {shlex.quote(path)}" for path in paths)
+    return hint if "--edit" in hint else _EDITING_COMMAND.sub(lambda match: match[0] + flags, hint)
 
 
 def without_credentials(settings: Settings) -> Settings:
@@ -73,10 +80,8 @@ class Ownership:
 
     def redirect(self, hint: str) -> str:
         """Turn the commands of a hint that would edit the cluster into edits of the files in Git, if it has those."""
-        if not self.authority.is_gitops or "--edit" in hint:
-            return hint
-        redirected, count = _EDITING_COMMAND.subn(r"\g<0> --edit FILE", hint)
-        return f"{redirected}\n{THEN_RESTART}" if count else hint
+        redirected = with_edit_flags(hint, ["FILE"]) if self.authority.is_gitops else hint
+        return hint if redirected == hint else f"{redirected}\n{THEN_RESTART}"
 
     def require_mutable(self, installation: Installation, edits: Sequence[Edit], asked: Settings) -> None:
         """Refuse edits to an immutable ConfigMap."""

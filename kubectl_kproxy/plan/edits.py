@@ -9,6 +9,7 @@ from kubectl_kproxy.errors import Refused
 from kubectl_kproxy.model import CHANGE_ANNOTATION, Edit, Place, Splice
 from kubectl_kproxy.plan import places
 from kubectl_kproxy.plan.installation import Installation
+from kubectl_kproxy.syntax import spans
 from kubectl_kproxy.syntax.credentials import is_redacted
 
 
@@ -101,8 +102,8 @@ def _way_back(access: places.Access, earlier: Installation, later: Installation)
         return None
     old = access.text(earlier)
     new = access.text(later)
-    start, end, kept = _differing(old, new)
-    is_safe = kept == _differing(access.hide_text(old), access.hide_text(new))[2]
+    start, end, kept = spans.differing(old, new)
+    is_safe = kept == spans.differing(access.hide_text(old), access.hide_text(new))[2]
     return Splice(_digest(access, new), start, end, kept) if is_safe else None
 
 
@@ -116,15 +117,3 @@ def _spliced_back(access: places.Access, live: Installation, splice: Splice | No
 def _digest(access: places.InText, text: str) -> str:
     # With its length, since two credentials redact to the same text and would shift the offsets.
     return hashlib.sha256(f"{len(text)} {access.hide_text(text)}".encode()).hexdigest()[:16]
-
-
-def _differing(old: str, new: str) -> tuple[int, int, str]:
-    """Return the span of the new text that differs, and what the old text has there."""
-    start = _shared_start(old, new)
-    tail = _shared_start(old[start:][::-1], new[start:][::-1])
-    return start, len(new) - tail, old[start : len(old) - tail]
-
-
-def _shared_start(one: str, other: str) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))

@@ -102,7 +102,7 @@ class Change:
         # With its number, since a bare `undo` would finish an unfinished undo.
         undo = f"kubectl kproxy undo {self.id} {flags}".rstrip()
         if self.is_pods_only and self.outcome in ("halted", "rolling-back"):
-            return f"fix or revert the settings in Git, wait for the sync, then run: {undo}"
+            return "fix any wrong setting in Git, wait for the sync, then run: kubectl kproxy restart"
         advice = f"finish it with `{resume}`, or take it back with `{undo}`"
         return f"{advice}, either with --via" if self.on_nodes and not flags else advice
 

@@ -5,15 +5,19 @@ to check that it is the new data and nothing else has changed.
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from difflib import SequenceMatcher
+from itertools import islice
 from operator import methodcaller
 from typing import Any
 
 from kubectl_kproxy.model import Path, dig
-from kubectl_kproxy.syntax import go_yaml
+from kubectl_kproxy.syntax import go_yaml, spans
 from kubectl_kproxy.syntax.config_text import Editable, YamlNode
 
+_MOST_GUESSES = 20
 _Splice = Callable[["_Document"], str]
 
 
@@ -94,7 +98,7 @@ class _Document(Editable):
         if node is None or rest or parent.flow_style:
             return super().with_value(path, value)
         if node.id == "scalar" and isinstance(value, str) and node.start_mark.index < node.end_mark.index:
-            return self._with_string(key, node, value)
+            return self._with_string(path, key, node, value)
         if key and isinstance(value, dict | list) and value and not self.is_json and not node.tag.endswith(":str"):
             # An empty value, such as `{}`, makes way for lines of their own.
             end = self._end(key, node)
@@ -137,15 +141,27 @@ class _Document(Editable):
         end = self._end(None, items[index])
         if not sequence.flow_style:
             return self.text[: self._before_line(self._dash(items[index]))] + self.text[self._line_end(end) :]
-        if index:
-            return self.text[: self._end(None, items[index - 1])] + self.text[end:]
-        return self.text[: items[0].start_mark.index] + self.text[items[1].start_mark.index :]
+        head = self.text[: items[index].start_mark.index]
+        tail = self.text[end:]
+        if comma := re.match(r"\s*, *", tail):
+            tail = tail[comma.end() :]
+        else:
+            previous = self._end(None, items[index - 1])
+            head = head[:previous] + head[previous:].replace(",", "", 1).rstrip(" ")
+        if tail.startswith(self.newline) and head.rstrip(" ").endswith("\n"):  # it had a line to itself
+            return head.rstrip(" ") + tail.removeprefix(self.newline)
+        return head + tail
 
-    def _with_string(self, key: YamlNode, node: YamlNode, value: str) -> str:
+    def _with_string(self, path: Path, key: YamlNode, node: YamlNode, value: str) -> str:
         start = node.start_mark.index
         end = self._end(key, node)
         if node.style == "|":
             return self._with_lines(node, value)
+        if "\n" in self.text[start:end]:
+            for text in self._try_in_place(start, end, node.value, value):
+                with suppress(ValueError):
+                    if dig(go_yaml.load(text), *path) == value:
+                        return text
         if node.style == "'" and value.isprintable():
             fresh = "'{}'".format(value.replace("'", "''"))
         elif node.style or not value.isprintable():
@@ -153,6 +169,18 @@ class _Document(Editable):
         else:
             fresh = go_yaml.dump([value]).removeprefix("- ").rstrip()
         return self.text[:start] + fresh + self.text[end:]
+
+    def _try_in_place(self, start: int, end: int, old: str, new: str) -> Iterator[str]:
+        """Yield guesses at a string that is folded over several lines, with only the part that differs replaced."""
+        same_start, new_end, _ = spans.differing(old, new)
+        same_end = len(new) - new_end
+        # With the beginning of its word, so that an insertion has a place.
+        first = old.rfind(" ", 0, max(0, same_start - 1)) + 1
+        for escape in (str, lambda text: json.dumps(text, ensure_ascii=False)[1:-1]):
+            was = escape(old[first : len(old) - same_end])
+            pattern = r"\s+".join(map(re.escape, was.split(" ")))
+            for match in islice(re.compile(pattern).finditer(self.text, start, end), _MOST_GUESSES):
+                yield self.text[: match.start()] + escape(new[first:new_end]) + self.text[match.end() :]
 
     def _with_lines(self, node: YamlNode, value: str) -> str:
         """Return the text with other lines in a literal block. Those that stay keep their bytes."""

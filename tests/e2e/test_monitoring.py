@@ -113,9 +113,8 @@ def test_promtool_accepts_the_alerts_and_each_fires_on_its_trouble(capable, bina
         {"interval": "1m", "input_series": [], "promql_expr_test": firing(("KubeProxyAbsent", ""))},
     ]
     (tmp_path / "cases.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": cases}))
-    promtool = programs.tool("prometheus").with_name("promtool")
     for words in (["check", "rules", "rules.yaml"], ["test", "rules", "cases.yaml"]):
-        subprocess.run([promtool, *words], cwd=tmp_path, check=True)
+        subprocess.run([programs.promtool(), *words], cwd=tmp_path, check=True)
     for_operator = yaml.safe_load(export("--kind", "prometheusrule", "--labels", "release=p"))
     assert for_operator["metadata"]["labels"]["release"] == "p"
     assert for_operator["spec"] == yaml.safe_load(export("--kind", "alerts"))

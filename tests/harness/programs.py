@@ -45,6 +45,12 @@ def cni():
 
 
 @cache
+def promtool():
+    """conda-forge's Prometheus comes without it."""
+    return toolchain.debian("prometheus") / "usr/bin/promtool"
+
+
+@cache
 def emulator():
     """QEMU, and the tools that a test uses to prepare and to inspect its machine."""
     return toolchain.debian("qemu-system-x86", "kmod", "ipvsadm")

@@ -76,7 +76,9 @@ class Watchdog:
         world = self._world
         self._refusing[run] = self._refuses_anyone
         run.found_unfinished = self._is_unfinished
-        run.found_on_delete = world.strategy == "OnDelete" and bool(world.changes)
+        run.found_on_delete = (
+            bool(world.changes and world.server.objects["daemonsets"]) and world.strategy == "OnDelete"
+        )
         run.found_no_pod = not all(map(self._has_started_pod, world.server.objects["nodes"]))
         run.began_alone = not any(other.process.is_alive and other.writes for other in world.runs if other is not run)
         if self._origin is None or (run.began_alone and not self._is_unfinished and world.server.objects["daemonsets"]):

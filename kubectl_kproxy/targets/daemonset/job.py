@@ -8,6 +8,7 @@ from functools import partial
 from kubectl_kproxy.change.target import Checked, Job
 from kubectl_kproxy.checks import admitted, kubelet_probes, mode_switch
 from kubectl_kproxy.checks.update_strategy import ON_DELETE
+from kubectl_kproxy.cluster import objects
 from kubectl_kproxy.dataplane.checker import RuleChecker
 from kubectl_kproxy.dataplane.cleanup.rule_cleaner import RuleCleaner
 from kubectl_kproxy.errors import Refused
@@ -78,7 +79,7 @@ class DaemonSetJob(Job):
             user=found.user,
             first_state=self._first_state(found, policy, stage, forecast.without_pods(found) or suspects),
             executor=executor,
-            reporter=DaemonSetReporter(start.run, executor, self.after),
+            reporter=DaemonSetReporter(start.run, executor, self.after, is_owned=start.ownership.forbids_edits),
             event_subject=start.installation.workload,
             announcement=_announce(trial) if stage is TRIAL else "",
         )
@@ -199,8 +200,10 @@ class DaemonSetJob(Job):
         is_past_canary = self.change.outcome == "paused" or len(reached) > 1
         baseline = found.examiner.baseline
         touches_rules = risk.touches_rules(baseline.installation, self.after, baseline.unloaded_edits())
-        if self.change.is_pods_only:  # only the owner can bring the earlier settings back
-            policy = replace(policy, no_rollback=True)
+        if self.change.is_pods_only:
+            policy = replace(policy, no_rollback=True)  # only the owner can bring the earlier settings back
+            if objects.latest_write(self.after.configmaps.values()) >= self.change.started:
+                is_past_canary = False  # which has run an earlier commit
         config = RunConfig(
             policy=replace(policy, probe="none") if found.unprobed_because else policy,
             budget=policy.budget(start.installation.workload),

@@ -33,6 +33,8 @@ class DaemonSetReporter:
     run: Run
     executor: DaemonSetExecutor
     after: Installation
+    # Whether an owner such as Argo CD writes the settings.
+    is_owned: bool
 
     def explain(self, causes: Sequence[Cause]) -> str:
         """Return the causes, the edits that could not be reverted, and those of others that a rollback has loaded."""
@@ -71,14 +73,16 @@ class DaemonSetReporter:
     def _advise_on_revert(self, state: Rollout, change: Change) -> str:
         """If a restart has failed on what the owner has written, warn of that, and return what to revert."""
         has_failed = any(outcomes.severity(each) is Severity.FAILURE and each.nodes for each in state.causes)
-        if not (change.is_pods_only and has_failed and state.stored in UNFINISHED):
+        texts = [each.text for each in self.executor.examiner.baseline.unloaded_edits()]
+        is_restart = change.is_pods_only or (self.is_owned and texts and state.stored == "failed")
+        if not (is_restart and has_failed):
             return ""
         message = "the cluster still has these settings, and any kube-proxy pod that restarts loads them"
         self.run.tell([Finding("warning", message, reason=FindingReason.SHARED_FILE)])
-        texts = [each.text for each in self.executor.examiner.baseline.unloaded_edits()]
+        restore = f"undo {change.id}" if change.is_pods_only else f"restart --node {state.causes[0].nodes[0]}"
         return (
             f"revert in Git, or wherever the manifests are kept: {listed(texts, 10) or 'the latest change'}\n"
-            f"wait for the sync, then restore the failed node: kubectl kproxy undo {change.id}"
+            f"wait for the sync, then restore the failed node: kubectl kproxy {restore}"
         )
 
     @property

@@ -11,6 +11,9 @@ from kubectl_kproxy.plan import comparison, drift
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.targets.manifests.source import Source
 
+# What kubeadm adds to the KubeProxyConfiguration of its own configuration.
+_FILLED_BY_KUBEADM = ("kubeconfig", "cluster-cidr", "bind-address")
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -28,7 +31,7 @@ def compare(source: Source, live: Installation) -> Comparison:
     own = source.installation
     config = own.configuration
     # A ConfigMap's file is replaced as a whole, so an option that it lacks has to be at its default.
-    options = [each for option in _options(config) for each in _differences(option, config, live.configuration)]
+    options = [each for option in _options(source) for each in _differences(option, config, live.configuration)]
     in_template = comparison.compare_templates(live, own)
     missing = [*options, *(each for each in in_template if each.value is not None)]
     if own.container["image"] != live.container["image"]:
@@ -47,7 +50,7 @@ def stated(source: Source) -> Settings:
     blank = Configuration(config.version, {})
     found = [
         setting
-        for option in _options(config)
+        for option in _options(source)
         if _is_in_manifests(source, option) and config.lookup(option)[1] != "default"
         for setting in _differences(option, config, blank)
     ]
@@ -66,7 +69,7 @@ def defaults_not_running(source: Source, readings: Iterable[Reading]) -> Setting
     config = source.installation.configuration
     distinct = {each.likeness: each for each in readings}.values()
     found = []
-    for option in (each for each in _options(config) if _is_in_manifests(source, each)):
+    for option in (each for each in _options(source) if _is_in_manifests(source, each)):
         wanted, origin = config.lookup(option)
         for seen in (running.value(option, each) for each in distinct):
             if seen is running.NOT_SHOWN or running.matches(option, wanted, seen):
@@ -78,9 +81,13 @@ def defaults_not_running(source: Source, readings: Iterable[Reading]) -> Setting
     return tuple(dict.fromkeys(found))
 
 
-def _options(config: Configuration) -> list[Option]:
+def _options(source: Source) -> list[Option]:
     """Return each option once. Without a config file, nftables mode shares the flags of iptables mode."""
-    return [each for each in table.OPTIONS if not each.forbidden and (each.flag or config.file is not None)]
+    config = source.installation.configuration
+    options = [each for each in table.OPTIONS if not each.forbidden and (each.flag or config.file is not None)]
+    if not source.documents.is_for_kubeadm:
+        return options
+    return [each for each in options if each.flag not in _FILLED_BY_KUBEADM or config.lookup(each)[1] != "default"]
 
 
 def _differences(option: Option, wanted: Configuration, actual: Configuration) -> Iterator[Setting]:

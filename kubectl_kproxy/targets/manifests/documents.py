@@ -51,6 +51,8 @@ class Manifest:
             return False
         try:
             template_settings.check_pod_spec(spec)
+            if not dig(self.data, "spec", "selector"):
+                raise Refused("there is no spec.selector, so this is probably a patch")
         except Refused as error:
             hint = "give the whole DaemonSet; to get a patch for Kustomize, use --dry-run -o patch"
             raise Refused(f"{self.file}: in daemonset/{self.name}, {error.message}", hint) from None
@@ -82,7 +84,8 @@ class Documents:
     configmaps: list[Manifest]
     # Every KubeProxyConfiguration, wherever it is.
     configs: list[ConfigText]
-    # The version that a kubeadm configuration names.
+    # Whether one of the files is a kubeadm configuration, and the version that it names.
+    is_for_kubeadm: bool
     version: Version | None
 
     @property
@@ -120,8 +123,11 @@ def find(texts: Mapping[str, str], daemonset: str | None = None) -> Documents:
             kinds = listed(sorted({each.kind for each in found if each.file == name})) or "no Kubernetes object"
             raise Refused(f"{name} has no kube-proxy in it: it holds {kinds}", f"give the file with {_WANTED}")
     versions = (each.data.get("kubernetesVersion") for each in found if each.kind == "ClusterConfiguration")
-    version = next((Version.parse(str(text)) for text in versions if text), None)
-    return Documents(texts, next(iter(daemonsets), None), configmaps, configs, version)
+    parsed = (Version.parse(re.sub("^(stable|latest)-", "v", str(text))) for text in versions)
+    version = next((each for each in parsed if each.readable), None)
+    is_for_kubeadm = any(str(each.data.get("apiVersion")).startswith("kubeadm.k8s.io/") for each in found)
+    daemonset_manifest = next(iter(daemonsets), None)
+    return Documents(texts, daemonset_manifest, configmaps, configs, is_for_kubeadm, version)
 
 
 def _parse(name: str, text: str) -> Iterator[Manifest]:

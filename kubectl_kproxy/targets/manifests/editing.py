@@ -1,7 +1,9 @@
 """`--edit` and `-o patch`: a change that is checked as usual, and then goes to Git in place of the cluster."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from kubectl_kproxy.change.findings import Findings
 from kubectl_kproxy.change.requests import Request
@@ -10,7 +12,7 @@ from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.checks.update_strategy import ON_DELETE
 from kubectl_kproxy.dataplane.cleanup import leftovers
 from kubectl_kproxy.errors import Exit, KproxyError, Refused
-from kubectl_kproxy.model import Finding, Settings, listed
+from kubectl_kproxy.model import Finding, Json, Settings, listed
 from kubectl_kproxy.plan import difference, durability, planner
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.planner import Plan
@@ -51,7 +53,7 @@ def run(session: Session, policy: Policy, route: ToGit, request: Request) -> Rep
     """Plan and check a request, and then edit the files or return the patches. The cluster is only read."""
     contents = files.read(route.paths)
     found = documents.find(files.decode(contents), session.scope.daemonset) if contents else None
-    findings = Findings(session.progress, policy)
+    findings = Findings(session.progress, policy, redirect=partial(durability.with_edit_flags, paths=route.paths))
     live = _read_cluster(session, found, findings) if found else session.installation()
     own = source.assemble(found, live) if found else None
     before = own.installation if own else live
@@ -61,6 +63,7 @@ def run(session: Session, policy: Policy, route: ToGit, request: Request) -> Rep
         if own:
             own.require_objects(asked)
         plan = planner.plan(before, asked)
+        _refuse_lost_variables(plan)
         diff = difference.unified(
             before, plan.target, {file: str(at) for file, at in own.origins.items()} if own else {}
         )
@@ -69,7 +72,7 @@ def run(session: Session, policy: Policy, route: ToGit, request: Request) -> Rep
         texts = own.rewritten(plan.target) if own else {}
         findings.tell(_review(session, live, before, plan, asked) if plan.edits else plan.findings)
     if route.as_patches:
-        return _as_patches(session, before, plan.target)
+        return _as_patches(session, patches.between(before, plan.target), own)
     settings = [str(each) for each in durability.without_credentials(asked)]
     report = FileEdit(findings=findings.shown, settings=settings, diff=diff, version=str(before.version))
     return _save(report, texts, contents, is_dry=policy.dry_run)
@@ -93,6 +96,15 @@ def _read_cluster(session: Session, found: documents.Documents, findings: Findin
     return live
 
 
+def _refuse_lost_variables(plan: Plan) -> None:
+    """Refuse to overwrite a value that Flux or envsubst fills in."""
+    for edit in plan.edits:
+        for variable in re.findall(r"\$\{\w+[^}]*\}", str(edit.before)):
+            if variable not in str(edit.after):
+                message = f"{edit.place} comes from the template variable {variable}"
+                raise Refused(message, "change that variable where it is defined")
+
+
 def _review(
     session: Session, live: Installation | None, before: Installation, plan: Plan, asked: Settings
 ) -> Iterator[Finding]:
@@ -107,8 +119,9 @@ def _review(
         yield _NO_CANARY
 
 
-def _as_patches(session: Session, before: Installation, after: Installation) -> Document:
-    found = patches.between(before, after)
+def _as_patches(session: Session, found: list[Json], own: source.Source | None) -> Document:
+    if own:
+        found = [p for each in found for p in (own.locate_patch(each) if each["kind"] == "ConfigMap" else [each])]
     for each in found:
         if redact_manifest(each) != each:
             message = f"the patch of {each['kind'].lower()}/{each['metadata']['name']} would print a credential"

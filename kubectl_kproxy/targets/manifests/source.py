@@ -77,6 +77,18 @@ class Source:
         joined = {name: "".join(own) for name, own in parts.items()}
         return {name: text for name, text in joined.items() if text != self.documents.texts[name]}
 
+    def locate_patch(self, patch: Json) -> list[Json]:
+        """Return a ConfigMap's patch with the names that the files use, which differ if those were only assumed."""
+        found: dict[Manifest, Json] = {}
+        for key, text in patch["data"].items():
+            origin = self.origins[File(patch["metadata"]["name"], key)]
+            if origin.key is None:
+                raise Refused(f"{origin} is no Kubernetes object, so it takes no patch", "drop --dry-run -o patch")
+            metadata = patch["metadata"] | {"name": origin.holder.name}
+            metadata["namespace"] = dig(origin.holder.data, "metadata", "namespace", default=metadata["namespace"])
+            found.setdefault(origin.holder, patch | {"metadata": metadata, "data": {}})["data"][origin.key] = text
+        return list(found.values())
+
     def _lacks(self, what: str) -> Refused:
         return Refused(f"this change edits {what}, which is not in {self.documents.names}", _ADD_FILE)
 
@@ -101,6 +113,11 @@ def assemble(documents: Documents, live: Installation | None) -> Source:
     for file, origin in origins.items():
         installation = _with_file(installation, file, origin.text)
     installation = _complete(installation, documents, origins)
+    if not (documents.daemonset or origins):
+        message = f"{documents.names} has no kube-proxy in it: daemonset/{installation.name} loads nothing from there"
+        raise Refused(message, "give the file with its DaemonSet or its ConfigMap")
+    if documents.version and not documents.daemonset:
+        installation = replace(installation, versions={installation.container["image"]: documents.version})
     return Source(documents, installation, origins, is_offline=live is None)
 
 

@@ -19,6 +19,17 @@ CASES = {
         "env:\n    - name: A  # first\n      value: a\n    - name: B\n      value: '1'\n# the end\n",
     ),
     "an item is removed from a flow list": ("args: [a, b, c]  # x\n", {"args": ["a", "c"]}, "args: [a, c]  # x\n"),
+    "a comment in a flow list stays": ("a: [\n  b,  # keep\n  c\n]\n", {"a": ["b"]}, "a: [\n  b  # keep\n]\n"),
+    "a folded command stays folded": (
+        "c: >-\n  run --v=2\n  --x=1\n",
+        {"c": "run --v=3 --x=1"},
+        "c: >-\n  run --v=3\n  --x=1\n",
+    ),
+    "a flag is added to a wrapped command": (
+        "c: run --v=2\n  --x\n",
+        {"c": "run --v=2 --x --y"},
+        "c: run --v=2\n  --x --y\n",
+    ),
     "the key after a dash is removed": (
         "c:\n- args: [x]\n  name: k\n",
         {"c": [{"name": "k"}]},

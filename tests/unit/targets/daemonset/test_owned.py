@@ -102,3 +102,27 @@ def test_verify_sees_a_value_that_git_has_taken_back_and_a_node_still_runs(owned
     assert owned.run(f"verify -f {file}").exit == 0
     commit(owned, GOOD)
     assert owned.run(f"diff -f {file}").json["missing"] == ["profiling-"]
+
+
+def test_what_kubeadm_fills_in_is_no_difference(world, tmp_path):
+    file = tmp_path / "kubeadm.yaml"
+    file.write_text(
+        "{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration}\n---\nkind: KubeProxyConfiguration\n"
+    )
+    assert [world.run(f"{verb} -f {file}").exit for verb in ("diff", "verify")] == [0, 0]
+
+
+def test_a_commit_during_a_pause_gets_a_canary_of_its_own():
+    with World(8) as world:
+        world.run("history", f.Adopted())
+        commit(world, GOOD)
+        world.run("restart", f.Signal().after_deletion(4))
+        world.wait(30)
+        commit(world, BAD)
+        assert (world.run("resume --max-unavailable 100%").exit, len(world.serving)) == (4, 7)
+
+
+def test_a_restart_of_one_node_says_what_to_revert_too(owned):
+    commit(owned, BAD)
+    hint = owned.run("restart --node node2").report.hint
+    assert ("feature-gates=Nope=true" in hint, hint.endswith("kubectl kproxy restart --node node2")) == (True, True)

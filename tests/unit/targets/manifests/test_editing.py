@@ -28,6 +28,7 @@ kind: DaemonSet
 metadata:
   name: kube-proxy
 spec:
+  selector: {matchLabels: {app: proxy}}
   template:
     metadata:
       creationTimestamp: null
@@ -141,8 +142,17 @@ REFUSED = {
     "a variable of Flux": (METRICS, CONFIG + "clusterCIDR: ${POD_CIDR}\n", "it has ${POD_CIDR}"),
     "other objects": (METRICS, "apiVersion: v1\nkind: Service\n", "has no kube-proxy in it: it holds Service"),
     "an empty file": (METRICS, "", "has no kube-proxy in it"),
-    "broken YAML": (METRICS, BOTH + "\tx: 1\n", "is not valid YAML: line 31"),
+    "broken YAML": (METRICS, BOTH + "\tx: 1\n", "is not valid YAML: line 32"),
     "a patch for Kustomize": ("set-env A=1", DAEMONSET.replace("image:", "workingDir:"), "lacks image"),
+    "a patch with an image": ("set-arg v=1", DAEMONSET.replace("selector", "x"), "probably a patch"),
+    "a ConfigMap that nothing loads": (
+        METRICS,
+        "kind: ConfigMap\nmetadata: {name: kube-proxy-old}\ndata: {x: z}",
+        "loads nothing",
+    ),
+    "a version by its channel": ("set-mode nftables", KUBEADM.replace("v1.25.3", "stable-1.28"), "nftables"),
+    "a variable in the image": ("set-image r/kube-proxy:v1.34.1", BOTH.replace("v1.34.3", "${V}"), "variable ${V}"),
+    "a fault that the file has": ("set-arg profiling", CONFIG.replace('""', "banana"), "address- --edit 0.yaml"),
     "no config file": ("set-arg profiling-", DAEMONSET, "config file, which is not in 0.yaml"),
     "no DaemonSet": ("set-env A-", CONFIG, "DaemonSet, which is not in 0.yaml"),
     "no kubeconfig": (
@@ -167,6 +177,11 @@ def test_a_refusal_names_the_cause_and_writes_nothing(edit, line, text, why):
     assert (code, after) == (2, text if isinstance(text, bytes) else text.encode())
     assert why in said
     assert "hunter2" not in said
+
+
+def test_a_patch_names_the_configmap_that_the_file_has(edit):
+    said = edit(f"{METRICS} --dry-run -o patch", CONFIGMAP)[1]
+    assert "  name: proxy-config\n  namespace: kube-system\ndata:\n  config: |\n" in said
 
 
 def test_a_dry_run_shows_the_diff_and_writes_nothing(edit):
