@@ -1,20 +1,16 @@
 # PyInstaller's recipe for the single binary. build/freeze.py runs it.
-import pkgutil
 import sys
 from pathlib import Path
 
-import kubernetes.client.models
-
 root = Path(SPECPATH).parent
 
-# What neither the plugin nor its libraries import as they run. tests/e2e/test_packaging.py holds this list to that.
+# What neither the plugin nor its libraries import as they run. The binary unpacks every library that it holds at
+# each start. tests/e2e/test_packaging.py holds this list to that.
 UNUSED = """
-    aiohttp aiohttp_retry kubernetes.aio kubernetes.client.api rich pygments markdown_it setuptools pkg_resources
-    tkinter unittest doctest pdb sqlite3 xml xmlrpc curses readline tzdata pyexpat asyncio
-    _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp _codecs_kr _codecs_tw pydantic.v1 pydantic.mypy
+    rich pygments markdown_it setuptools pkg_resources tkinter unittest doctest pdb sqlite3 xml xmlrpc curses readline
+    tzdata pyexpat asyncio multiprocessing ctypes _ctypes lzma _lzma bz2 _bz2 _uuid _multibytecodec
+    _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp _codecs_kr _codecs_tw
 """.split()
-# The client loads each typed model on first use, and the plugin uses plain dicts.
-UNUSED += [each.name for each in pkgutil.iter_modules(kubernetes.client.models.__path__, "kubernetes.client.models.")]
 
 analysis = Analysis(
     [str(root / "kubectl_kproxy/__main__.py")],
@@ -22,4 +18,19 @@ analysis = Analysis(
     excludes=UNUSED,
     optimize=0,  # help is made of docstrings
 )
-EXE(PYZ(analysis.pure), analysis.scripts, analysis.binaries, analysis.datas, name="kubectl-kproxy", strip=sys.platform == "linux", upx=False)
+# PyInstaller compresses by kind. Only Python's own library keeps the kind that is not compressed.
+binaries = [
+    (name, path, "EXTENSION" if kind == "BINARY" and "libpython" not in name else kind)
+    for name, path, kind in analysis.binaries
+]
+EXE(
+    PYZ(analysis.pure),
+    analysis.scripts,
+    binaries,
+    analysis.datas,
+    name="kubectl-kproxy",
+    strip=sys.platform == "linux",
+    upx=False,
+    # Inflating Python's library would slow each start. With more left uncompressed, the binary passes 20 MB.
+    cdict={"EXTENSION": True, "DATA": True, "BINARY": False, "PYSOURCE": True, "PYMODULE": True},
+)

@@ -33,15 +33,33 @@ class Session:
     runtime: Runtime = field(default_factory=Runtime)
     # If set, a cluster that has not answered a first request by then is given up.
     seconds_to_answer: float = 0
+    # Made on first use, unless one is given.
+    client: Api | None = None
 
     def __post_init__(self) -> None:
         self.began = self.runtime.now()
         self.has_tried_to_connect = False
         self._wire: Wire | None = None
+        self._census: Census | None = None
 
-    @cached_property
+    # Not cached_property: on Python 3.11 all instances share its lock, and a cluster that hangs would hold that.
+    @property
     def api(self) -> Api:
         """The client of the API server."""
+        self.client = self.client or self._connect()
+        return self.client
+
+    @property
+    def census(self) -> Census:
+        """The cluster's nodes and kube-proxy DaemonSets, read once."""
+        self._census = self._census or discovery.census(self.api, self.scope)
+        return self._census
+
+    def start_census(self) -> Callable[[], Census]:
+        """Begin to read the census in the background. Return a function that waits for it."""
+        return self.api.runtime.start(lambda: self.census)
+
+    def _connect(self) -> Api:
         from kubectl_kproxy.kube.http import Http  # slow to load
 
         self.has_tried_to_connect = True
@@ -54,7 +72,7 @@ class Session:
     @property
     def wire(self) -> Wire | None:
         """The connection, if the command has chosen a cluster."""
-        return self.api.wire if "api" in vars(self) else self._wire
+        return self.client.wire if self.client else self._wire
 
     @cached_property
     def reader(self) -> Reader:
@@ -66,22 +84,16 @@ class Session:
         """Finds and reads the kube-proxy of each node."""
         return Inspector(self.api, self.reader, self.scope)
 
-    @cached_property
-    def census(self) -> Census:
-        """The cluster's nodes and kube-proxy DaemonSets, read once."""
-        return discovery.census(self.api, self.scope)
-
     def anew(self) -> "Session":
         """Return a session for a second change in one command: the same connection, with no cached objects."""
-        fresh = replace(self)
-        fresh.api = Api(self.api.wire, self.runtime, self.before_write)
-        fresh.api.has_written = self.api.has_written
-        return fresh
+        client = Api(self.api.wire, self.runtime, self.before_write)
+        client.has_written = self.api.has_written
+        return replace(self, client=client)
 
     @property
     def has_written(self) -> bool:
         """Whether this command has begun to change the cluster, so that exit 2 would be untrue."""
-        return "api" in vars(self) and self.api.has_written.is_set()
+        return self.client is not None and self.client.has_written.is_set()
 
     def daemonset(self, asked: Settings = (), *, may_be_idle: bool = False) -> Json:
         """Return the DaemonSet that runs kube-proxy.

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kubectl_kproxy.reports.base import Report
     from kubectl_kproxy.rollout.policy import Policy
     from kubectl_kproxy.session import Session
-    from kubectl_kproxy.targets.choice import Route
+    from kubectl_kproxy.targets.routes import Route
 
 Connect = Callable[["Flags", "Scope"], "Session"]
 
@@ -37,7 +37,8 @@ class Call(typer.Context):
 
     def given(self, *names: str) -> dict[str, Any]:
         """Return the values of these parameters, without those that are not given, so that defaults apply."""
-        return {name: value for name in names if (value := self.params.get(name)) not in (None, ())}
+        values = {name: value for name in names if (value := self.params.get(name)) not in (None, ())}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
     def values_of(self, group: Any) -> dict[str, Any]:
         """Return the given values of a group of flags."""
@@ -105,7 +106,7 @@ class Call(typer.Context):
         return route
 
     def _route_to_git(self) -> Route:
-        from kubectl_kproxy.targets.manifests.editing import ToGit
+        from kubectl_kproxy.targets.routes import ToGit
 
         paths = tuple(self.params.get("edit") or ())
         as_patches = self.params.get("output") == "patch"

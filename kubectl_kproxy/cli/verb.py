@@ -42,7 +42,7 @@ class Verb:
             for each in parameters(source):
                 if isinstance(each, TyperOption) and each.name not in taken:
                     found.setdefault(title, []).append(each)
-                    taken.add(each.name)
+                    taken.add(str(each.name))
         return found
 
     @cached_property
@@ -70,7 +70,7 @@ class Verb:
 
     def run(self, call: Call) -> Report:
         """Call the command's function with its own parameters."""
-        return self.function(call, **call.given(*(each.name for each in parameters(self.function))))
+        return self.function(call, **call.given(*(str(each.name) for each in parameters(self.function))))
 
 
 def verb(name: str, *groups: type, takes_options: bool = False) -> Callable[[Callable[..., Report]], Verb]:

@@ -4,8 +4,9 @@ from kubectl_kproxy.change.requests import Apply
 from kubectl_kproxy.reports.base import Report
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.session import Session
-from kubectl_kproxy.targets.choice import Route, carry_out
+from kubectl_kproxy.targets.choice import carry_out
 from kubectl_kproxy.targets.manifests.reading import read_settings
+from kubectl_kproxy.targets.routes import Route
 
 
 def run(session: Session, policy: Policy, route: Route, path: str | None, *, prune: bool) -> Report:

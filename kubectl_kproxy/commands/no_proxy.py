@@ -10,7 +10,8 @@ from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax import no_proxy
 from kubectl_kproxy.syntax.credentials import redact_all
-from kubectl_kproxy.targets.choice import Route, carry_out
+from kubectl_kproxy.targets.choice import carry_out
+from kubectl_kproxy.targets.routes import Route
 
 
 def add(session: Session, policy: Policy, route: Route, words: list[str]) -> Report:

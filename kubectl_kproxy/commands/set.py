@@ -13,7 +13,8 @@ from kubectl_kproxy.plan.settings import from_arguments
 from kubectl_kproxy.reports.base import Report
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.session import Session
-from kubectl_kproxy.targets.choice import Route, carry_out
+from kubectl_kproxy.targets.choice import carry_out
+from kubectl_kproxy.targets.routes import Route
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import urllib3
 import websocket
-from kubernetes.client import ApiClient, Configuration
-from kubernetes.client.exceptions import ApiException
-from kubernetes.client.rest import RESTResponse
 
 from kubectl_kproxy import __version__
 from kubectl_kproxy.errors import ApiError, KproxyError, Unreachable
@@ -29,23 +26,11 @@ from kubectl_kproxy.syntax import duration
 
 log = logging.getLogger(__name__)
 
-_NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError, ApiException, websocket.WebSocketException)
+_NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError, websocket.WebSocketException)
 _HINTS = {
     401: "log in again: any kubectl command refreshes the credentials",
     403: "docs/rbac.md lists the permissions that are needed",
 }
-
-
-class _Client(ApiClient):  # type: ignore[misc]
-    """The one place that reaches into the library. Its Configuration takes a key only as a path, and no SSLContext.
-
-    Keys must stay off the disk, so its pool of connections is swapped for ours.
-    """
-
-    def __init__(self, server: str, route: transport.Route) -> None:
-        super().__init__(Configuration(host=server, proxy=""))
-        self.route = route
-        self.rest_client.pool_manager = route.pool
 
 
 class Http:
@@ -63,7 +48,7 @@ class Http:
         self._progress = progress
         self._login = Login(connection, kuberc.load(flags.kuberc, os.environ, progress))
         self._lock = threading.Lock()
-        self._clients: dict[object, _Client] = {}
+        self._routes: dict[object, transport.Route] = {}
         self._has_proxy = False
         self._warned: set[str] = set()
 
@@ -86,17 +71,17 @@ class Http:
             limit = min(limit, left)
             query = query | {"timeout": f"{left}s"}
         with self._translated():
-            return dict(json.loads(self._request(method, path, query, body, limit, as_user).read()))
+            return dict(json.loads(self._request(method, path, query, body, limit, as_user).data))
 
     def text(self, path: str, query: Json, timeout: float) -> bytes:
         """Return the body of a GET."""
         with self._translated():
-            return bytes(self._request("GET", path, query, None, timeout).read())
+            return bytes(self._request("GET", path, query, None, timeout).data)
 
     def watch(self, path: str, query: Json, timeout: float) -> Iterator[Json]:
         """Open a watch, and return its events."""
         with self._translated():
-            response = self._request("GET", path, query, None, timeout).response
+            response = self._request("GET", path, query, None, timeout)
 
         def events() -> Iterator[Json]:
             try:
@@ -117,14 +102,13 @@ class Http:
     def execute(self, path: str, query: Json, text: str, timeout: float, most: int) -> Execution:
         """Run a command in a pod."""
         with self._translated():
-            opened = self._upgrade(f"{path}?{urlencode(query, doseq=True)}", {}, pod_exec.PROTOCOL, timeout)
+            opened = self._upgrade(path, query, pod_exec.PROTOCOL, timeout)
         return pod_exec.converse(opened, text, timeout, most)
 
     def _upgrade(self, path: str, query: Json, protocol: str, timeout: float) -> websocket.WebSocket:
         credentials = self._login.credentials()
-        client = self._client(credentials)
-        _, url, *_ = client.param_serialize("GET", path, query_params=query)
-        stream = client.route.connect(timeout)
+        url = self._url(path, query)
+        stream = self._route(credentials).connect(timeout)
         headers = [f"{name}: {value.encode('latin-1').decode()}" for name, value in self._headers(credentials)]
         try:
             opened = websocket.create_connection(
@@ -145,7 +129,9 @@ class Http:
         except _NETWORK_ERRORS as error:
             raise self._unreachable(error) from None
 
-    def _request(self, method: str, path: str, query: Json, body: Any, limit: float, as_user: str = "") -> RESTResponse:
+    def _request(
+        self, method: str, path: str, query: Json, body: Any, limit: float, as_user: str = ""
+    ) -> urllib3.BaseHTTPResponse:
         credentials = self._login.credentials()
         headers = urllib3.HTTPHeaderDict([*self._headers(credentials, as_user), ("Accept", "application/json, */*")])
         if "watch" not in query and not self._connection.cluster.get("disable-compression"):
@@ -154,18 +140,25 @@ class Http:
             merge = "strategic-merge" if isinstance(body, StrategicPatch) else "merge"
             patch = "json-patch+json" if isinstance(body, list) else f"{merge}-patch+json"
             headers["Content-Type"] = f"application/{patch if method == 'PATCH' else 'json'}"
-        client = self._client(credentials)
-        # The headers go round it: it would keep only one Impersonate-Group.
-        _, url, _, body, _ = client.param_serialize(method, path, query_params=query, body=body)
+        url = self._url(path, query)
         started = time.monotonic()
-        timeout = limit if "timeout" in query else (min(limit, 10), limit)  # in all, or to connect and to read
-        response = client.call_api(method, url, headers, body, _request_timeout=timeout)
+        timeout = (
+            urllib3.Timeout(total=limit) if "timeout" in query else urllib3.Timeout(connect=min(limit, 10), read=limit)
+        )
+        response = self._route(credentials).pool.request(
+            method,
+            url,
+            None if body is None else json.dumps(body),
+            headers=headers,
+            timeout=timeout,
+            preload_content=False,
+        )
         log.debug("%s %s %s in %d ms", method, url, response.status, 1000 * (time.monotonic() - started))
         if "/proxy/" not in path:
             self._date = response.headers.get("Date", self._date)
             self._show_warnings(response.headers.getlist("Warning"))
         if response.status >= 300:
-            raise self._failure(response.status, response.read(), response.headers.get("Retry-After"), credentials)
+            raise self._failure(response.status, response.data, response.headers.get("Retry-After"), credentials)
         return response
 
     def _headers(self, credentials: Credentials, as_user: str = "") -> list[tuple[str, str]]:
@@ -173,14 +166,16 @@ class Http:
         authorization = [("Authorization", credentials.authorization)] if credentials.authorization else []
         return [("User-Agent", f"{MANAGER}/{__version__}"), *authorization, *impersonation]
 
-    def _client(self, credentials: Credentials) -> _Client:
-        """Return the client for a certificate. A login plugin may issue a new one, which needs new connections."""
+    def _url(self, path: str, query: Json) -> str:
+        return f"{self.server}{path}?{urlencode(query, doseq=True, safe='/', quote_via=quote)}".removesuffix("?")
+
+    def _route(self, credentials: Credentials) -> transport.Route:
+        """Return the route for a certificate. A login plugin may issue a new one, which needs new connections."""
         with self._lock:
-            if credentials.certificate not in self._clients:
-                route = transport.Route(self._connection, credentials.certificate)
-                self._has_proxy = route.has_proxy
-                self._clients[credentials.certificate] = _Client(self.server, route)
-            return self._clients[credentials.certificate]
+            if credentials.certificate not in self._routes:
+                self._routes[credentials.certificate] = transport.Route(self._connection, credentials.certificate)
+            self._has_proxy = self._routes[credentials.certificate].has_proxy
+            return self._routes[credentials.certificate]
 
     def _show_warnings(self, headers: list[str]) -> None:
         for text in {header.partition(' "')[2][:-1].replace('\\"', '"') for header in headers} - self._warned:

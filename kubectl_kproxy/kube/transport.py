@@ -11,7 +11,6 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import socks
 import urllib3
-from kubernetes.client.exceptions import ApiException
 from urllib3 import exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.contrib.socks import SOCKSProxyManager
@@ -123,7 +122,7 @@ def _innermost(error: BaseException) -> BaseException:
     match error:
         case exceptions.ProxyError(original_error=inner) | socks.ProxyError(socket_err=BaseException() as inner):
             return _innermost(inner)
-        case exceptions.NewConnectionError() | ApiException() if error.__context__:
+        case exceptions.NewConnectionError() if error.__context__:
             return _innermost(error.__context__)
         case exceptions.SSLError(args=(BaseException() as inner,)):
             return _innermost(inner)

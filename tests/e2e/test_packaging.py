@@ -78,7 +78,7 @@ def test_the_release_follows_krews_rules_and_works_as_krew_lays_it_out(cluster, 
     notices = dict(
         re.findall(r"(?ms)^==== (\S+) \S+ ====$(.*?)(?=^==== |\Z)", (store / "THIRD_PARTY_NOTICES").read_text())
     )
-    assert notices.keys() >= {"python", "openssl", "kubernetes", "PyYAML", "typer", "pydantic", "libgcc"}
+    assert notices.keys() >= {"python", "openssl", "PyYAML", "typer", "websocket-client"}
     assert "Permission is hereby granted" in notices["urllib3"]
     assert "rich" not in notices
     (links / "kubectl-kproxy").symlink_to(store / platform["bin"])
@@ -98,7 +98,7 @@ def test_the_binary_holds_every_module_that_the_source_loads(binary):
         set(subprocess.check_output([python, "-c", script, binary], cwd=toolchain.ROOT, text=True).split())
         for script in (LOADED, BUNDLED)
     )
-    assert {"kubernetes.config", "pydantic.type_adapter", "socks"} <= loaded
+    assert {"urllib3.contrib.socks", "websocket", "socks"} <= loaded
     assert loaded - bundled == set()
 
 

@@ -252,7 +252,7 @@ class World:
 
         def connect(flags, scope):
             session = Session(flags, scope, Transcript(self, run), runtime=run.process)
-            session.api = Api(Wire(self, run), run.process)
+            session.client = Api(Wire(self, run), run.process)
             return session
 
         def main():

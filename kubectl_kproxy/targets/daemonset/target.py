@@ -17,7 +17,7 @@ from kubectl_kproxy.record.store import RecordLocation
 from kubectl_kproxy.reports.changes import ChangeReport
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.session import Session
-from kubectl_kproxy.targets.daemonset import intents, takeover
+from kubectl_kproxy.targets.daemonset import flag_rules, intents, takeover
 from kubectl_kproxy.targets.daemonset.draft import DaemonSetDraft
 from kubectl_kproxy.targets.daemonset.job import DaemonSetJob, Rewrite
 from kubectl_kproxy.targets.daemonset.start import StartingPoint
@@ -27,7 +27,7 @@ class DaemonSetTarget:
     """Implements Target. Creating it finds the DaemonSet, and reads its objects and pods."""
 
     def __init__(self, session: Session, policy: Policy, request: Request) -> None:
-        intents.refuse_unfit_flags(request, policy)
+        flag_rules.refuse_unfit_flags(request, policy)
         workload = session.daemonset(request.settings)
         self.run = Run(session, policy, RecordLocation.beside(workload))
         self._start = StartingPoint.read(self.run, workload)
@@ -66,7 +66,7 @@ class DaemonSetTarget:
         rewrite = partial(_replay, change)
         after = rewrite(self._start.installation)
         if change.until:
-            intents.refuse_unfit_for_temporary(self.run.policy)
+            flag_rules.refuse_unfit_for_temporary(self.run.policy)
         return self._reopen(change, after, rewrite)
 
     def plan_rollback(self, change: Change, outcome: Outcome) -> DaemonSetJob:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from kubectl_kproxy.change.findings import Findings
@@ -25,6 +24,7 @@ from kubectl_kproxy.syntax import go_yaml
 from kubectl_kproxy.syntax.credentials import is_redacted, redact_manifest
 from kubectl_kproxy.targets.daemonset import value_review
 from kubectl_kproxy.targets.manifests import documents, files, patches, planning, source
+from kubectl_kproxy.targets.routes import ToGit
 
 _SKIPPED = "the nodes' kernels, addresses, firewalls and free resources, other DaemonSets, Services and Secrets"
 _NO_CANARY = Finding(
@@ -39,14 +39,6 @@ _STORES_CREDENTIAL = Finding(
     "keep it in a Secret, and use set-env NAME --from-secret SECRET/KEY",
     FindingReason.CREDENTIAL_HIDDEN,
 )
-
-
-@dataclass(frozen=True)
-class ToGit:
-    """How a change goes to Git: as an edit of these files, or as patches on stdout."""
-
-    paths: tuple[str, ...] = ()
-    as_patches: bool = False
 
 
 def run(session: Session, policy: Policy, route: ToGit, request: Request) -> Report:

@@ -54,7 +54,7 @@ def test_flags_stand_before_or_after_the_command_and_ours_win():
     )
     name = call.verb
     values = call.params
-    assert (name, values["words"]) == ("set-arg", ["--v=2", "kubeconfig=theirs"])
+    assert (name, values["words"]) == ("set-arg", ("--v=2", "kubeconfig=theirs"))
     assert [values[key] for key in ("context", "namespace", "kubeconfig", "force")] == ["status", "a", "ours", True]
 
 
@@ -137,7 +137,7 @@ def test_only_a_close_command_is_suggested(kproxy, typed, meant):
 
 def test_one_call_leaves_nothing_to_the_next():
     first = parser.parse(shlex.split("restart --node a --soak 1m --force --as-group g"))
-    assert (first.policy, first.params["nodes"]) == (Policy(soak=60, force=True), ["a"])
+    assert (first.policy, first.params["nodes"]) == (Policy(soak=60, force=True), ("a",))
     second = parser.parse(["restart"])
     assert (second.policy, second.given("nodes"), second.target) == (Policy(), {}, [])
 
