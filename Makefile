@@ -4,7 +4,7 @@ BIN := .venv/bin
 WORKERS ?= 3
 SEEDS ?= 1000
 
-.PHONY: test test-more test-vm unit simulate lint binary demo picture release bench clean
+.PHONY: test test-more test-vm unit simulate lint binary demo docs picture release bench clean
 
 # The clusters' programs outnumber the cores, so their idle threads would only spin.
 test test-more: export GOMAXPROCS ?= 1
@@ -35,6 +35,9 @@ binary: .venv/ready  ## dist/kubectl-kproxy
 
 demo: binary  ## the main job on a throwaway cluster
 	PYTHONPATH=build $(BIN)/python -m tests.demo
+
+docs: .venv/ready  ## the pages and manifests in docs/ that are generated from the code
+	$(BIN)/python build/generate_docs.py
 
 picture: binary  ## docs/picture.svg, from a real run
 	PYTHONPATH=build $(BIN)/python -m tests.picture

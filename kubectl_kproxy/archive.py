@@ -35,9 +35,9 @@ class Archive:
 def require_new(path: Path) -> None:
     """Refuse a path that is taken, or whose folder does not exist."""
     if path.exists() or path.is_symlink():
-        raise Refused(f"{path} exists already", "choose another name for --file, or remove it")
+        raise Refused(f"{path} already exists", "choose another name with --file, or remove that file")
     if not path.parent.is_dir():
-        raise Refused(f"there is no folder {path.parent}", "choose another place for --file")
+        raise Refused(f"the folder {path.parent} does not exist", "choose another place for --file")
 
 
 @contextmanager

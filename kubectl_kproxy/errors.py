@@ -68,3 +68,8 @@ class Overridden(KproxyError):
 
 class NoShell(KproxyError):
     """A node's shell could not be reached, or was lost before it had answered."""
+
+
+def grant_hint(role: str = "") -> str:
+    """Return the hint for a missing permission. `role` is the one of `export rbac` that has it, if that is known."""
+    return f"to print the RBAC roles that allow this: kubectl kproxy export rbac{role and f' --role {role}'}"

@@ -357,7 +357,7 @@ class NoReading:
     @classmethod
     def foreign_port(cls, port: int) -> "NoReading":
         """Return the result for a port on which another program answers."""
-        return cls("foreign", f"what answers on port {port} is not kube-proxy")
+        return cls("foreign", f"the program on port {port} is not kube-proxy")
 
 
 @dataclass(frozen=True, slots=True)
@@ -399,3 +399,9 @@ class Progress(Protocol):
 def shortened(text: str, most: int = 80) -> str:
     """Cut a text to `most` characters, with an ellipsis."""
     return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def in_words(state: str) -> str:
+    """Return a node's state or a change's outcome as text says it. JSON keeps the released spelling."""
+    words = {"silent": "not responding", "unread": "unknown", "unproven": "not verified", "trial": "temporary"}
+    return words.get(state, state)

@@ -176,9 +176,9 @@ class Runtime:
                 if max(map(len, streams)) > MOST_OUTPUT:
                     return "", f"{words[0]} {TOO_MUCH_OUTPUT}"
                 output, errors = (stream.decode(errors="replace") for stream in streams)
-                return output, errors.strip() or f"{words[0]} ended with code {process.returncode}, and gave no answer"
+                return output, errors.strip() or f"{words[0]} exited with code {process.returncode} and no output"
         kill()
-        return "", "it was interrupted" if stop.is_set() else f"no answer within {seconds:.0f}s"
+        return "", "interrupted" if stop.is_set() else f"no answer within {seconds:.0f}s"
 
     def process(self) -> Json:
         """Return the identity of this process.

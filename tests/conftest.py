@@ -13,4 +13,6 @@ def pytest_runtest_makereport():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--rewrite", action="store_true", help="write what the rollout does now into its transcripts")
+    parser.addoption(
+        "--rewrite", action="store_true", help="write the present output into the transcripts and golden files"
+    )

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from kubectl_kproxy.change.ledger import Ledger
-from kubectl_kproxy.change.narration import narrate
+from kubectl_kproxy.change.narration import Narrator
 from kubectl_kproxy.change.target import Executor
 from kubectl_kproxy.errors import KproxyError, LockLost, Overridden
 from kubectl_kproxy.kube.api import is_transient
@@ -37,6 +37,7 @@ class Driver:
         self._executor = executor
         self._ledger = ledger
         self._progress = progress
+        self._narrator = Narrator(progress)
         self._inbox = runtime.mailbox()
         self._reads = runtime.mailbox()
         self._done = runtime.mailbox()
@@ -81,11 +82,13 @@ class Driver:
                 return events.AlarmRang(heapq.heappop(self._alarms)[2])
 
     def _perform(self, action: actions.Action, state: Rollout) -> None:
+        if isinstance(action, actions.NodeAction):
+            self._narrator.show_step(action, state)
         match action:
             case actions.Alarm(name, at):
                 heapq.heappush(self._alarms, (at, next(self._numbers), name))
             case actions.Announcement():
-                narrate(action, self._progress)
+                self._narrator.announce(action)
             case actions.Step():
                 self._call_off()
                 self._spawn(partial(self._take, action, state))
@@ -178,7 +181,11 @@ def cause_of(error: Exception) -> Cause:
     """Turn an error into the reason why a rollout stops."""
     if not isinstance(error, KproxyError):
         logging.getLogger(__name__).debug("stopped", exc_info=error)
-        return Cause(StopReason.INTERNAL_ERROR, evidence=f"internal error: {error!r}", hint="--debug shows where")
+        return Cause(
+            StopReason.INTERNAL_ERROR,
+            evidence=f"internal error: {error!r}",
+            hint="run the command again with --debug to see the stack trace",
+        )
     reasons = {LockLost: StopReason.LOCK_LOST, Overridden: StopReason.OTHER_WRITER}
     reason = StopReason.API_SERVER_AWAY if is_transient(error) else reasons.get(type(error), StopReason.WRITE_REFUSED)
     return Cause(reason, evidence=error.message, hint=error.hint)

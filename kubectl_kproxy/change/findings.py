@@ -32,8 +32,7 @@ class Findings:
         self._objections += [each for each in found if each.level == "objection" and not self._overriding_flag(each)]
         if not self.policy.dry_run:
             self._refuse_if_objected()
-        # What needs a decision comes last, where it is read.
-        for finding in sorted(found, key=lambda each: each.level != "note"):
+        for finding in sorted(found, key=lambda each: each.level == "note"):
             if finding.level != "objection":
                 self._show(finding)
             elif flag := self._overriding_flag(finding):
@@ -65,7 +64,7 @@ class Findings:
             self._show(finding)
         is_only_owner = all(each.reason is FindingReason.OVERWRITTEN for each in objections)
         flag = "--ignore-owner" if is_only_owner else "--force"
-        hint = "\n".join(filter(None, [last.hint.rstrip(), f"nothing was written; {flag} overrides this"]))
+        hint = "\n".join(filter(None, [last.hint.rstrip(), f"nothing was changed. To continue anyway, add {flag}"]))
         raise Refused(last.message, hint, findings=[*self.shown, last])
 
     def _show(self, finding: Finding) -> None:

@@ -9,7 +9,7 @@ from kubectl_kproxy.change.requests import Request, Resume, Undo
 from kubectl_kproxy.change.run import Run
 from kubectl_kproxy.change.target import Checked, Draft, Job, Target
 from kubectl_kproxy.errors import Exit, Refused
-from kubectl_kproxy.model import Finding, Settings
+from kubectl_kproxy.model import Finding, Settings, in_words
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.record import store
 from kubectl_kproxy.record.history import IN_EFFECT, Change, Outcome
@@ -63,7 +63,7 @@ def resume(target: Target) -> ChangeReport:
     if not run.record.changes:
         return run.unchanged("nothing to resume")
     latest = run.record.changes[-1]
-    return run.unchanged(f"nothing to resume: change {latest.id} ended as {latest.outcome}")
+    return run.unchanged(f"nothing to resume: change {latest.id} ended as {in_words(latest.outcome)}")
 
 
 def undo(target: Target, number: int | None) -> ChangeReport:
@@ -94,7 +94,7 @@ def carry_out(run: Run, job: Job) -> ChangeReport:
     run.tell(checked.findings)
     if run.policy.dry_run:
         report.outcome = "dry-run"
-        report.summary = "dry run: the checks pass, and nothing was written"
+        report.summary = "dry run: the checks pass. Nothing was changed"
     else:
         _roll_out(run, job, checked)
     return report
@@ -140,9 +140,9 @@ def _finish(target: Target, change: Change, settings: Settings = ()) -> ChangeRe
 
 def _roll_back(target: Target, change: Change, outcome: Outcome) -> ChangeReport:
     run = target.run
-    run.session.progress.say(f"taking back the unfinished change {change.id}: {change.command}")
+    run.session.progress.say(f"undoing the unfinished change {change.id}: {change.command}")
     if run.policy.check or run.policy.canary_only or run.policy.soak:
-        message = "this is a rollback, which has no canary: --check, --soak and --canary-only are unused"
+        message = "a rollback has no canary, so --check, --soak and --canary-only are ignored"
         run.tell([Finding("warning", message, reason=FindingReason.FLAGS_UNUSED)])
     return carry_out(run, target.plan_rollback(change, outcome))
 

@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 
-from kubectl_kproxy.model import Progress, counted, listed
+from kubectl_kproxy.model import Progress, counted, in_words, listed
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdict_rule import Trait
 from kubectl_kproxy.rollout import actions
 from kubectl_kproxy.rollout.causes import Cause, StopReason
+from kubectl_kproxy.rollout.state import Rollout
 from kubectl_kproxy.syntax.duration import roughly
 
 # Up to this many nodes, each gets a line of its own. Beyond it there is one for each twentieth.
 _FEW = 20
 _SENTENCES = {
-    StopReason.CHECK_FAILED: "--check exited with code {evidence} after {nodes}",
-    StopReason.CHECK_HANGS: "--check has not ended after {evidence}",
-    StopReason.CONTROLLER_NOT_RESPONDING: "the DaemonSet controller does not react",
-    StopReason.KUBELET_NOT_RESPONDING: "the kubelet of {nodes} does not act, yet it is Ready",
-    StopReason.NO_NODE_READY: "no node could be given the change",
-    StopReason.SERVER_DOWN: "no other server is restarted while {nodes} is NotReady or failing",
+    StopReason.CHECK_FAILED: "the --check command exited with code {evidence} after {nodes}",
+    StopReason.CHECK_HANGS: "the --check command did not finish within {evidence}",
+    StopReason.CONTROLLER_NOT_RESPONDING: "the DaemonSet controller does not respond",
+    StopReason.KUBELET_NOT_RESPONDING: "the kubelet of {nodes} does not respond, although the node is Ready",
+    StopReason.NO_NODE_READY: "the change could not be applied to any node",
+    StopReason.SERVER_DOWN: "no other control-plane node is restarted while {nodes} is NotReady or failing",
     StopReason.SIGNAL: "interrupted by {evidence}",
     StopReason.TIMEOUT: "--timeout of {evidence} reached",
     StopReason.CANARY_ONLY: "",
@@ -37,7 +38,7 @@ def sentence(cause: Cause, subject: str = "kube-proxy") -> str:
         return f"kube-proxy still fails on {where}, as it did before this change: {detail}"
     what = "the change" if cause.verdict.has(Trait.BEYOND_KUBE_PROXY) else subject
     return (
-        f"no other node is touched while {where} is down: {detail}"
+        f"no other node is changed while {where} is down: {detail}"
         if is_lost
         else f"{what} failed on {where}: {detail}"
     )
@@ -49,38 +50,76 @@ def causes(found: Sequence[Cause], subject: str = "kube-proxy") -> list[str]:
     return [f"then {text}" if at else text for at, text in enumerate(texts)]
 
 
-def narrate(news: actions.Announcement, progress: Progress) -> None:
-    """Print an announcement of the rollout."""
-    match news:
-        case actions.AnnounceVerdict():
-            _judged(news, progress)
-        case actions.AnnounceSoak(name, seconds):
-            progress.say(f"watching {name} for {roughly(seconds)}")
-        case actions.AnnounceCheck(names):
-            progress.say(f"check passed after {counted(len(names), 'node')}")
-        case actions.AnnounceWait(names=names, for_ready=ready):
-            progress.say(f"waiting to see whether {listed(names)} turns {'Ready' if ready else 'NotReady'}")
-        case actions.AnnounceWrite():
-            progress.say("the trial has passed: writing the change, and replacing every pod")
-        case actions.AnnounceRollback(cause, passed):
-            # The report has the cause, but after many nodes it is long in coming.
-            progress.say(f"rolling back: {sentence(cause)}" if passed > 3 else "rolling back")
+class Narrator:
+    """Prints the progress of one rollout."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._shown_steps: set[tuple[str, str]] = set()
+        self._verified_canaries: set[str] = set()
+
+    def show_step(self, action: actions.NodeAction, state: Rollout) -> None:
+        """Say which step the canary is in, if the step can take a while. A repeated step is not said again."""
+        node = state.schedule.nodes.get(action.node.name)
+        if node and node.turn.is_canary and (step := _describe_step(action)):
+            line = f"{node.name} (canary): {step}"
+            if (state.stage.name, line) not in self._shown_steps:
+                self._shown_steps.add((state.stage.name, line))
+                self._progress.say(line)
+
+    def announce(self, news: actions.Announcement) -> None:
+        """Print an announcement of the rollout."""
+        say = self._progress.say
+        match news:
+            case actions.AnnounceVerdict():
+                self._announce_verdict(news)
+            case actions.AnnounceSoak(name, seconds):
+                say(f"{name} (canary): watching for {roughly(seconds)}")
+            case actions.AnnounceCheck(names):
+                say(f"check passed after {counted(len(names), 'node')}")
+            case actions.AnnounceWait(names=names, for_ready=ready):
+                say(f"waiting to see whether {listed(names)} becomes {'Ready' if ready else 'NotReady'}")
+            case actions.AnnounceWrite():
+                say("writing the change, and replacing every pod")
+            case actions.AnnounceRollback(cause, passed):
+                # The report has the cause, but after many nodes it is long in coming.
+                say(f"rolling back: {sentence(cause)}" if passed > 3 else "rolling back")
+
+    def _announce_verdict(self, news: actions.AnnounceVerdict) -> None:
+        verdict = news.verdict
+        if verdict.reason in (NodeReason.NOT_READY, NodeReason.WOULD_NOT_COME_BACK):
+            return
+        if verdict.state == "failed" and not (news.is_excused or news.is_rollback):
+            return  # it stops the rollout, and is told as the cause
+        is_verified = verdict.state == "verified" and not news.is_rollback
+        # The canary has a second turn, in which a pod of the DaemonSet replaces its trial pod.
+        is_known = is_verified and news.name in self._verified_canaries
+        if is_verified and news.is_canary:
+            self._verified_canaries.add(news.name)
+        if not is_known and (news.total <= _FEW or news.is_canary or not verdict.passes):
+            self._progress.say(_describe_verdict(news))
+        elif news.total > _FEW and _FEW * news.done // news.total > _FEW * (news.done - 1) // news.total:
+            self._progress.say(f"{news.done} of {news.total} nodes {'restored' if news.is_rollback else 'done'}")
+        self._progress.nodes(news.done, news.total)
 
 
-def _judged(news: actions.AnnounceVerdict, progress: Progress) -> None:
-    verdict = news.verdict
-    done = news.done
-    total = news.total
-    if verdict.reason in (NodeReason.NOT_READY, NodeReason.WOULD_NOT_COME_BACK):
-        return
-    state = verdict.state
-    detail = verdict.detail
-    if state == "failed" and not (news.is_excused or news.is_rollback):
-        return  # it stops the rollout, and is told as the cause
-    if total <= _FEW or news.is_canary or not verdict.passes:
-        word = {"failed": "still fails", "verified": "restored" if news.is_rollback else "verified"}.get(state, state)
-        line = f"{news.name} {word} (canary)" if news.is_canary else f"{news.name} {word}"
-        progress.say(f"{line}: {detail}" if detail else line)
-    elif _FEW * done // total > _FEW * (done - 1) // total:
-        progress.say(f"{done} of {total} nodes {'restored' if news.is_rollback else 'done'}")
-    progress.nodes(done, total)
+def _describe_step(action: actions.NodeAction) -> str:
+    match action:
+        case actions.Survey(probes=True):
+            return "testing Service traffic before the change"
+        case actions.Prewarm():
+            return "writing the new mode's rules"
+        case actions.Replace():
+            return "restarting kube-proxy"
+        case actions.CleanRules():
+            return "removing the old mode's rules"
+        case actions.ProbeTraffic():
+            return "testing Service traffic"
+    return ""
+
+
+def _describe_verdict(news: actions.AnnounceVerdict) -> str:
+    state = news.verdict.state
+    words = {"failed": "still fails", "verified": "restored" if news.is_rollback else "verified"}
+    line = f"{news.name} {words.get(state, in_words(state))}{' (canary)' if news.is_canary else ''}"
+    return ": ".join(filter(None, [line, news.verdict.detail]))

@@ -15,7 +15,7 @@ from kubectl_kproxy.reports.changes import ChangeReport
 from kubectl_kproxy.rollout.policy import Policy
 from kubectl_kproxy.session import Session
 
-STATUS_HINT = "see what the nodes run, and what would fix them: kubectl kproxy status"
+STATUS_HINT = "to see what the nodes run, and how to fix them: kubectl kproxy status"
 
 
 class Run:

@@ -47,7 +47,7 @@ def run(session: Session, policy: Policy, parts: Sequence[Part]) -> ChangeReport
     report = _make(session, replace(policy, abandons=abandons), parts[0])
     for part in parts[1:]:
         if report.exit_code is not Exit.OK:
-            hint = f"the rest was not begun; for that, run {part.retry} afterwards"
+            hint = f"the remaining steps were not started. Afterwards, run {part.retry}"
             report.hint = f"{report.hint}\n{hint}".strip()
             break
         report = _make_next(session, policy, part, report)
@@ -68,11 +68,11 @@ def _make_next(session: Session, policy: Policy, part: Part, first: ChangeReport
         if first.change is None:
             raise
         why = error if isinstance(error, KproxyError) else KproxyError("interrupted")
-        own_hint = why.hint.partition("nothing was written")[0].strip()
-        hint = f"{own_hint}\nchange {first.change} stands; for the rest, run {part.retry}"
+        own_hint = why.hint.partition("nothing was changed")[0].strip()
+        hint = f"{own_hint}\nchange {first.change} stays in effect. For the remaining steps, run {part.retry}"
         return replace(first, exit_code=Exit.UNFINISHED, error=why.message, hint=hint.strip())
     if first.change is not None and second.exit_code in (Exit.ROLLED_BACK, Exit.REFUSED):
-        hint = f"change {first.change} stands; to take it back: kubectl kproxy undo {first.change}"
+        hint = f"change {first.change} stays in effect. To undo it: kubectl kproxy undo {first.change}"
         second.exit_code = Exit.UNFINISHED
         second.hint = f"{second.hint}\n{hint}".strip()
     return _merge(first, second)

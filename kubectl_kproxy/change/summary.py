@@ -21,10 +21,10 @@ WENT_FORWARD = ("done", "unproven", "failed", "trial")
 _WENT_BACK = ("rolled-back", "undone", "overridden")
 _LONGEST_SETTINGS = 120
 _HINTS = {
-    StopReason.CHECK_HANGS: "a longer --timeout gives it longer",
+    StopReason.CHECK_HANGS: "to allow more time, raise --timeout",
     StopReason.CONTROLLER_NOT_RESPONDING: "check that kube-controller-manager runs",
-    StopReason.KUBELET_NOT_RESPONDING: "look at the node",
-    StopReason.OTHER_WRITER: "change it where that writer takes it from; `kubectl kproxy status` names known owners",
+    StopReason.KUBELET_NOT_RESPONDING: "check the kubelet on that node",
+    StopReason.OTHER_WRITER: "make the change at the other writer's source. To see owners: kubectl kproxy status",
 }
 
 
@@ -43,8 +43,12 @@ def conclude(report: ChangeReport, state: Rollout, change: Change, reporter: Rep
 
 def run_settings(nodes: int, settings: Sequence[str]) -> str:
     """Return the words "run SETTINGS", for a subject of this many nodes."""
-    text = " ".join(settings)
-    return f"{_run(nodes)} {text if 0 < len(text) <= _LONGEST_SETTINGS else 'the settings'}"
+    if not 0 < len(" ".join(settings)) <= _LONGEST_SETTINGS:
+        return f"{_run(nodes)} the settings"
+    removed = [each.removesuffix("-") for each in settings if each.endswith("-") and "=" not in each]
+    kept = " ".join(each for each in settings if each.removesuffix("-") not in removed)
+    parts = [kept, f"without {listed(removed, len(removed))}" if removed else ""]
+    return f"{_run(nodes)} {', '.join(filter(None, parts))}"
 
 
 def _run(nodes: int) -> str:
@@ -74,8 +78,8 @@ def _describe(report: ChangeReport, state: Rollout, change: Change, remarks: Rem
     outcome = state.stored
     if outcome == "unverified" or (state.config.policy.no_wait and outcome == "undone"):
         if change.strategy == "OnDelete":
-            return ["written, and nothing was verified: no pod is replaced until it is deleted"]
-        return ["written, and nothing was verified: the controller rolls it out"]
+            return ["the change is written, but not verified. A pod gets the change only when it is deleted"]
+        return ["the change is written, but not verified. The DaemonSet controller rolls it out"]
     verified = sum(1 for row in report.nodes if row.state == "verified")
     total = len(state.covered) + len(remarks.unchanged)
     share = f"{verified} of {counted(total, 'node')}"
@@ -84,14 +88,14 @@ def _describe(report: ChangeReport, state: Rollout, change: Change, remarks: Rem
     elif outcome in _WENT_BACK:
         headline = _describe_rollback(report, state, change, remarks)
     else:
-        progress = "its rollback is unfinished" if state.stage.is_rollback else f"{share} verified"
+        progress = "the rollback is unfinished" if state.stage.is_rollback else f"{share} verified"
         headline = "; ".join(filter(None, [f"change {change.id} is unfinished: {progress}", remarks.meanwhile]))
     return [headline, *describe_shortfalls(report.restored if state.stage.is_rollback else report.nodes)]
 
 
 def _describe_result(report: ChangeReport, change: Change, remarks: Remarks, total: int) -> str:
     if change.outcome in ("done", "unproven") and report.exit_code is not Exit.OK:
-        return "verified; the change is made, but not proven on the rest"
+        return "verified. The change is made, but is not verified on the other nodes"
     if change.undoes:
         result = f"{_run(total)} as before change {change.undoes}"
     elif remarks.result:
@@ -117,32 +121,34 @@ def _describe_rollback(report: ChangeReport, state: Rollout, change: Change, rem
     if restored := sorted(name for name in covered if (verdict := nodes[name].verdict) and verdict.works):
         parts.append(f"{listed(restored)} {_run(len(restored))} {_describe_restored_settings(change)}")
     if untouched := sorted(name for name, node in nodes.items() if node.instances and name not in covered):
-        parts.append(f"{listed(untouched)} {'was' if len(untouched) == 1 else 'were'} never touched")
+        parts.append(f"{listed(untouched)} {'was' if len(untouched) == 1 else 'were'} not changed")
     if not state.is_written:
-        parts.append("nothing shared was written")
+        parts.append("the ConfigMap and DaemonSet were not changed")
     leads = {"undone": f"change {change.id} is undone", "overridden": "partly rolled back"}
-    return f"{leads.get(change.outcome, 'rolled back')}: {'; '.join(parts) or 'both objects are as they were'}"
+    return (
+        f"{leads.get(change.outcome, 'rolled back')}: {'; '.join(parts) or 'the ConfigMap and DaemonSet are as before'}"
+    )
 
 
 def _describe_restored_settings(change: Change) -> str:
     if change.until:
         return "the DaemonSet's settings"
     is_anothers = change.outcome == "overridden" or change.is_pods_only
-    return "what is configured now" if is_anothers else "the earlier settings again"
+    return "the current configuration" if is_anothers else "the earlier settings again"
 
 
 def _advise(report: ChangeReport, state: Rollout, change: Change, remarks: Remarks) -> str:
     if any(cause.reason is StopReason.LOCK_LOST for cause in state.causes):
-        return "another run has taken over; see: kubectl kproxy history"
+        return "another kproxy command has taken over the change. See: kubectl kproxy history"
     lines = [_advise_on_cause(state, remarks)]
     if state.stored == "rolling-back":
-        lines.append(f"once that is fixed, finish the rollback: kubectl kproxy resume {remarks.flags}".rstrip())
+        lines.append(f"fix the cause, then finish the rollback: kubectl kproxy resume {remarks.flags}".rstrip())
     elif state.stored in (*UNFINISHED, None):
         lines.append(change.ways_out(remarks.flags))
     elif report.exit_code in (Exit.UNFINISHED, Exit.NOT_VERIFIED):
         lines.append(STATUS_HINT)
     if state.stored in UNFINISHED and any(node.reason is NodeReason.NODE_LOST for node in state.covered):
-        lines.append("if the node is down for another reason, --force goes on without it")
+        lines.append("if the node is down for another reason, add --force to skip it")
     return "\n".join(filter(None, lines))
 
 

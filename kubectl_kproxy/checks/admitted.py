@@ -39,8 +39,12 @@ class Mutation:
         shown = settings.hidden(Setting("env", name, ",".join(value) if isinstance(value, list) else value)).value
         what = f"changes {name} to {shown}" if shown else f"changes {name}"
         if self.keeps_value:
-            return Finding("note", f"admission {what} in each new pod", reason=FindingReason.CHANGED_BY_ADMISSION)
-        message = f"admission {what} in each new pod, so kube-proxy would not get the value that you set"
+            return Finding(
+                "note",
+                f"an admission webhook or policy {what} in each new pod",
+                reason=FindingReason.CHANGED_BY_ADMISSION,
+            )
+        message = f"an admission webhook or policy {what} in each new pod, so kube-proxy would not get your value"
         hint = "change the webhook or policy: kubectl get mutatingwebhookconfigurations"
         return Finding("objection", message, hint, FindingReason.CHANGED_BY_ADMISSION)
 

@@ -23,14 +23,17 @@ def review(
     if not (names := newly_covered(old, new, nodes)):
         return
     message = (
-        f"cluster-cidr={new.value(_CLUSTER_CIDR)} would cover the address of {listed(names)}, "
-        "so clients in that network would count as pods"
+        f"cluster-cidr={new.value(_CLUSTER_CIDR)} includes the address of {listed(names)}, so kube-proxy "
+        "would treat clients in that network as pods"
     )
-    hint = "use the range of the pods alone, or: kubectl kproxy set-arg detect-local-mode=NodeCIDR"
+    hint = "use only the pod CIDR, or run: kubectl kproxy set-arg detect-local-mode=NodeCIDR"
     if not all(node.pod_cidrs for node in nodes):
-        hint = "use the range of the pods alone"
+        hint = "use only the pod CIDR"
     if local_services:
-        harm = f"most of their connections would fail where externalTrafficPolicy is Local: {listed(local_services)}"
+        harm = (
+            "most connections from those clients would fail to Services with externalTrafficPolicy "
+            f"Local: {listed(local_services)}"
+        )
         yield Finding("objection", f"{message}, and {harm}", hint, FindingReason.WRONG_CLUSTER_CIDR)
     else:
         harm = "that will break any Service with externalTrafficPolicy: Local"
@@ -60,7 +63,10 @@ def review_endpoints(
         f"pods such as {names} are outside cluster-cidr={config.value(_CLUSTER_CIDR)}, "
         "so their traffic to Services is masqueraded and loses its source address"
     )
-    hint = "let cluster-cidr cover every pool, or choose another way: kubectl kproxy explain detect-local-mode"
+    hint = (
+        "include every pod CIDR in cluster-cidr, or detect pods in another way: kubectl kproxy explain "
+        "detect-local-mode"
+    )
     yield Finding("warning", message, hint, FindingReason.PODS_OUTSIDE_CIDR)
 
 

@@ -54,7 +54,7 @@ def about_to_load(
         wanted = installation.configuration.value(option)
         seen = [value for each in readings if (value := running.value(option, each)) is not running.NOT_SHOWN]
         if any(not running.matches(option, wanted, value) for value in seen) or (is_restart and not seen):
-            yield replace(finding, message=f"new pods would load what is configured, and {finding.message}")
+            yield replace(finding, message=f"new pods would load the current configuration, and {finding.message}")
         elif is_restart:
             yield replace(finding, level="warning")
 
@@ -71,7 +71,7 @@ def _undefined(installation: Installation, option: Option, text: str) -> Iterato
             entry = _NODE_NAME % name if option.name == "hostname-override" else name
             yield Finding(
                 "objection",
-                f"--{option.name}={text} is not filled in, because the container has no variable {name}",
+                f"--{option.name}={text} is not expanded, because the container has no variable {name}",
                 f"add {entry} to the container's env in the DaemonSet",
                 reason=FindingReason.VARIABLE_UNDEFINED,
             )

@@ -25,7 +25,8 @@ def review(
         value = new.value(option)
         if option.type.fits(value) and option.is_unlisted(value, new.version):
             message = (
-                f"{option.name}={option.text(value)} is unknown up to 1.{NEWEST_READ}, so it is left to the canary"
+                f"{option.name}={option.text(value)} is not known in Kubernetes up to 1.{NEWEST_READ}, so "
+                "only the canary can check it"
             )
             yield Finding("note", message, reason=FindingReason.UNKNOWN_VERSION)
 
@@ -39,12 +40,17 @@ def _table_size(old: Configuration, new: Configuration, nodes: Sequence[Node], *
             f"kube-proxy {new.version} caps the conntrack table at {kernel.CAP}, "
             f"so {listed([node.name for node in capped])} would not get up to {size}"
         )
-        hint = f"the floor has no cap: kubectl kproxy set-arg {kernel.PER_CORE.name}=1 {kernel.FLOOR.name}={size}"
+        hint = f"conntrack-min has no cap: kubectl kproxy set-arg {kernel.PER_CORE.name}=1 {kernel.FLOOR.name}={size}"
         yield Finding("objection" if is_asked else "warning", message, hint, FindingReason.TABLE_CAPPED)
     shrinking = [node.name for node in nodes if 0 < kernel.table_size(new, node) < kernel.table_size(old, node)]
     if shrinking and is_asked and new.version.minor >= kernel.CAPPED_FROM:
-        message = f"a smaller conntrack table is not proven on {listed(shrinking)}: newer releases never shrink it"
-        yield Finding("warning", message, f"look there with: sysctl {kernel.TABLE_SIZE}", FindingReason.KERNEL_KEEPS)
+        message = (
+            f"a smaller conntrack table cannot be verified on {listed(shrinking)}: newer kube-proxy "
+            "releases never shrink the table"
+        )
+        yield Finding(
+            "warning", message, f"to check, run on the node: sysctl {kernel.TABLE_SIZE}", FindingReason.KERNEL_KEEPS
+        )
 
 
 def _resized(old: Configuration, new: Configuration, nodes: Sequence[Node]) -> Iterator[Finding]:
@@ -56,26 +62,29 @@ def _resized(old: Configuration, new: Configuration, nodes: Sequence[Node]) -> I
     for (before, after), names in sorted(groups.items()):
         if after in (0, before):
             continue
-        earlier = f"{before} entries" if before else "the size that the kernel has now"
+        earlier = f"{before} entries" if before else "its current size"
         message = f"the conntrack table goes from {earlier} to {after} entries on {listed(names)}"
         if after >= floor or 0 < before < after:
             yield Finding("note", message, reason=FindingReason.TABLE_SIZE)
         else:
             hint = f"a full table drops new connections; set {kernel.FLOOR.name}={floor} or more"
             yield Finding(
-                "objection", f"{message}, below kube-proxy's default floor of {floor}", hint, FindingReason.TABLE_SIZE
+                "objection", f"{message}, below kube-proxy's default minimum of {floor}", hint, FindingReason.TABLE_SIZE
             )
 
 
 def _localhost(config: Configuration) -> Iterator[Finding]:
     if not node_ports.names_localhost(config.value(node_ports.ADDRESSES)) or node_ports.on_localhost(config):
         if config.mode == "nftables" and node_ports.on_localhost(config):
-            message = "NodePorts on localhost are for TCP only, and a Service made before now may stay refused there"
+            message = (
+                "NodePorts on localhost work for TCP only, and existing Services may still refuse "
+                "connections on localhost"
+            )
             yield Finding("note", message, reason=FindingReason.LOCALHOST_NODE_PORTS)
         return
     gate = gates.LOCALHOST_NODE_PORTS
     hint = {
-        "iptables": "it also needs iptables-localhost-nodeports=true, and works for IPv4 only",
-        "nftables": f"from 1.{gate.first} the alpha feature-gates={gate.name}=true does that",
+        "iptables": "this also needs iptables-localhost-nodeports=true, and works for IPv4 only",
+        "nftables": f"from 1.{gate.first}, the alpha feature-gates={gate.name}=true enables them",
     }.get(config.mode, "")
-    yield Finding("warning", f"{config.mode} mode will serve no NodePort on localhost", hint, FindingReason.NO_EFFECT)
+    yield Finding("warning", f"{config.mode} mode does not serve NodePorts on localhost", hint, FindingReason.NO_EFFECT)

@@ -27,7 +27,7 @@ def review(before: Installation, after: Installation, asked: Settings) -> Iterat
         if setting.value is None and name in new:
             yield Finding(
                 "objection",
-                f"{name} comes from envFrom, so it cannot be unset here",
+                f"{name} comes from envFrom, so set-env cannot unset it",
                 f"set {name}= instead",
                 reason=FindingReason.VARIABLE_INHERITED,
             )
@@ -36,7 +36,7 @@ def review(before: Installation, after: Installation, asked: Settings) -> Iterat
         if name.upper() in ("HTTP_PROXY", "ALL_PROXY") and setting.value:
             yield Finding(
                 "note",
-                f"kube-proxy dials only the API server, over https, for which {name} is not read",
+                f"{name} has no effect: kube-proxy connects only to the API server, over https",
                 reason=FindingReason.NO_EFFECT,
             )
         upper = new.get(name.upper())
@@ -45,7 +45,7 @@ def review(before: Installation, after: Installation, asked: Settings) -> Iterat
             winner = name.upper() if upper else name.lower()
             yield Finding(
                 "warning",
-                f"{name.upper()} and {name.lower()} now differ, and {winner} wins",
+                f"{name.upper()} and {name.lower()} now differ. kube-proxy uses {winner}",
                 reason=FindingReason.VARIABLES_DIFFER,
             )
         if name in no_proxy.NAMES:
@@ -60,11 +60,11 @@ def _references(before: Installation, after: Installation, name: str, value: str
         if order.index(other) < order.index(name):
             yield Finding(
                 "note",
-                f"the kubelet puts the value of {other} in place of $({other})",
+                f"the kubelet replaces $({other}) with the value of {other}",
                 reason=FindingReason.VARIABLE_REFERENCE,
             )
         else:
-            message = f"$({other}) stays as it is typed: the kubelet expands only variables that come before {name}"
+            message = f"$({other}) is not expanded: the kubelet expands only variables that are defined before {name}"
             yield Finding(
                 "warning",
                 message,
@@ -75,7 +75,9 @@ def _references(before: Installation, after: Installation, name: str, value: str
         sources = [f"$({other})" for other in variables.references(entry.get("value", "")) if other in order]
         if cut := [*(f"its {kind}" for kind in entry.get("valueFrom", ())), *(s for s in sources if s not in value)]:
             yield Finding(
-                "warning", f"{name} will no longer follow {listed(cut)}", reason=FindingReason.VARIABLE_REFERENCE
+                "warning",
+                f"{name} will no longer take its value from {listed(cut)}",
+                reason=FindingReason.VARIABLE_REFERENCE,
             )
 
 
@@ -122,6 +124,6 @@ def _proxied(before: Installation, after: Installation) -> Iterator[Finding]:
         yield Finding(
             "objection",
             message,
-            f"exempt it first: kubectl kproxy no-proxy add {host}",
+            f"add the API server to NO_PROXY first: kubectl kproxy no-proxy add {host}",
             reason=FindingReason.SERVER_PROXIED,
         )

@@ -22,15 +22,16 @@ EXCLUDED = BY_FLAG["ipvs-exclude-cidrs"]
 _GAP_SECONDS_PER_ENDPOINT = (0.0013, 0.003)
 # What takes the place of an option that only ipvs mode reads.
 _INSTEAD = {
-    "ipvs-scheduler": "endpoints are picked at random; a Service's sessionAffinity keeps a client on one",
-    "ipvs-strict-arp": "it is not needed once no Service address is on kube-ipvs0",
+    "ipvs-scheduler": "endpoints are chosen at random. To keep a client on one, set sessionAffinity in the Service",
+    "ipvs-strict-arp": "strict ARP is not needed without the kube-ipvs0 interface",
     "ipvs-tcp-timeout": "conntrack-tcp-timeout-established applies instead",
     "ipvs-tcpfin-timeout": "conntrack's own timeouts apply instead",
     "ipvs-udp-timeout": "conntrack-udp-timeout and conntrack-udp-timeout-stream apply instead",
 }
 # Upstream's plan, as of 1.37.
 _IPVS_ENDS = (
-    "ipvs mode is deprecated since Kubernetes 1.35, and is planned to be off by default in 1.40 and gone in 1.43"
+    "ipvs mode is deprecated since Kubernetes 1.35. "
+    "It is planned to be disabled by default in 1.40, and removed in 1.43"
 )
 
 
@@ -52,7 +53,7 @@ def review(before: Installation, after: Installation, around: Surroundings) -> I
     old = before.best_guess
     new = after.configuration
     if "nftables" not in (old.mode, new.mode):
-        message = "no new connection is lost, since the old rules serve until the new ones are written"
+        message = "no new connection is lost, because the old rules work until the new rules are written"
         yield Finding("note", message, reason=FindingReason.SWITCH_GAP)
     elif not around.enters_nodes:
         yield warn_of_gap("each node", "no DaemonSet runs kube-proxy", around.readings.values(), None)
@@ -75,47 +76,57 @@ def warn_of_gap(where: str, why: str, readings: Iterable[Reading], endpoints: in
     basis = [f"a sync time of {sync:.1f}s"] if sync else []
     if endpoints is not None:
         basis.append(counted(endpoints, "endpoint"))
-    estimate = f"about {roughly(1 + max(least, sync))} to {roughly(3 + max(most, 3 * sync))}, going by {listed(basis)}"
+    estimate = (
+        f"about {roughly(1 + max(least, sync))} to {roughly(3 + max(most, 3 * sync))}, estimated from {listed(basis)}"
+    )
     how_long = estimate if basis else "a second with a few Services, and up to a minute with 2,000"
     message = f"{where} loses new connections until kube-proxy's first sync: {how_long}"
-    return Finding("warning", message, f"the new rules are not written first: {why}", FindingReason.SWITCH_GAP)
+    return Finding("warning", message, f"the new rules cannot be written in advance: {why}", FindingReason.SWITCH_GAP)
 
 
 def outlook(config: Configuration) -> Iterator[Finding]:
     """Yield a note on what a later Kubernetes will do to the mode that is configured now."""
     if config.mode == "ipvs":
-        hint = "see what a move needs: kubectl kproxy set-mode nftables --dry-run"
+        hint = "to see what a switch needs: kubectl kproxy set-mode nftables --dry-run"
         yield Finding("note", _IPVS_ENDS, hint if config.version.minor >= 31 else "", FindingReason.DEPRECATED)
     elif config.lookup(MODE)[1] == "default" and config.version.minor >= 37:
-        message = "no mode is set, and the default is planned to change from iptables to nftables in Kubernetes 1.40"
-        yield Finding("note", message, "write it down: kubectl kproxy set-mode iptables", FindingReason.DEPRECATED)
+        message = "proxy-mode is not set. Its default is planned to change from iptables to nftables in Kubernetes 1.40"
+        yield Finding("note", message, "to keep iptables: kubectl kproxy set-mode iptables", FindingReason.DEPRECATED)
 
 
 def _leaving_ipvs(old: Configuration, new: Configuration) -> Iterator[Finding]:
-    message = "connections that are open through IPVS are reset when its virtual servers go"
+    message = "open connections through IPVS are reset when the IPVS virtual servers are removed"
     yield Finding(
-        "warning", message, "clients that hold one, as to a database, have to reconnect", FindingReason.SWITCH_GAP
+        "warning",
+        message,
+        "clients with long-lived connections, for example to a database, must reconnect",
+        FindingReason.SWITCH_GAP,
     )
     for option in OPTIONS:
         value = old.value(option)
         is_plain = option.same(value, option.default) or (option.name, value) == ("ipvs-scheduler", "rr")
         if option.name in _INSTEAD and not is_plain:
-            message = f"{option.name}={option.text(value)} is lost: {new.mode} mode has no such setting"
+            message = f"{option.name}={option.text(value)} will have no effect: {new.mode} mode has no such setting"
             yield Finding("warning", message, _INSTEAD[option.name], FindingReason.SETTING_LOST)
     if new.mode == "nftables" and (excluded := old.value(EXCLUDED)):
         message = (
-            f"{EXCLUDED.name}={EXCLUDED.text(excluded)} spares other programs' virtual servers, "
-            "but in nftables mode kube-proxy flushes all of IPVS at every start"
+            f"{EXCLUDED.name}={EXCLUDED.text(excluded)} protects other programs' virtual servers, but in "
+            "nftables mode kube-proxy flushes all of IPVS at every start"
         )
         yield Finding(
-            "objection", message, f"move those first, and then unset {EXCLUDED.name}", FindingReason.SHARED_IPVS
+            "objection",
+            message,
+            f"move those virtual servers first, then unset {EXCLUDED.name}",
+            FindingReason.SHARED_IPVS,
         )
 
 
 def _entering_ipvs(new: Configuration) -> Iterator[Finding]:
     yield Finding("warning", _IPVS_ENDS, "prefer nftables", FindingReason.DEPRECATED)
     scheduler = new.value(BY_FLAG["ipvs-scheduler"]) or "rr"
-    message = f"each kernel needs ip_vs, ip_vs_{scheduler} and ip_set, which only the node itself can show"
+    message = (
+        f"each node's kernel needs the modules ip_vs, ip_vs_{scheduler} and ip_set. This cannot be checked in advance"
+    )
     yield Finding("note", message, reason=FindingReason.MODE_SWITCH)
     message = f"ipvs mode deletes every other program's virtual server outside {EXCLUDED.name}"
     yield Finding("note", message, reason=FindingReason.SHARED_IPVS)
@@ -130,8 +141,8 @@ def _captured_addresses(after: Installation, around: Surroundings) -> Iterator[F
     captured = [(name, each) for name, own in around.external_addresses.items() for each in own if each in owners]
     for name, address in sorted(captured)[:5]:
         message = (
-            f"the Service {name} has {address}, {owners[address]}; in ipvs mode every node would take that address "
-            "for its own, and could no longer reach it"
+            f"the Service {name} uses {address}, {owners[address]}. "
+            "In ipvs mode every node would claim that address, and could no longer reach its real owner"
         )
         hint = "remove the address from the Service first, or use nftables mode"
         yield Finding("objection", message, hint, FindingReason.ADDRESS_CAPTURED)
@@ -140,26 +151,26 @@ def _captured_addresses(after: Installation, around: Surroundings) -> Iterator[F
 def _kernels(nodes: Sequence[Node], *, is_checked: bool) -> Iterator[Finding]:
     releases = {node.name: tuple(map(int, re.findall(r"\d+", node.kernel)[:2])) for node in nodes if node.kernel}
     if too_old := [f"{node.name} ({node.kernel})" for node in nodes if releases.get(node.name, (5, 13)) < (5, 13)]:
-        message = f"nftables mode needs Linux 5.13 or later, unlike {listed(too_old)}"
+        message = f"nftables mode needs Linux 5.13 or later. The kernel is too old on {listed(too_old)}"
         if is_checked:
-            yield Finding("objection", message, "upgrade them first", FindingReason.KERNEL_TOO_OLD)
+            yield Finding("objection", message, "upgrade those nodes first", FindingReason.KERNEL_TOO_OLD)
         else:
             yield Finding("warning", f"{message}; {_SKIP_KERNEL_CHECK} is set", reason=FindingReason.KERNEL_TOO_OLD)
     elif releases:
         oldest = ".".join(map(str, min(releases.values())))
-        message = f"every kernel is new enough for nftables mode: the oldest is {oldest}, and it needs 5.13"
+        message = f"every kernel is new enough for nftables mode: the oldest is {oldest}, and the minimum is 5.13"
         yield Finding("note", message, reason=FindingReason.MODE_SWITCH)
 
 
 def _entering_nftables(new: Configuration, around: Surroundings) -> Iterator[Finding]:
     if not around.enters_nodes:
-        message = "nftables mode adds no accept rules for NodePorts to a node's own firewall"
+        message = "nftables mode does not open NodePorts in the node's firewall"
         yield Finding("note", message, reason=FindingReason.MODE_SWITCH)
-    message = "before the patch releases of July 2026, kube-proxy's nft can crash on a node that has nft 1.1.3 or later"
-    yield Finding("note", message, "to check a node, run there: nft --version", FindingReason.MODE_SWITCH)
+    message = "kube-proxy releases before July 2026 can crash in nftables mode on a node that has nft 1.1.3 or later"
+    yield Finding("note", message, "to check, run on the node: nft --version", FindingReason.MODE_SWITCH)
     dropping = [name for name, reading in around.readings.items() if reading.invalid_packets]
     if dropping and not new.value(BY_FLAG["conntrack-tcp-be-liberal"]):
-        message = f"iptables mode has dropped invalid packets on {listed(dropping)}, which nftables mode does not do"
+        message = f"iptables mode has dropped invalid packets on {listed(dropping)}. nftables mode does not drop them"
         yield Finding("warning", message, "set conntrack-tcp-be-liberal=true", FindingReason.MODE_SWITCH)
 
 
@@ -193,7 +204,10 @@ def _node_ports(
         reason = FindingReason.LOCALHOST_NODE_PORTS if loses_localhost else FindingReason.NODE_PORTS_EXCLUDED
         yield Finding("warning", message, "; ".join(hints), reason)
     if loses_localhost and (using := [name for name, each in readings.items() if each.localhost_nodeport_packets]):
-        message = f"localhost NodePorts are in use on {listed(using)}, by kube-proxy's own count, and would stop"
+        message = (
+            f"kube-proxy has counted connections to NodePorts on localhost on {listed(using)}. "
+            "Those connections would fail"
+        )
         yield Finding(
-            "warning", message, "point those clients at the node's address first", FindingReason.LOCALHOST_NODE_PORTS
+            "warning", message, "make those clients use the node's address first", FindingReason.LOCALHOST_NODE_PORTS
         )

@@ -34,26 +34,26 @@ _CALICO_NFTABLES = r"FELIX_NFTABLESMODE=Enabled"
 _FLUSHES = "which kube-proxy deletes in ipvs mode, and at every start in nftables mode"
 # fmt: off
 NEEDS = (
-    Need(_CALICO, ".*>nftables", "Calico needs its own nftables data plane beside nftables mode",
-         "set linuxDataplane: Nftables in its Installation, or nftablesMode: Enabled in its FelixConfiguration",
+    Need(_CALICO, ".*>nftables", "nftables mode needs Calico's nftables data plane",
+         "set linuxDataplane: Nftables in Calico's Installation, or nftablesMode: Enabled in its " "FelixConfiguration",
          unless_with=_CALICO_NFTABLES),
     Need(_CALICO, "nftables>.*", "Calico's nftables data plane needs kube-proxy in nftables mode",
-         "move Calico to its iptables data plane too", only_with=_CALICO_NFTABLES),
-    Need(_CALICO, "ipvs>.*|.*>ipvs", "Calico finds out only at its start whether kube-proxy uses IPVS",
+         "switch Calico to its iptables data plane too", only_with=_CALICO_NFTABLES),
+    Need(_CALICO, "ipvs>.*|.*>ipvs", "Calico detects ipvs mode only when Calico starts",
          "afterwards: kubectl -n {namespace} rollout restart daemonset {name}"),
     Need(r"metallb[/-]speaker", ".*>ipvs", "MetalLB's layer 2 mode needs strict ARP in ipvs mode",
          "set both at once: kubectl kproxy set-arg proxy-mode=ipvs ipvs-strict-arp=true",
          is_met=lambda config: config.value(BY_FLAG["ipvs-strict-arp"])),
     Need(r"kube-router$", ".*>(ipvs|nftables)", f"kube-router serves Services with virtual servers, {_FLUSHES}",
-         "run one proxy: give kube-router --run-service-proxy=false, or remove kube-proxy", "objection",
+         "run only one proxy: give kube-router --run-service-proxy=false, or remove kube-proxy", "objection",
          unless_with=r"--run-service-proxy=(false|0)"),
-    Need(r"kube-vip(-iptables)?$", ".*>(ipvs|nftables)", f"kube-vip balances with a virtual server, {_FLUSHES}",
-         "in ipvs mode, ipvs-exclude-cidrs spares its address", only_with=r"lb_enable=true"),
+    Need(r"kube-vip(-iptables)?$", ".*>(ipvs|nftables)", f"kube-vip balances load with a virtual server, {_FLUSHES}",
+         "in ipvs mode, add kube-vip's address to ipvs-exclude-cidrs", only_with=r"lb_enable=true"),
     Need(r"amazon-k8s-cni$", ".*>nftables",
-         "beside nftables mode, the AWS VPC CNI before 1.23.0 sends some pods' Service traffic out of the wrong "
-         "interface", "upgrade the VPC CNI to 1.23.0 or later first", "objection", fixed_in=(1, 23, 0)),
+         "in nftables mode, the AWS VPC CNI before 1.23.0 sends some Service traffic through the wrong interface",
+         "upgrade the VPC CNI to 1.23.0 or later first", "objection", fixed_in=(1, 23, 0)),
     Need(r"dns-node-cache$", ".*>ipvs", "NodeLocal DNSCache cannot take over the DNS Service's address in ipvs mode",
-         "let it listen on its link-local address alone, and give that to the kubelets as clusterDNS"),
+         "make NodeLocal DNSCache listen only on its link-local address, and set that as the kubelets' clusterDNS"),
 )
 # fmt: on
 

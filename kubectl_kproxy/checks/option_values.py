@@ -39,7 +39,8 @@ def review(
             instead = f"; {config.mode} reads {table.for_role(option.role, config.mode).name}" if option.role else ""
             yield Finding(
                 "note",
-                f"only {listed(option.modes)} mode reads {option.name}, and this is {config.mode}{instead}",
+                f"only {listed(option.modes)} mode uses {option.name}, and this cluster is in "
+                f"{config.mode} mode{instead}",
                 reason=FindingReason.NO_EFFECT,
             )
         if option.type.fits(value) and not variables.references(str(value)):
@@ -57,7 +58,7 @@ def _literal(
             option.caution(value, config.version)
     except ValueError as error:
         yield Finding(
-            "objection", f"kube-proxy does not check {setting}, but {error}", reason=FindingReason.HARMFUL_VALUE
+            "objection", f"kube-proxy does not validate {setting}, but {error}", reason=FindingReason.HARMFUL_VALUE
         )
     if option.name in (*_PORTS, "bind-address"):
         yield from _listening_address(option, value, nodes)
@@ -65,7 +66,7 @@ def _literal(
         hint = "use 'hostname-override=$(NODE_NAME)'"
         yield Finding(
             "objection",
-            f'every node shares {option.name}, so all would call themselves "{value}"',
+            f'all nodes share {option.name}, so every kube-proxy would use the node name "{value}"',
             hint,
             reason=FindingReason.PER_NODE_VALUE,
         )
@@ -81,14 +82,14 @@ def _listening_address(option: Option, value: str, nodes: Sequence[Node]) -> Ite
     host = addresses.endpoint(value, 1)[0]
     if not (host.is_loopback or host.is_unspecified):
         owner = next((node.name for node in nodes if str(host) in node.addresses), "no node")
-        message = f"every node shares {option.name}, and {host} is the address of {owner}"
+        message = f"all nodes share {option.name}, and {host} is the address of {owner}"
         hint = "use 0.0.0.0, which means each node's own addresses"
         yield Finding("objection", message, hint, FindingReason.PER_NODE_VALUE)
     elif option.name == METRICS.name and host.is_loopback and str(host) != "127.0.0.1":
-        message = f"a port-forward may not reach {host}: then no node can be read, or verified"
-        yield Finding("warning", message, "127.0.0.1 is just as private", FindingReason.UNREADABLE)
+        message = f"a port-forward may not reach {host}. In that case no node can be read or verified"
+        yield Finding("warning", message, "use 127.0.0.1, which is also private", FindingReason.UNREADABLE)
     elif option.name == METRICS.name and host.is_unspecified:
-        message = "the metrics port has no authentication: whoever can reach a node can read it"
+        message = "the metrics port has no authentication: anyone who can reach a node can read the metrics"
         yield Finding("note", message, reason=FindingReason.METRICS_EXPOSED)
 
 
@@ -100,7 +101,7 @@ def _side_effects(config: Configuration, option: Option, nodes: Sequence[Node]) 
         yield Finding(
             "objection",
             message,
-            "use ClusterCIDR where the CNI hands out addresses itself",
+            "use ClusterCIDR if the CNI plugin assigns pod addresses itself",
             reason=FindingReason.WOULD_NOT_START,
         )
     elif option.name == "conntrack-min" and config.value(BY_FLAG["conntrack-max-per-core"]) == 0:
@@ -133,16 +134,16 @@ def _cluster_cidr(
     ranges, services = (list(map(addresses.network, items)) for items in (value.split(","), service_ranges))
     pods = {node.name: addresses.network(node.pod_cidrs[0]) for node in nodes if node.pod_cidrs}
     outside = [name for name, own in pods.items() if not any(own[0] in cidr for cidr in ranges)]
-    hint = "pods' traffic to Services counts as coming from outside, and loses its source address"
+    hint = "kube-proxy treats traffic from pods as external, so that traffic loses its source address"
     if any(cidr[0] in service and cidr[-1] in service for cidr in ranges for service in services):
-        message = f"cluster-cidr={value} is the range of the Services, and must be that of the pods"
+        message = f"cluster-cidr={value} is the Service CIDR. It must be the pod CIDR"
         yield Finding("objection", message, hint, reason=FindingReason.WRONG_CLUSTER_CIDR)
     elif outside and len(outside) == len(pods):
         # A CNI may hand out other addresses than the Nodes state, so this stops no change.
-        message = f"cluster-cidr={value} covers no node's pod CIDR: {outside[0]} has {pods[outside[0]]}"
+        message = f"cluster-cidr={value} includes no node's pod CIDR: {outside[0]} has {pods[outside[0]]}"
         yield Finding("warning", message, hint, reason=FindingReason.WRONG_CLUSTER_CIDR)
     elif outside:
-        message = f"cluster-cidr={value} leaves out the pod CIDR of {listed(outside)}"
+        message = f"cluster-cidr={value} does not include the pod CIDR of {listed(outside)}"
         yield Finding("warning", message, reason=FindingReason.MISSES_NODES)
 
 
@@ -159,10 +160,10 @@ def _node_ports(config: Configuration, setting: str, nodes: Sequence[Node]) -> I
     where = "any node" if is_everywhere else listed([node.name for node in missed])
     hint = f"{missed[0].name} has {listed(missed[0].all_addresses)}"
     if all(node.unlisted_addresses is not None for node in missed):
-        message = f"{setting} matches no address of {where}, so no NodePort is served there"
+        message = f"{setting} matches no address of {where}, so NodePorts would stop working"
     else:
-        message = f"{setting} matches no listed address of {where}, so NodePorts may not be served there"
-        hint += "; it could not be asked for addresses that its Node object does not list"
+        message = f"{setting} matches no listed address of {where}, so NodePorts may stop working"
+        hint += "; addresses that are not in the Node object could not be read"
     yield Finding("objection" if is_everywhere else "warning", message, hint, FindingReason.MISSES_NODES)
 
 
@@ -174,8 +175,10 @@ def _port(
 
     host, port = endpoint(after, option.name)
     if port in _KUBELET_PORTS:
-        message = f"{port} is {_KUBELET_PORTS[port]}: kube-proxy would stay Ready and never bind it"
-        yield Finding("objection", message, f"its own port is {_PORTS[option.name]}", reason=FindingReason.PORT_TAKEN)
+        message = f"{port} is {_KUBELET_PORTS[port]}: kube-proxy would be Ready, but could never listen on that port"
+        yield Finding(
+            "objection", message, f"the default port is {_PORTS[option.name]}", reason=FindingReason.PORT_TAKEN
+        )
     if len({endpoint(after, name)[1] for name in _PORTS}) == 1:
         yield Finding("objection", f"metrics and healthz cannot share port {port}", reason=FindingReason.PORT_TAKEN)
     old_host, old_port = endpoint(before, option.name)
@@ -183,8 +186,9 @@ def _port(
     if option.name != METRICS.name and is_withdrawn and load_balancers:
         yield Finding(
             "warning",
-            f"load balancers' health checks on port {old_port} of each node will fail: {listed(load_balancers)}",
-            "many cloud load balancers then take every node out of service; the probe does not see that",
+            f"load balancers check port {old_port} of each node, and those health checks will fail: "
+            f"{listed(load_balancers)}",
+            "many cloud load balancers then remove every node. The traffic test cannot detect that",
             reason=FindingReason.HEALTH_CHECKS_FAIL,
         )
     named = {entry.get("name"): entry["containerPort"] for entry in after.container.get("ports", [])}
@@ -192,7 +196,7 @@ def _port(
         probe = dig(after.container, f"{kind}Probe", "httpGet") or dig(after.container, f"{kind}Probe", "tcpSocket")
         is_lost = port != old_port or (host.is_loopback and not old_host.is_loopback and not dig(probe, "host"))
         if probe and named.get(probe["port"], probe["port"]) == old_port and is_lost:
-            message = f"the {kind} probe checks port {old_port}, where it would no longer find kube-proxy"
+            message = f"the {kind} probe checks port {old_port}, where kube-proxy would no longer listen"
             yield Finding(
                 "objection", message, "change the probe in the DaemonSet first", reason=FindingReason.PROBE_WOULD_FAIL
             )

@@ -84,10 +84,10 @@ def _rejected(before: Installation, after: Installation) -> Iterator[Finding]:
     already = validation.faults(before.best_guess)
     for fault in validation.faults(after.configuration):
         if fault in already or (before.version != after.version and len(fault.names) == 1):
-            hint = f"mend that too: {fault.fix}"
+            hint = f"fix that setting too: {fault.fix}"
             yield Finding(
                 "objection",
-                f"kube-proxy would not start with what is already set: {fault.message}",
+                f"kube-proxy would not start with the current configuration: {fault.message}",
                 hint,
                 reason=FindingReason.WOULD_NOT_START,
             )
@@ -104,10 +104,10 @@ def _rejected(before: Installation, after: Installation) -> Iterator[Finding]:
 def beyond_the_options(installation: Installation) -> Iterator[Finding]:
     """Yield an objection for a stray word on the command line, and for a broken kubeconfig."""
     for word in installation.line.positionals:
-        hint = "a boolean flag takes its value after =; mend the DaemonSet by hand"
+        hint = "write a boolean flag as --name=value. Fix the DaemonSet with kubectl edit"
         yield Finding(
             "objection",
-            f'kube-proxy would not start with the stray word "{word}" among its flags',
+            f'kube-proxy would not start, because its flags contain the extra word "{word}"',
             hint,
             reason=FindingReason.WOULD_NOT_START,
         )
@@ -127,8 +127,8 @@ def _lost_sources(before: Installation, after: Installation) -> Iterator[Finding
         yield Finding("objection", message, "unset single options instead", reason=FindingReason.CONFIG_DROPPED)
     elif after.server() == (None, "") != before.server():
         message = (
-            "kube-proxy would reach the API server through the kubernetes Service, whose rules it writes itself: "
-            "that works until a node reboots or joins"
+            "kube-proxy would connect to the API server through the kubernetes Service, whose rules "
+            "kube-proxy itself writes. That fails when a node reboots or joins"
         )
         yield Finding(
             "objection",
@@ -155,7 +155,7 @@ def _image(before: Installation, after: Installation, around: Surroundings) -> I
     if not new.version.readable:
         yield Finding(
             "warning",
-            f"{new} names no version, so the skew and the settings are left to the canary",
+            f"the tag of {new} is not a version, so only the canary can check the version skew and the settings",
             reason=FindingReason.UNKNOWN_VERSION,
         )
         return
@@ -166,7 +166,7 @@ def _image(before: Installation, after: Installation, around: Surroundings) -> I
         hint = f"kube-proxy may be up to {allowed} minor versions older than the API server, and never newer"
         yield Finding(
             "objection",
-            f"kube-proxy {new.tag} does not fit the API server, {server}",
+            f"kube-proxy {new.tag} is outside the version skew that the API server ({server}) supports",
             hint,
             reason=FindingReason.VERSION_SKEW,
         )
@@ -174,14 +174,14 @@ def _image(before: Installation, after: Installation, around: Surroundings) -> I
     if far := [name for name, kubelet in kubelets.items() if kubelet.readable and abs(kubelet.minor - minor) > allowed]:
         yield Finding(
             "objection",
-            f"kube-proxy {new.tag} is over {allowed} minor versions from the kubelet of {listed(far)}",
+            f"kube-proxy {new.tag} is more than {allowed} minor versions from the kubelet of {listed(far)}",
             reason=FindingReason.VERSION_SKEW,
         )
     for path, value in validation.ignored_keys(after.best_guess.file, after.version):
         option = names.find(".".join(map(str, path)))
         was_read = option and option.has_field(before.version) and before.best_guess.lookup(option)[1] == "file"
         if option and was_read and not option.same(value, option.default):
-            hint = f"unset it first: kubectl kproxy set-arg {option.field}-"
+            hint = f"unset the option first: kubectl kproxy set-arg {option.field}-"
             yield Finding(
                 "objection",
                 f"kube-proxy {new.tag} would ignore {option.field}={option.text(value)}",
@@ -201,7 +201,7 @@ def _shared(before: Installation, edits: Sequence[Edit], others: Sequence[Json])
             if is_windows(spec):
                 yield Finding(
                     "note",
-                    f"the Windows daemonset {name} mounts configmap/{shared[0]} too, and is left alone",
+                    f"the Windows daemonset {name} also mounts configmap/{shared[0]}. Its pods are not restarted",
                     reason=FindingReason.SHARED_CONFIGMAP,
                 )
             elif proxy_container(spec):
@@ -213,6 +213,6 @@ def _shared(before: Installation, edits: Sequence[Edit], others: Sequence[Json])
         yield Finding(
             "objection",
             message,
-            "restarts still owed afterwards: " + "; ".join(owed.values()),
+            "afterwards, restart them: " + "; ".join(owed.values()),
             reason=FindingReason.SHARED_CONFIGMAP,
         )

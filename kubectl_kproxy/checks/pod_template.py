@@ -30,16 +30,16 @@ def review(
     yield from _placement(Placement(old), Placement(new), nodes)
     yield from _limits(before, after, readings, now)
     if old.get("hostNetwork") and not new.get("hostNetwork"):
-        message = "without hostNetwork, kube-proxy would look healthy and write its rules where no traffic passes"
+        message = "without hostNetwork, kube-proxy would seem healthy, but its rules would apply to no traffic"
         yield Finding("objection", message, reason=FindingReason.HARMFUL_VALUE)
     if old.get("priorityClassName") == _CRITICAL != new.get("priorityClassName"):
-        message = f"without the priority {_CRITICAL}, a node that runs short may evict kube-proxy"
+        message = f"without the priority class {_CRITICAL}, a node under resource pressure may evict kube-proxy"
         yield Finding("warning", message, reason=FindingReason.HARMFUL_VALUE)
     if not before.obstacle and (after.obstacle or after.config_file not in (None, before.config_file)):
-        message = "kube-proxy would take its settings from another place, where they cannot be checked"
+        message = "kube-proxy would read its settings from another source, which cannot be checked"
         yield Finding("objection", message, "change options with set-arg", reason=FindingReason.CONFIG_DROPPED)
     elif before.server()[1] and not after.server()[1] and after.server()[0]:
-        message = "kube-proxy would take its kubeconfig from another place, where it cannot be checked"
+        message = "kube-proxy would read its kubeconfig from another source, which cannot be checked"
         yield Finding("objection", message, "change the address with set-server", reason=FindingReason.CONFIG_DROPPED)
     for name in _PROBES:
         if after.container.get(name) not in (None, before.container.get(name)) and not after.obstacle:
@@ -63,14 +63,19 @@ def _placement(old: Placement, new: Placement, nodes: Sequence[Node]) -> Iterato
     fits = {node.name: new.fit(node) for node in nodes if old.fit(node) not in (Fit.NONE, new.fit(node))}
     if lost := sorted(name for name, fit in fits.items() if fit is Fit.NONE):
         message = f"kube-proxy would be removed from {counted(len(lost), 'node')}: {listed(lost)}"
-        hint = "the controller deletes those pods all at once, with no canary, and their Services go stale"
+        hint = (
+            "the controller deletes those pods at once, with no canary. "
+            "Service rules on those nodes are then no longer updated"
+        )
         yield Finding("objection", message, hint, reason=FindingReason.REMOVED_FROM_NODE)
     if stranded := sorted(name for name, fit in fits.items() if fit is Fit.KEEPS):
         message = f"a new kube-proxy pod would not tolerate the taints of {listed(stranded)}"
-        hint = "their present pods would be their last; a patch replaces the whole list of tolerations"
+        hint = "those nodes would never get a new pod. A patch replaces the whole list of tolerations"
         yield Finding("objection", message, hint, reason=FindingReason.REMOVED_FROM_NODE)
     if _tolerates_all(old) and not _tolerates_all(new):
-        message = "kube-proxy would no longer tolerate every taint, so a node that is tainted later may go without it"
+        message = (
+            "kube-proxy would no longer tolerate every taint, so a node that is tainted later may get no kube-proxy pod"
+        )
         yield Finding(
             "warning", message, "keep the toleration {operator: Exists}", reason=FindingReason.REMOVED_FROM_NODE
         )
@@ -109,7 +114,10 @@ def _limits(
                 f"up to {by_node[over[0]] / scale:.0f}{unit}, so it may {fate}"
             )
             yield Finding(
-                "warning", message, f"try the largest first: --canary-node {over[0]}", FindingReason.LIMIT_BELOW_USE
+                "warning",
+                message,
+                f"use the busiest node as the canary: --canary-node {over[0]}",
+                FindingReason.LIMIT_BELOW_USE,
             )
 
 
@@ -118,7 +126,7 @@ def _probe(after: Installation, name: str) -> Iterator[Finding]:
     probe = after.container[name]
     action: Json | None = probe.get("httpGet") or probe.get("tcpSocket")
     if action is None:
-        message = f"this {name} cannot be checked beforehand, and kube-proxy's image may have no shell"
+        message = f"this {name} cannot be checked in advance, and kube-proxy's image may have no shell"
         yield Finding("warning", message, reason=FindingReason.PROBE_WOULD_FAIL)
         return
     config = after.on(ANY_NODE)
@@ -137,7 +145,7 @@ def _probe(after: Installation, name: str) -> Iterator[Finding]:
     if host is None:
         cause = f"kube-proxy does not listen on port {port}"
     elif host.is_loopback != (action.get("host") in ("localhost", str(host))) and not host.is_unspecified:
-        cause = f"kube-proxy has port {port} only on {host if host.is_loopback else 'the address of the node'}"
+        cause = f"kube-proxy listens on port {port} only at {host if host.is_loopback else 'the address of the node'}"
     elif "httpGet" in probe and action.get("scheme") == "HTTPS":
         cause = "kube-proxy serves plain HTTP"
     elif "httpGet" in probe and path not in paths:

@@ -29,7 +29,10 @@ def missing(api: Api, installation: Installation) -> list[Finding]:
     verbs, resources = (list(dict.fromkeys(part)) for part in zip(*denied, strict=True))
     message = f"kube-proxy's service account {namespace}/{account} may not {' or '.join(verbs)} {listed(resources)}"
     command = f"kubectl create clusterrolebinding {account}-node-proxier --clusterrole=system:node-proxier"
-    hint = f"a restart would make it worse: a new pod could not sync\n{command} --serviceaccount={namespace}:{account}"
+    hint = (
+        "do not restart kube-proxy yet: a new pod could not sync. "
+        f"First run:\n{command} --serviceaccount={namespace}:{account}"
+    )
     return [Finding("problem", message, hint, FindingReason.PERMISSIONS_MISSING)]
 
 

@@ -20,15 +20,19 @@ def review_secrets(api: Api, namespace: str, made: Sequence[Edit]) -> Iterator[F
         except ApiError as error:
             if error.status != 403:
                 raise
-            message = f"you may not read the Secret {name}, so only the canary will show whether it has {key}"
+            message = (
+                f"no permission to get the Secret {name}, so only the canary can show whether it has the key {key}"
+            )
             yield Finding("note", message, reason=FindingReason.SECRET_UNUSABLE)
             continue
         data = dig(secret, "data", default={})
         if key in data and base64.b64decode(data[key]).endswith((b"\n", b"\r")):
             message = f"{key} in the Secret {name} ends with a line break, which becomes part of the variable"
-            yield Finding("warning", message, "write it with printf, not echo", reason=FindingReason.SECRET_UNUSABLE)
+            yield Finding(
+                "warning", message, "create the Secret with printf, not echo", reason=FindingReason.SECRET_UNUSABLE
+            )
         elif key not in data and not source.get("optional"):
-            create = f"create it: kubectl -n {namespace} create secret generic {name} --from-file={key}=FILE"
+            create = f"create the Secret: kubectl -n {namespace} create secret generic {name} --from-file={key}=FILE"
             message = f"the Secret {name} has no key {key}" if secret else f"there is no Secret {name} in {namespace}"
-            hint = f"it has {listed(sorted(data)) or 'none'}" if secret else create
+            hint = f"its keys: {listed(sorted(data)) or 'none'}" if secret else create
             yield Finding("objection", message, hint, reason=FindingReason.SECRET_UNUSABLE)

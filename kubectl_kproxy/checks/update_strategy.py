@@ -21,6 +21,6 @@ def leftover_hold(installation: Installation) -> list[Finding]:
     if not is_held(installation):
         return []
     # Restoring the strategy by hand would roll out whatever the template has.
-    message = f"the update strategy is still {ON_DELETE} from an earlier run, so upgrades do not reach the pods"
-    hint = "verify every node and restore it: kubectl kproxy restart"
+    message = f"an earlier change left the update strategy at {ON_DELETE}, so upgrades do not replace the pods"
+    hint = "to verify every node and restore the strategy: kubectl kproxy restart"
     return [Finding("problem", message, hint, FindingReason.STRATEGY_HELD)]

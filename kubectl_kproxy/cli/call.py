@@ -78,8 +78,11 @@ class Call(typer.Context):
 
         for name in flags.NEED_WAITING:
             if self.params["no_wait"] and self.params.get(name):
-                message = f"--no-wait leaves the rollout to the controller, which knows no {self.spelling(name)}"
-                raise Refused(message, "drop one")
+                message = (
+                    f"--no-wait cannot be used with {self.spelling(name)}, because the DaemonSet "
+                    "controller does the rollout"
+                )
+                raise Refused(message, "remove one of them")
         return Policy(**self.values_of(flags.RolloutFlags))
 
     @property
@@ -92,7 +95,7 @@ class Call(typer.Context):
         text = self.params.get("via")
         image = self.params.get("probe_image")
         if text is None and image:
-            raise Refused("--probe-image is for the pods of a change on the nodes", "add --via, or drop it")
+            raise Refused("--probe-image is used only with --via", "add --via, or remove --probe-image")
         return None if text is None else Via(text, image)
 
     def route_for(self, flag: str, *, is_given: bool) -> Route:
@@ -100,9 +103,9 @@ class Call(typer.Context):
         route = self.route
         has_via = self.params.get("via") is not None
         if is_given and not has_via:
-            raise Refused(f"{flag} edits files on the nodes, and needs a way there", "add --via ssh, or see --help")
+            raise Refused(f"{flag} edits files on the nodes, so it needs --via", "add --via ssh, or see --help")
         if has_via and not is_given:
-            raise Refused(f"without {flag}, {self.verb} changes nothing on the nodes", f"add {flag}, or drop --via")
+            raise Refused(f"without {flag}, {self.verb} changes nothing on the nodes", f"add {flag}, or remove --via")
         return route
 
     def _route_to_git(self) -> Route:

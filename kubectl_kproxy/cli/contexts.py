@@ -81,9 +81,13 @@ class _Cluster:
             report = self.execute(call)
         except KeyboardInterrupt:
             self._is_interrupted = True
-            report = Report(exit_code=Exit.REFUSED, error="interrupted; nothing was written on this cluster")
+            report = Report(exit_code=Exit.REFUSED, error="interrupted; nothing was changed on this cluster")
         except Exception as error:  # the other clusters have to be reported all the same
-            report = Report(exit_code=Exit.REFUSED, error=f"internal error: {error!r}", hint="--debug shows where")
+            report = Report(
+                exit_code=Exit.REFUSED,
+                error=f"internal error: {error!r}",
+                hint="run the command again with --debug to see the stack trace",
+            )
         report.hint = add_flags(report.hint, self._target)
         report.findings = [replace(each, hint=add_flags(each.hint, self._target)) for each in report.findings]
         return report
@@ -121,7 +125,7 @@ def run(call: Call, words: Sequence[str], execute: Callable[[Call], Report]) -> 
     """Execute the command on each context that --contexts chooses."""
     for name in (name for name in _CONFLICTING if call.params.get(name)):
         what = "a change's number" if name == "change" else call.spelling(name)
-        raise Refused(f"--contexts cannot be used with {what}, which is for one cluster", "drop one of them")
+        raise Refused(f"--contexts cannot be used with {what}, which is for one cluster", "remove one of them")
     if call.params.get("output") == "patch":
         raise Refused("--contexts cannot be used with -o patch, which is for one cluster", "use --context")
     known = kubeconfig.context_names(kubeconfig.Flags(**call.values_of(flags.ConnectionFlags)), os.environ)

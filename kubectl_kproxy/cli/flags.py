@@ -20,10 +20,10 @@ Files = Annotated[
     Option("-f", "--filename", metavar="FILE", help="a settings file, or manifests (can be repeated); - for stdin"),
 ]
 ProbeTimeout = Annotated[
-    Seconds, Option(metavar="D", parser=positive_duration, help="how long a target may take to answer (10s)")
+    Seconds, Option(metavar="D", parser=positive_duration, help="how long to wait for each connection (default 10s)")
 ]
 ProbeImage = Annotated[
-    Text, Option(metavar="IMAGE", help="use this image, with sh and nc, and also connect from a pod")
+    Text, Option(metavar="IMAGE", help="also connect from a pod, using this image; it needs sh and nc")
 ]
 
 
@@ -31,53 +31,63 @@ ProbeImage = Annotated[
 class RolloutFlags:
     """Rollout"""
 
-    dry_run: Annotated[bool, Option("--dry-run", help="show the diff and run every check; write nothing")] = False
-    canary_node: Annotated[Text, Option(metavar="NODE", help="the node that goes first")] = None
+    dry_run: Annotated[bool, Option("--dry-run", help="show the diff and run every check, but change nothing")] = False
+    canary_node: Annotated[Text, Option(metavar="NODE", help="the node to change first")] = None
     canary_only: Annotated[bool, Option("--canary-only", help="pause after the canary (exit 4)")] = False
     soak: Annotated[
-        Seconds, Option(metavar="D", parser=values.duration, help="watch the canary for this long before going on")
+        Seconds, Option(metavar="D", parser=values.duration, help="watch the canary for this long before continuing")
     ] = None
     check: Annotated[
-        Text, Option(metavar="CMD", help="your own test, run after each wave with its nodes in KPROXY_NODES")
+        Text, Option(metavar="CMD", help="your own test, run after each batch of nodes; KPROXY_NODES has their names")
     ] = None
     max_unavailable: Annotated[
         Text,
         Option(
             metavar="N|N%",
             parser=values.budget,
-            help="how many nodes may be without kube-proxy at once (the DaemonSet's own)",
+            help="how many nodes may be without kube-proxy at once (default: the DaemonSet's maxUnavailable)",
         ),
     ] = None
     node_timeout: Annotated[
         Seconds,
-        Option(metavar="D", parser=values.positive_duration, help="how long a new kube-proxy may take to answer (30s)"),
+        Option(
+            metavar="D",
+            parser=values.positive_duration,
+            help="how long a new kube-proxy may take to respond (default 30s)",
+        ),
     ] = None
     timeout: Annotated[
         Seconds, Option(metavar="D", parser=values.duration, help="stop after this long, as Ctrl-C would")
     ] = None
     no_rollback: Annotated[bool, Option("--no-rollback", help="leave a failed change in place (exit 4)")] = False
-    no_trial: Annotated[bool, Option("--no-trial", help="write the shared objects before the canary is proven")] = False
+    no_trial: Annotated[
+        bool, Option("--no-trial", help="write the ConfigMap and DaemonSet before the canary is verified")
+    ] = False
     probe: Annotated[
         Text,
         Option(
             metavar="WHERE",
-            help="test traffic on: canary (and each kind of node), all or none",
+            help="where to test traffic: canary (the default, with one node of each kind), all or none",
             **values.one_of("canary", "all", "none"),
         ),
     ] = None
-    keep_rules: Annotated[
-        bool, Option("--keep-rules", help="after a change of the mode, leave the old one's rules")
-    ] = False
+    keep_rules: Annotated[bool, Option("--keep-rules", help="after a mode switch, keep the old mode's rules")] = False
     no_wait: Annotated[
-        bool, Option("--no-wait", help="write, and leave the rollout to the controller; nothing is verified")
+        bool, Option("--no-wait", help="write the change and exit; nothing is verified or rolled back")
     ] = False
-    reason: Annotated[Text, Option(metavar="TEXT", parser=values.note, help="why, for the history")] = None
+    reason: Annotated[
+        Text, Option(metavar="TEXT", parser=values.note, help="why you make the change; shown by `history`")
+    ] = None
     ignore_owner: Annotated[
         bool, Option("--ignore-owner", help="write even if Argo CD, Flux or the provider will revert it")
     ] = False
-    force: Annotated[bool, Option("--force", help="override the plugin's objections; the canary still decides")] = False
+    force: Annotated[
+        bool, Option("--force", help="continue although a check objects; a failed canary is still rolled back")
+    ] = False
 
 
+# Help shows these first.
+COMMON = ("--dry-run", "--node", "--for", "--max-unavailable", "--edit")
 # With --no-wait these would do nothing, so they are refused.
 NEED_WAITING = ("canary_node", "canary_only", "soak", "check", "max_unavailable")
 # The only rollout flags that mean something when no pod is replaced.
@@ -86,26 +96,31 @@ WITHOUT_ROLLOUT = ("dry_run", "force", "ignore_owner")
 
 @dataclass
 class TemporaryFlags:
-    """For a while"""
+    """Temporary change"""
 
-    nodes: Annotated[Texts, Option("--node", metavar="NODE", help="try it on this node only; can be repeated")] = None
+    nodes: Annotated[
+        Texts, Option("--node", metavar="NODE", help="change only this node; needs --for, and can be repeated")
+    ] = None
     selector: Annotated[
-        Text, Option("-l", "--selector", metavar="LABELS", help="try it on nodes with these labels")
+        Text, Option("-l", "--selector", metavar="LABELS", help="change only the nodes with these labels; needs --for")
     ] = None
     seconds: Annotated[
         Seconds,
         Option(
-            "--for", metavar="D", parser=values.positive_duration, help="the cluster ends the trial after this long"
+            "--for",
+            metavar="D",
+            parser=values.positive_duration,
+            help="end the temporary change after this long, such as 15m",
         ),
     ] = None
 
 
 @dataclass
 class GitFlags:
-    """Through Git"""
+    """GitOps"""
 
     edit: Annotated[
-        Texts, Option(metavar="FILE", help="change this manifest in place of the cluster; can be repeated")
+        Texts, Option(metavar="FILE", help="edit this manifest instead of the cluster; can be repeated")
     ] = None
     output: Annotated[
         Text,
@@ -130,15 +145,17 @@ class FleetFlags:
 
 @dataclass
 class ViaFlags:
-    """On the nodes themselves"""
+    """Changing files on the nodes (k3s, RKE2)"""
 
     via: Annotated[
         Text,
-        Option(metavar="WAY", help="how to get a root shell there: ssh, pod, or a command with {node} or {address}"),
+        Option(
+            metavar="WAY", help="how to get a root shell on a node: ssh, pod, or a command with {node} or {address}"
+        ),
     ] = None
     probe_image: Annotated[
         Text,
-        Option(metavar="IMAGE", help="with --via, the image of its pods and of the traffic probe's, such as busybox"),
+        Option(metavar="IMAGE", help="with --via: the image for helper pods, such as busybox"),
     ] = None
 
 
@@ -155,7 +172,7 @@ class ReadingFlags(NodeFlags):
     """Nodes"""
 
     probe_image: Annotated[
-        Text, Option(metavar="IMAGE", help="where no pod reaches kube-proxy, start a short-lived one")
+        Text, Option(metavar="IMAGE", help="the image for a helper pod, on nodes where no pod can reach kube-proxy")
     ] = None
 
 
@@ -168,7 +185,8 @@ class OutputFlags:
     ] = None
     debug: Annotated[bool, Option("--debug", help="show each API request")] = False
     verbosity: Annotated[
-        int | None, Option("-v", "--v", metavar="N", parser=values.level, help="6 or more is --debug")
+        int | None,
+        Option("-v", "--v", metavar="N", parser=values.level, help="log level; 6 or more is the same as --debug"),
     ] = None
 
 
@@ -177,9 +195,10 @@ class ScopeFlags:
     """Cluster"""
 
     namespace: Annotated[
-        Text, Option("-n", "--namespace", metavar="NAME", help="where kube-proxy is (kube-system, and then anywhere)")
+        Text,
+        Option("-n", "--namespace", metavar="NAME", help="kube-proxy's namespace (default: kube-system, then any)"),
     ] = None
-    daemonset: Annotated[Text, Option(metavar="NAME", help="which DaemonSet, where several run kube-proxy")] = None
+    daemonset: Annotated[Text, Option(metavar="NAME", help="the DaemonSet to use, if several run kube-proxy")] = None
 
 
 @dataclass
@@ -213,10 +232,13 @@ class ConnectionFlags:
     )
     proxy_url: Annotated[Text, Option(metavar="URL", help="the proxy to the API server")] = None
     disable_compression: Annotated[bool, Option("--disable-compression", help="ask for uncompressed answers")] = False
-    kuberc: Annotated[Text, Option(metavar="FILE", help="says which login plugins may run")] = None
+    kuberc: Annotated[Text, Option(metavar="FILE", help="the kuberc file, which says which login plugins may run")] = (
+        None
+    )
     cache_dir: Annotated[Text, Option(metavar="DIR", help="has no effect: nothing is cached")] = None
     request_timeout: Annotated[
-        Seconds, Option(metavar="D", parser=values.duration_or_seconds, help="the limit for one request (30s)")
+        Seconds,
+        Option(metavar="D", parser=values.duration_or_seconds, help="the time limit for one request (default 30s)"),
     ] = None
 
 

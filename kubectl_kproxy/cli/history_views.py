@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from kubectl_kproxy.cli import layout
-from kubectl_kproxy.model import listed
+from kubectl_kproxy.model import in_words, listed
 from kubectl_kproxy.reports.base import moment
 from kubectl_kproxy.reports.changes import History, HistoryRow, OtherEdit
 
@@ -20,14 +20,16 @@ def history(report: History) -> str:
     if any(change.note for change in report.changes):
         header.append("REASON")
     table = layout.table(header, [row[: len(header)] for row in sorted(rows, key=lambda row: row[1])])
-    legend = "Rows without an ID are other tools' edits, by field manager." if report.other_edits else ""
+    legend = (
+        "Rows without an ID are edits by other tools. USER is then the field manager." if report.other_edits else ""
+    )
     return layout.paragraphs(table, legend)
 
 
 def _change_row(row: HistoryRow) -> list[str]:
     until = f" until {row.until}" if row.outcome in ("trial", "paused", "open", "halted") else ""
     command = f"{row.command} on {listed(row.nodes, 3)}{until}" if row.until else row.command
-    return [str(row.id), str(row.started), row.user, row.outcome, command, row.note]
+    return [str(row.id), str(row.started), row.user, in_words(row.outcome), command, row.note]
 
 
 def _edit_row(edit: OtherEdit) -> list[str]:
@@ -50,7 +52,7 @@ def _details(row: HistoryRow) -> str:
         "Reason": row.note,
         "Started": row.started,
         "Finished": row.finished,
-        "Outcome": row.outcome,
+        "Outcome": in_words(row.outcome),
         "Error": row.error.splitlines(),
         "Nodes": listed(row.nodes, 10),
         "Until": row.until,

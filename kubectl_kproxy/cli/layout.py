@@ -1,8 +1,8 @@
 """Tables and lists that fit the terminal."""
 
 import sys
-from collections.abc import Mapping, Sequence
-from itertools import accumulate, zip_longest
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 
 from kubectl_kproxy.cli import wrapping
 from kubectl_kproxy.cli.console import labelled, paint, safe, width
@@ -10,7 +10,6 @@ from kubectl_kproxy.model import Finding
 
 # With more nodes than this, those that are alike share a row.
 MOST_ROWS = 20
-_GAP = 2
 
 
 def table(
@@ -21,34 +20,30 @@ def table(
 ) -> str:
     """Format a table that fits the terminal. No word is broken, so that it can be copied.
 
-    `colours` gives the kind of paint for a cell's text. The `spare` column is left out if there is no room.
+    Columns that do not fit continue on a further line of each row, except the `spare` column, which is left out.
+    `colours` gives the kind of paint for a cell's text.
     """
     cells = [list(header), *([safe(" ".join(str(cell).splitlines())) for cell in row] for row in rows)]
-    room = width(sys.stdout)
-    gaps = _GAP * (len(header) - 1)
-    if spare and sum(wrapping.columns(cells, sys.maxsize)) + gaps > room:
+    stack = wrapping.stack_columns(cells, width(sys.stdout))
+    if spare and len(stack) > 1:
         kept = [[cell for name, cell in zip(header, row, strict=True) if name != spare] for row in cells]
-        return f"{table(kept[0], kept[1:], colours)}\n\n{spare} is left out for want of room; a pipe shows it"
-    widths = wrapping.columns(cells, room - gaps)
-    starts = list(accumulate((each + _GAP for each in widths[:-1]), initial=0))
-    edge = max(room, sum(widths) + gaps)
+        note = f"The column {spare} does not fit. To see it, pipe the output to cat."
+        return paragraphs(table(kept[0], kept[1:], colours), note)
 
-    def placed(line: Sequence[str]) -> str:
-        """Join the cells of one line. After a word that sticks out, the row continues below it."""
-        text = ""
-        used = -_GAP
-        for cell, own in filter(lambda pair: pair[0], zip(line, starts, strict=True)):
-            start = max(0, min(own, edge - len(cell)))
-            text += " " * (start - max(used, 0)) if start >= used + _GAP else "\n" + " " * start
-            text = text + paint(cell, (colours or {}).get(cell, ""), sys.stdout)
-            used = start + len(cell)
-        return text
+    def join(texts: Sequence[str], sizes: Iterable[int]) -> str:
+        padded = (
+            paint(text, (colours or {}).get(text, ""), sys.stdout) + " " * (size - len(text))
+            for text, size in zip(texts, sizes, strict=True)
+        )
+        return wrapping.GAP.join(padded)
 
-    def folded(cell: str, most: int) -> list[str]:
-        return wrapping.at_spaces(cell, most) if len(cell) > most else [cell]
-
-    lines = [line for row in cells for line in zip_longest(*map(folded, row, widths), fillvalue="")]
-    return "\n".join(filter(None, map(placed, lines)))
+    lines = []
+    for row in cells:
+        for at, widths in enumerate(stack):
+            folded = (wrapping.fold_cell(row[column], size) for column, size in widths.items())
+            indent = wrapping.INDENT if at else ""
+            lines += [indent + join(texts, widths.values()) for texts in zip_longest(*folded, fillvalue="")]
+    return "\n".join(line.rstrip() for line in lines if line.strip())
 
 
 def pairs(rows: Mapping[str, object]) -> str:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from kubectl_kproxy.cli.call import Call
     from kubectl_kproxy.cluster.discovery import Scope
     from kubectl_kproxy.kube.kubeconfig import Flags
+    from kubectl_kproxy.reports.base import Report
     from kubectl_kproxy.session import Session
 
 
@@ -69,13 +70,9 @@ def run(words: Sequence[str]) -> int:
 
 def _execute(words: Sequence[str]) -> int:
     import logging
-    from dataclasses import replace
 
-    from kubectl_kproxy.cli import parser, views
+    from kubectl_kproxy.cli import parser
     from kubectl_kproxy.reports.base import Report
-    from kubectl_kproxy.reports.changes import ChangeReport
-    from kubectl_kproxy.reports.cleanup import Cleanup
-    from kubectl_kproxy.reports.fleet import Fleet
 
     console = Console()
     output = parser.wanted_output(words)
@@ -100,11 +97,27 @@ def _execute(words: Sequence[str]) -> int:
     try:
         report = parser.execute(words, connect, prepare)
     except KeyboardInterrupt:
-        report = Report(exit_code=Exit.REFUSED, error="interrupted; nothing was written")
+        report = Report(exit_code=Exit.REFUSED, error="interrupted; nothing was changed")
     except Exception as error:
         # After the first write, `execute` catches these. So nothing was written.
         log.debug("stopped", exc_info=True)
-        report = Report(exit_code=Exit.REFUSED, error=f"internal error: {error!r}", hint="--debug shows where")
+        report = Report(
+            exit_code=Exit.REFUSED,
+            error=f"internal error: {error!r}",
+            hint="run the command again with --debug to see the stack trace",
+        )
+    return show(report, console, output)
+
+
+def show(report: "Report", console: Console, output: str | None) -> int:
+    """Print a report with its error and its hint. Return the exit code."""
+    from dataclasses import replace
+
+    from kubectl_kproxy.cli import views
+    from kubectl_kproxy.reports.changes import ChangeReport
+    from kubectl_kproxy.reports.cleanup import Cleanup
+    from kubectl_kproxy.reports.fleet import Fleet
+
     console.close()
     report.hint = console.aimed(report.hint)
     report.findings = [replace(finding, hint=console.aimed(finding.hint)) for finding in report.findings]

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from kubectl_kproxy.cli import layout
 from kubectl_kproxy.cli.console import fitted, paint, safe
 from kubectl_kproxy.errors import Exit
-from kubectl_kproxy.model import counted, listed
+from kubectl_kproxy.model import counted, in_words, listed
+from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.reports.logs import LogLine, Logs
 from kubectl_kproxy.reports.probe import AttemptRow, Probe, TrafficRow
 from kubectl_kproxy.reports.status import Page, Status, StatusRow
@@ -15,11 +16,15 @@ from kubectl_kproxy.syntax.duration import age
 
 _COLOURS = {
     **dict.fromkeys(("ok", "TCP ok", "UDP ok"), "ok"),
-    **dict.fromkeys(("unread", "not tested", "not checked", "NotReady"), "warning"),
-    **dict.fromkeys(("failing", "crashing", "silent", "disconnected", "wrong", "TCP failed", "UDP failed"), "problem"),
+    **dict.fromkeys(("unknown", "not tested", "not checked", "NotReady"), "warning"),
+    **dict.fromkeys(
+        ("failing", "crashing", "not responding", "disconnected", "wrong", "TCP failed", "UDP failed"), "problem"
+    ),
 }
 _COLUMNS = {"old": "EXISTING", "clusterIP": "CLUSTERIP", "nodePort": "NODEPORT", "dns": "DNS", "healthCheck": "HEALTH"}
 _STATES = ("ok", "untested", "failed")
+# Nobody needs these during an outage. The JSON report always has them.
+_ABOUT_UPGRADES = (FindingReason.HAND_EDIT, FindingReason.DEPRECATED)
 _RULES = {"ok": "ok", "failed": "wrong", "unchecked": "not checked"}
 
 
@@ -35,29 +40,40 @@ def log_lines(lines: Sequence[LogLine], *, is_shared: bool) -> str:
 
 def probe(report: Probe) -> str:
     """Format the result of `probe`."""
-    return layout.paragraphs(_verdict(report), _traffic(report.nodes), layout.findings(report.findings))
+    return layout.paragraphs(
+        _verdict(report),
+        _traffic(report.nodes),
+        layout.findings(report.findings),
+    )
 
 
 def status(report: Status) -> str:
     """Format the result of `status`."""
     owner = f", with kube-proxy owned by {report.owner} ({report.owner_evidence})" if report.owner else ""
     workloads = report.workloads
-    head = layout.pairs({
+    facts = layout.pairs({
         "Context": f"{report.context} ({report.server})",
         "Distribution": report.distribution + owner,
-        "Edits": report.overwrites or "nothing is known to overwrite them",
         "Runs as": [
             " ".join(filter(None, [each.runs_as, each.name, f"{each.version}, on {counted(each.nodes, 'node')}"]))
             for each in workloads
         ],
-        "Settings": list(dict.fromkeys(each.settings_in for each in workloads)),
+        "Settings in": list(dict.fromkeys(each.settings_in for each in workloads)),
+        "Reverted by": report.overwrites or "nothing known",
     })  # fmt: skip
     pages = [_page(node, node.page, report.now) for node in report.nodes if node.page]
     nodes = [_nodes(report)] if report.nodes and not pages else pages
-    is_untested = report.traffic is None and report.exit_code != Exit.CHECK_FAILED and report.nodes
-    last = "Service traffic was not tested; add --probe to test it" if is_untested else ""
+    has_problems = report.exit_code == Exit.CHECK_FAILED
+    shown = [each for each in report.findings if not (has_problems and each.reason in _ABOUT_UPGRADES)]
+    is_untested = report.traffic is None and not has_problems and report.nodes
     return layout.paragraphs(
-        _verdict(report), head, *nodes, _traffic(report.traffic or []), layout.findings(report.findings), last
+        _verdict(report),
+        layout.findings([each for each in shown if each.level != "note"]),
+        *nodes,
+        _traffic(report.traffic or []),
+        facts,
+        layout.findings([each for each in shown if each.level == "note"]),
+        "Service traffic was not tested. To test it, add --probe." if is_untested else "",
     )
 
 
@@ -74,7 +90,7 @@ def _nodes(report: Status) -> str:
     groups: dict[tuple[str, ...], list[StatusRow]] = defaultdict(list)
     is_each = report.is_wide or len(report.nodes) <= layout.MOST_ROWS
     for node in report.nodes:
-        groups[node.name if is_each else "", node.state, node.version or "?", node.mode or "?"].append(node)
+        groups[node.name if is_each else "", in_words(node.state), node.version or "?", node.mode or "?"].append(node)
     rows = []
     for (_, *cells), members in groups.items():
         one = members[0]
@@ -96,10 +112,10 @@ def _page(node: StatusRow, page: Page, now: float) -> str:
     )
     return layout.pairs({
         "Node": node.name,
-        "State": node.state,
+        "State": in_words(node.state),
         "Pod": node.pod,
         "Image": node.image,
-        "Runs": node.mode and f"{node.version} in {node.mode} mode",
+        "Runs": node.mode and f"{node.version or '?'} in {node.mode} mode",
         "Started": node.started and f"{_ago(node.started, now)} ago",
         "Restarts": node.pod and f"{node.restarts}{ending}",
         "Last sync": node.mode and (f"{_ago(node.synced, now)} ago" if node.synced else "never"),

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import cache
@@ -20,6 +21,14 @@ from kubectl_kproxy.model import listed
 from kubectl_kproxy.reports.base import Report
 
 _DRY_RUN = {"client": "true", "server": "true", "none": "false"}
+# What people know from other tools.
+_SYNONYMS = {
+    **dict.fromkeys(("rollback", "revert"), "undo"),
+    **dict.fromkeys(("check", "doctor", "diagnose", "health"), "status"),
+    **dict.fromkeys(("set", "edit"), "set-arg"),
+    "continue": "resume",
+    "test": "probe",
+}
 _SHORT = {"1": "true", "t": "true", "0": "false", "f": "false"}
 
 
@@ -66,7 +75,7 @@ def _run(call: Call) -> Report:
             why = error.message
         else:
             why = "interrupted" if isinstance(error, KeyboardInterrupt) else f"internal error: {error!r}"
-        hint = "the cluster was changed; see how far: kubectl kproxy history, and kubectl kproxy status"
+        hint = "the cluster was changed. To see its state, run `kubectl kproxy history` and `kubectl kproxy status`"
         return Report(exit_code=Exit.UNFINISHED, error=why, hint=hint)
 
 
@@ -76,17 +85,33 @@ def parse(words: Sequence[str], connect: Connect | None = None) -> Call:
     verb = _find(name)
     see_help = f"see: kubectl kproxy {name} --help"
     if verb.takes_options and {"-v", "--v"} & set(takewhile(lambda word: word != name, words)):
-        raise Refused(f"with {name}, -v is kube-proxy's option, and goes after it", "to see each request, use --debug")
+        raise Refused(
+            f"with {name}, -v is kube-proxy's option, and must come after {name}", "to see each request, use --debug"
+        )
     try:
         call = verb.command.make_context(name, _as_kubectl_reads(verb, rest), obj=connect)
     except typer.TyperException as error:
         raise _refusal(verb, error, see_help) from None
     assert isinstance(call, Call)
     if call.args:
-        raise Refused(f"{name} got too many arguments", see_help)
+        raise Refused(f'unexpected argument "{call.args[0]}" for {name}', _suggest_flag(verb, call.args) or see_help)
     if verb.takes_options:
         _refuse_mistyped_flags(verb, call.params.get("words", []))
     return call
+
+
+def _suggest_flag(verb: Verb, extra: Sequence[str]) -> str:
+    """Return the command that was probably meant, if the extra arguments look like Services or nodes."""
+    names = [re.sub(r"^(nodes?|services?|svc)/(?=[^/]+(/|$))", "", word) for word in extra]
+    are_services = all("/" in name for name in names)
+    flag = "--service" if are_services else "--node"
+    if flag in verb.flags and not verb.arguments:
+        return f"did you mean: kubectl kproxy {verb.name} {shlex.join(each for name in names for each in (flag, name))}"
+    return (
+        f"did you mean: kubectl kproxy describe service {shlex.quote(names[0])}"
+        if are_services and verb.name == "status"
+        else ""
+    )
 
 
 def split(words: Sequence[str]) -> tuple[str, list[str]]:
@@ -139,6 +164,8 @@ def _find(name: str) -> Verb:
 
 def _near(name: str) -> list[str]:
     """Return the commands to suggest. A suggestion is often run unread, so only a near typo counts."""
+    if name in _SYNONYMS:
+        return [_SYNONYMS[name]]
     first, _, second = name.partition(" ")
     family = {full.partition(" ")[2]: full for full in VERBS if full.startswith(f"{first} ")}
     typed, known = (second, family) if family else (name, {full: full for full in VERBS})
@@ -154,7 +181,16 @@ def _refusal(verb: Verb, error: typer.TyperException, see_help: str) -> Refused:
         case typer.BadParameter(param=TyperArgument(required=True) as missing, message=""):
             return Refused(f"{verb.name} needs {verb.placeholder(missing)}", see_help)
     message = error.format_message().rstrip(".")
+    if unknown := re.match(r"No such option:? '?(-[^\s'.]+)", message):
+        return _refuse_flag(verb, unknown[1], see_help)
     return Refused(message[0].lower() + message[1:], see_help)
+
+
+def _refuse_flag(verb: Verb, flag: str, otherwise: str) -> Refused:
+    near = get_close_matches(flag, verb.flags, n=1, cutoff=0.8)
+    if (verb.name, flag) == ("logs", "--grep"):
+        otherwise = "to search the log: kubectl kproxy logs | grep TEXT"
+    return Refused(f"{verb.name} has no flag {flag}", f"did you mean {near[0]}?" if near else otherwise)
 
 
 def _as_kubectl_reads(verb: Verb, words: Sequence[str]) -> list[str]:
@@ -181,6 +217,6 @@ def _refuse_mistyped_flags(verb: Verb, words: Sequence[str]) -> None:
     from kubectl_kproxy.options import names
 
     for name in (word.partition("=")[0] for word in words if word.startswith("--")):
-        near = get_close_matches(name, verb.flags, n=1, cutoff=0.8)
-        if near and not names.find(name):
-            raise Refused(f"no such flag: {name}", f"did you mean {near[0]}?")
+        refusal = _refuse_flag(verb, name, "")
+        if refusal.hint and not names.find(name):
+            raise refusal

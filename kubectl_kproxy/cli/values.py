@@ -111,5 +111,5 @@ def budget(text: str) -> str:
 def note(text: str) -> str:
     """Validate the length of --reason."""
     if len(text) > 500:
-        raise Refused("--reason is over 500 characters", "shorten it, or link to the details")
+        raise Refused("--reason is longer than 500 characters", "shorten it, or link to the details")
     return text

@@ -74,7 +74,7 @@ def _explanation(report: Explanation) -> str:
         ]
         return table(("NAME", "FIELD", "TYPE", "DEFAULT", "VERSIONS"), rows, spare="FIELD")
     (row,) = report.options
-    beside = "also counts next to --config" if row.flag_beats_file else "ignored next to --config"
+    beside = "also used with --config" if row.flag_beats_file else "ignored with --config"
     return f"{row.name}: {row.summary}\n\n" + pairs({
         "Flag": row.flag and f"--{row.flag} ({row.flag_versions}; {beside})",
         "Field": row.field and f"{row.field} ({row.field_versions})",
@@ -82,7 +82,7 @@ def _explanation(report: Explanation) -> str:
         "Default": row.default or "none",
         "Values": ", ".join(row.choices),
         "Accepts": row.accepts,
-        "Read in": row.modes and f"{listed(row.modes)} mode",
+        "Used in": row.modes and f"{listed(row.modes)} mode",
         "Refused": row.forbidden,
     })  # fmt: skip
 

@@ -8,7 +8,10 @@ from collections.abc import Iterator, Sequence
 _GLUE = "\ue000"
 _QUOTED = re.compile(r"`[^`]*`")
 _CODE = re.compile(r"^\s|^kubectl |[|\"{}<>\\]| '|\s--?[\w-]+=|^\S+( \S+){0,2} -")
-_NARROWEST = 10
+# A column of sentences is not folded to less than this.
+_NARROWEST = 14
+GAP = "  "
+INDENT = "    "
 
 
 def sentence(line: str, width: int, first: str = "", rest: str = "  ") -> str:
@@ -29,27 +32,39 @@ def advice(line: str, width: int, first: str, rest: str) -> str:
     return first + line if is_code else sentence(line, width, first, rest)
 
 
-def columns(cells: Sequence[Sequence[str]], room: int) -> list[int]:
-    """Return the widths of a table's columns.
-
-    The widest give way: first between words, and then by letting a long word stick out. Neither the header nor the
-    first column does. A table that still cannot fit is left as it is.
-    """
+def stack_columns(cells: Sequence[Sequence[str]], room: int) -> list[dict[int, int]]:
+    """Spread a table's columns over as few lines as possible. Return, for each line, its columns with their widths."""
     whole = [max(map(len, column)) for column in zip(*cells, strict=True)]
     words = [max(map(len, " ".join(column).split())) for column in zip(*cells, strict=True)]
-    fixed = [words[0], *map(len, cells[0][1:])]
-    for least, most in ((words, whole), (fixed, words)):
-        for limit in range(max(*most, _NARROWEST), _NARROWEST - 1, -1):
-            widths = [max(low, min(limit, high)) for low, high in zip(least, most, strict=True)]
-            if sum(widths) <= room:
-                return widths
-    return whole
+    least = [max(word, min(size, _NARROWEST)) for word, size in zip(words, whole, strict=True)]
+    lines: list[list[int]] = [[]]
+
+    def fits(widths: Sequence[int], line: int) -> bool:
+        return sum(widths) + len(GAP) * (len(widths) - 1) + (len(INDENT) if line else 0) <= room
+
+    def widen(columns: Sequence[int], line: int) -> dict[int, int]:
+        for limit in range(min(max(whole), room), 0, -1):
+            widths = {column: max(least[column], min(limit, whole[column])) for column in columns}
+            if fits(list(widths.values()), line):
+                break
+        return widths
+
+    for column in range(len(whole)):
+        if lines[-1] and not fits([least[each] for each in (*lines[-1], column)], len(lines) - 1):
+            lines.append([])
+        lines[-1].append(column)
+    return [widen(columns, line) for line, columns in enumerate(lines)]
+
+
+def fold_cell(cell: str, width: int) -> list[str]:
+    """Return the lines of a table's cell. One that fits keeps its own spaces."""
+    return at_spaces(cell, width) if len(cell) > width else [cell]
 
 
 def _folded(text: str, width: int, first: str, rest: str) -> Iterator[str]:
     """Yield the lines of a text, broken at the end of a clause where that leaves the line more than half full."""
     while len(lines := at_spaces(text, width - len(first))) > 1:
-        marks = ("; ", ": ", " (", ", ") if text.endswith(")") else ("; ", ": ", ", ")
+        marks = (". ", "; ", ": ", *([" ("] if text.endswith(")") else []), ", ")
         ends = (text.rfind(mark, max(0, width // 2 - len(first)), len(lines[0]) + len(mark)) for mark in marks)
         end = next((at + 1 for at in ends if 0 < at <= len(lines[0])), len(lines[0]))
         yield first + text[:end].rstrip()

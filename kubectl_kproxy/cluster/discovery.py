@@ -110,14 +110,14 @@ def census(api: Api, scope: Scope, node_selector: str | None = None) -> Census:
         if not scope.namespace:
             daemonsets = anywhere
         elif elsewhere := _active(_proxies(anywhere, scope)):
-            hint = f"it is in {elsewhere[0]['metadata']['namespace']}: drop --namespace"
+            hint = f"kube-proxy is in the namespace {elsewhere[0]['metadata']['namespace']}: remove --namespace"
             raise Refused(f"no daemonset in the namespace {scope.namespace} runs kube-proxy", hint)
     found = {name: item for name, fetched in landmarks.items() if (item := fetched())}
     server = Version.parse(dig(version(), "gitVersion", default=""))
     result = Census(daemonsets, _proxies(daemonsets, scope), nodes(), found, server)
     if scope.daemonset and not result.proxies:
         others = [item["metadata"]["name"] for item in _proxies(daemonsets, Scope())]
-        hint = f"there is {listed(others)}" if others else "check --namespace"
+        hint = f"these daemonsets run kube-proxy: {listed(others)}" if others else "check --namespace"
         raise Refused(f'no Linux daemonset "{scope.daemonset}" runs kube-proxy', hint)
     return result
 
@@ -214,7 +214,7 @@ def _services(api: Api, is_wanted: Callable[[Json], bool]) -> list[str]:
         return "{namespace}/{name}".format_map(item["metadata"]) if is_wanted(item["spec"]) and not is_probe else None
 
     found = if_allowed(partial(api.listing, paths.build("services"), parse))
-    return sorted(found.items.values()) if found else ["(any that exist: Services could not be listed)"]
+    return sorted(found.items.values()) if found else ["(Services could not be listed)"]
 
 
 def _active(daemonsets: list[Json]) -> list[Json]:

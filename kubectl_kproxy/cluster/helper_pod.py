@@ -122,7 +122,7 @@ class HelperPod:
             why = pod.message
             if pod.broken:
                 break
-        raise NotStarted(why or "it took too long")
+        raise NotStarted(why or "timed out")
 
     def end_pod(self, seconds: float, stop: threading.Event) -> None:
         """Delete the pod gracefully, and wait until its processes have ended."""
@@ -187,7 +187,7 @@ def idle_pod(
 ) -> Iterator[Pod]:
     """Run an unprivileged pod in a node's network, for a port-forward to arrive at. Raises Refused if it fails."""
     if not access.may(api, "delete", "pods", namespace):
-        raise Refused(f"no probe pod was started, because you may not delete pods in {namespace}")
+        raise Refused(f"no probe pod was started: no permission to delete pods in {namespace}")
     helper = HelperPod(api, namespace, node, 2 * _START_SECONDS)
     try:
         helper.create("pods", helper.manifest([unprivileged_container("probe", image) | {"command": list(command)}]))

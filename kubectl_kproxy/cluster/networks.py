@@ -26,7 +26,7 @@ def internal(api: Api, census: Census, installation: Installation) -> tuple[list
     found = {
         "pod CIDR": str(pod_cidrs),
         "Service CIDR": _service_cidrs(api) or dig(kubeadm, "serviceSubnet") or _control_plane_flag(api),
-        "API server that kube-proxy dials": urlsplit(installation.server()[1]).hostname or "",
+        "API server that kube-proxy connects to": urlsplit(installation.server()[1]).hostname or "",
     }
     domain = dns_domain(census) or _kubelet_domain(api, census)
     missing = [
@@ -46,7 +46,7 @@ def internal(api: Api, census: Census, installation: Installation) -> tuple[list
     return ["localhost", "127.0.0.0/8", ".svc", f".{domain or 'cluster.local'}", *entries], missing
 
 
-_ADD = "add it yourself: kubectl kproxy no-proxy add ENTRY"
+_ADD = "add the entry yourself: kubectl kproxy no-proxy add ENTRY"
 
 
 def dns_domain(census: Census) -> str:

@@ -18,11 +18,11 @@ def preview(api: Api, live: Installation, patch: Json | list[Json]) -> Installat
     except ApiError as error:
         if error.status in (401, 403, 429):
             raise
-        raise Refused(f"the API server refuses this: {error.message}", "nothing was written") from None
+        raise Refused(f"the API server rejects the change: {error.message}", "nothing was changed") from None
     # The server drops a field that it does not know, and before 1.25 it does not even warn.
     if unknown := sorted(_written(patch) - set(_fields(result)), key=len):
-        hint = "check its spelling and its place: kubectl explain daemonset.spec.template.spec"
-        raise Refused(f"the API server knows no field {'.'.join(unknown[0])}", hint)
+        hint = "check the field's spelling and position: kubectl explain daemonset.spec.template.spec"
+        raise Refused(f"a DaemonSet has no field {'.'.join(unknown[0])}", hint)
     return Installation(result, live.configmaps, live.versions)
 
 

@@ -70,7 +70,7 @@ def find_pods(pods: Iterable[Pod], token: str | None) -> list[Pod]:
 def described(trial: Trial, pods: list[Pod]) -> str:
     """Say who runs which temporary change, where, and until when."""
     where = listed([pod.node for pod in pods])
-    return f"{trial.user} is trying `{trial.command}` on {where} until {ends(pods)} (change {trial.change})"
+    return f"change {trial.change} by {trial.user} runs temporarily on {where} until {ends(pods)}: `{trial.command}`"
 
 
 def notes(pods: Iterable[Pod]) -> list[Finding]:
@@ -90,7 +90,12 @@ def stranded(pods: Iterable[Pod], nodes: Iterable[Node], installation: Installat
     for node in nodes:
         if node.name in by_node and placement.fit(node) is Fit.KEEPS:
             when = ends([by_node[node.name]])
-            message = f"{node.name} loses kube-proxy at {when}: its trial ends, and a taint keeps the next pod away"
+            message = (
+                f"{node.name} loses kube-proxy at {when}: the temporary change ends, and a taint prevents a new pod"
+            )
             yield Finding(
-                "problem", message, "remove the taint before then, or tolerate it", FindingReason.WOULD_NOT_COME_BACK
+                "problem",
+                message,
+                "remove the taint before then, or add a toleration to the DaemonSet",
+                FindingReason.WOULD_NOT_COME_BACK,
             )

@@ -8,7 +8,7 @@ from kubectl_kproxy.cluster import discovery
 from kubectl_kproxy.dataplane.cleanup import command_pod, node_cleanup
 from kubectl_kproxy.dataplane.cleanup.cluster_cleanup import CleanupOptions, ClusterCleanup
 from kubectl_kproxy.dataplane.cleanup.node_cleanup import Cleaned, CleanupReason
-from kubectl_kproxy.errors import Exit, KproxyError, LockLost, Refused
+from kubectl_kproxy.errors import Exit, KproxyError, LockLost, Refused, grant_hint
 from kubectl_kproxy.kube import access
 from kubectl_kproxy.model import Finding, Node, counted, listed
 from kubectl_kproxy.observe.inventory import Selection
@@ -18,7 +18,7 @@ from kubectl_kproxy.reports.cleanup import Cleanup
 from kubectl_kproxy.session import Session
 from kubectl_kproxy.syntax.image import check_reference
 
-_NOT_REACHED = Cleaned(CleanupReason.CLEANUP_FAILED, "it was not reached")
+_NOT_REACHED = Cleaned(CleanupReason.CLEANUP_FAILED, "the command stopped before this node")
 
 
 def run(session: Session, selection: Selection, options: CleanupOptions) -> Cleanup:
@@ -29,7 +29,7 @@ def run(session: Session, selection: Selection, options: CleanupOptions) -> Clea
     proxies = session.census.active or session.census.proxies
     home = RecordLocation.beside(proxies[0]) if proxies else RecordLocation(namespace)
     if missing := command_pod.missing_permission(session.api, home.namespace):
-        raise Refused(missing, "docs/rbac/probe.yaml has the rights")
+        raise Refused(missing, grant_hint("probe"))
     # Taking the lock then proves that no change has begun since the nodes were read.
     store = Store(session.api, home)
     store.wait_until_free(session.progress)
@@ -83,7 +83,7 @@ def _report(work: ClusterCleanup) -> Cleanup:
     is_dry = work.options.dry_run
     findings = list(node_cleanup.warnings(results))
     if bare := [name for name, mode in work.modes.items() if not mode]:
-        message = f"no kube-proxy runs on {listed(sorted(bare))}, so the rules of every mode count as old there"
+        message = f"no kube-proxy runs on {listed(sorted(bare))}, so the rules of every mode are treated as old"
         findings.insert(0, Finding("note", message, reason=NodeReason.NOT_WANTED))
     states = {each.state for each in results.values() if not (is_dry and each.reason is CleanupReason.OLD_RULES_STAY)}
     clean = sum(1 for each in results.values() if each.is_clean)

@@ -128,7 +128,12 @@ def _not_running(session: Session, live: Installation, written: Settings) -> Ite
         for setting in expected.lacking():
             lacking[_shown((setting,))[0]].append(node)
     for text, names in lacking.items():
-        where = "no node runs it yet" if len(names) == len(everyone) else f"does not run yet on {listed(names)}"
+        where = (
+            "no node runs that setting yet" if len(names) == len(everyone) else f"does not run yet on {listed(names)}"
+        )
         yield Finding(
-            "warning", f"{shortened(text)} is written, but {where}", "kubectl kproxy restart", FindingReason.NOT_LOADED
+            "warning",
+            f"{shortened(text)} is configured, but {where}",
+            "kubectl kproxy restart",
+            FindingReason.NOT_LOADED,
         )

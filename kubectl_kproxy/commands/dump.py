@@ -52,8 +52,9 @@ def run(session: Session, selection: Selection, file: str) -> Dump:
         session.runtime.each(add_node, inventory.proxies)
     findings = [_describe_gap(what, why, sorted(nodes)) for (what, why), nodes in gaps.items()]
     summary = (
-        f"wrote {file}: {counted(len(files.names), 'file')} about {counted(len(inventory.proxies), 'node')}\n"
-        "credentials are hidden; names and addresses are not, so read it before you share it"
+        f"wrote {file}: {counted(len(files.names), 'file')} about "
+        f"{counted(len(inventory.proxies), 'node')}\nCredentials are hidden, but names and addresses are "
+        "not. Read the archive before you share it."
     )
     exit_code = Exit.NOT_VERIFIED if gaps else Exit.OK
     return Dump(exit_code=exit_code, findings=findings, summary=summary, file=file, contents=sorted(files.names))
@@ -89,11 +90,11 @@ def _as_json(data: Json) -> str:
 def _read_node(session: Session, checker: RuleChecker, proxy: KubeProxy) -> Iterator[_Entry]:
     pod = proxy.own_pod
     if not (pod and proxy.node.ready):
-        yield "the files", KproxyError("it has no kube-proxy pod" if proxy.node.ready else "NotReady")
+        yield "the files", KproxyError("the node has no kube-proxy pod" if proxy.node.ready else "NotReady")
         return
     reader = session.reader
     log = reader.log_part(pod, tailLines=_LOG_LINES, timestamps="true")
-    yield "kube-proxy.log", KproxyError("its log cannot be read") if log is None else log
+    yield "kube-proxy.log", KproxyError("the log cannot be read") if log is None else log
     if pod.restarts and (log := reader.log_part(pod, tailLines=_LOG_LINES, timestamps="true", previous="true")):
         yield "kube-proxy.previous.log", log
     metrics = reader.metrics_page(pod, proxy.configuration)

@@ -9,6 +9,7 @@ from pathlib import Path
 from kubectl_kproxy.checks import plan_review
 from kubectl_kproxy.checks.context import Surroundings
 from kubectl_kproxy.cluster import discovery, related
+from kubectl_kproxy.commands import export_rbac
 from kubectl_kproxy.distributions import forms
 from kubectl_kproxy.distributions.request import FormRequest
 from kubectl_kproxy.distributions.upgrades import PATCHES_SINCE
@@ -54,12 +55,17 @@ class ExportOptions:
     cluster_specific: bool = False
     kind: str | None = None
     labels: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ()
 
 
 def run(
     session: Session, form: str, source: ExportOptions, folder: str | None, target: helm.ConnectionArguments
 ) -> Document:
     """Export in this format. `target` holds the connection flags, for the commands that are printed."""
+    if form == "rbac":
+        if folder or replace(source, roles=(), defaults=False) != ExportOptions():
+            raise Refused("`export rbac` takes only --role and --defaults", "remove the other flags")
+        return export_rbac.run(session, source.roles, defaults=source.defaults)
     _check_flags(form, source, folder)
     if form == "monitor":
         from kubectl_kproxy.commands import export_monitor
@@ -92,25 +98,34 @@ def _check_flags(form: str, source: ExportOptions, folder: str | None) -> None:
     whole = form in _WHOLE
     if form != "kubeadm" and (form == "helm") != (folder is not None):
         hint = "kubectl kproxy export helm --dir ./kube-proxy"
-        raise Refused("--dir goes with `export kubeadm` and with `export helm`, which needs it", hint)
+        raise Refused(
+            "`export helm` needs --dir" if form == "helm" else "--dir is used only with helm and kubeadm", hint
+        )
     if (source.kind or source.labels) and form != "monitor":
-        raise Refused(f"{'--kind' if source.kind else '--labels'} goes with `export monitor`", "drop it")
+        raise Refused(
+            f"{'--kind' if source.kind else '--labels'} is used only with `export monitor`", "remove the flag"
+        )
+    if source.roles:
+        raise Refused("--role is used only with `export rbac`", "remove the flag")
     if form == "monitor" and replace(source, kind=None, labels=()) != ExportOptions():
         raise Refused(
-            "`export monitor` goes by what runs in the cluster, and takes only --kind and --labels",
-            "drop the other flags",
+            "`export monitor` reads the cluster, and takes only --kind and --labels",
+            "remove the other flags",
         )
     if source.live and (whole or source.file is not None):
         raise Refused(
-            f"--live does not go with {f'`export {form}`, which is live anyway' if whole else '-f'}", "drop it"
+            f"--live cannot be used with {f'`export {form}`, which always reads the cluster' if whole else '-f'}",
+            "remove the flag",
         )
     if source.cluster_specific and not source.live:
-        raise Refused("--cluster-specific goes with --live", "kubectl kproxy export settings --live --cluster-specific")
+        raise Refused("--cluster-specific needs --live", "kubectl kproxy export settings --live --cluster-specific")
     if source.defaults and not whole:
-        raise Refused("--defaults goes with `export manifests` and `export helm`", "for the other formats, use -f FILE")
+        raise Refused(
+            "--defaults is used only with `export manifests`, `helm` and `rbac`", "for the other formats, use -f FILE"
+        )
     if whole and source.kubernetes_version and not source.defaults:
         raise Refused(
-            f"`export {form}` takes the version from the cluster", "drop --kubernetes-version, or add --defaults"
+            f"`export {form}` takes the version from the cluster", "remove --kubernetes-version, or add --defaults"
         )
     if (
         folder is not None
@@ -132,9 +147,9 @@ def _write(folder: str, files: dict[str, str]) -> None:
 def _recorded(session: Session, live: Installation | None) -> Settings:
     asked = session.record().wanted
     if not asked:
-        message = "no settings are recorded: only those made with this plugin are"
+        message = "no settings are recorded: only changes made with this plugin are recorded"
         session.progress.finding(
-            Finding("note", message, "--live exports the others too", FindingReason.NOTHING_RECORDED)
+            Finding("note", message, "to export the other settings too, add --live", FindingReason.NOTHING_RECORDED)
         )
     return tuple(wanted.revealed(setting, live) for setting in asked) if live else asked
 
@@ -145,14 +160,16 @@ def _live(session: Session, live: Installation, *, of_this_cluster: bool) -> Set
     everything = stock.settings(of_this_cluster=True)
     findings = list(stock.doubts())
     if own := [setting.name or f"the {setting.kind}" for setting in everything if setting not in found]:
-        message = f"left out, as this cluster's own: {listed(own, 10)}"
-        findings.append(Finding("note", message, "--cluster-specific adds them", FindingReason.NOT_EXPORTED))
+        message = f"not exported, because they are specific to this cluster: {listed(own, 10)}"
+        findings.append(Finding("note", message, "to export them, add --cluster-specific", FindingReason.NOT_EXPORTED))
     # A file with such a value in it could not be read back.
     for setting in [setting for setting in found if setting.kind == "arg"]:
         try:
             settings.argument(setting.name, setting.value)
         except Refused as error:
-            findings.append(Finding("warning", f"left out: {error.message}", error.hint, FindingReason.NOT_EXPORTED))
+            findings.append(
+                Finding("warning", f"not exported: {error.message}", error.hint, FindingReason.NOT_EXPORTED)
+            )
             found = tuple(other for other in found if other != setting)
     for finding in findings:
         session.progress.finding(finding)
@@ -196,7 +213,7 @@ def _settings(session: Session, form: str, source: ExportOptions, folder: str | 
         step = f"{where}. Give `--patches {folder or 'PATCHES'}` to `kubeadm init` and to every `kubeadm upgrade`:"
         result = replace(result, steps=(*result.steps, step, textwrap.indent(patch, "  ")))
     for reason in result.left_out:
-        session.progress.finding(Finding("warning", f"not expressed: {reason}", reason=FindingReason.NOT_EXPORTED))
+        session.progress.finding(Finding("warning", f"not exported: {reason}", reason=FindingReason.NOT_EXPORTED))
     content = {"document": result.document, "steps": result.steps, "leftOut": result.left_out}
     return Document(text=str(result), content=content | ({"patch": patch} if patch else {}))
 
@@ -217,8 +234,8 @@ def _with_kubeadms_patch(
     """Return the settings that are left for kubeadm's configuration, and the patch that holds the others."""
     taken = tuple(setting for setting in asked if kubeadm_patch.expresses(setting, version))
     if not kubeadm_patch.is_taken_by(version):
-        message = f"only kubeadm 1.{PATCHES_SINCE} and later take a patch for the DaemonSet"
-        hint = f"for an upgrade to one of those, add --kubernetes-version v1.{PATCHES_SINCE}.0"
+        message = f"only kubeadm 1.{PATCHES_SINCE} and later can patch the DaemonSet"
+        hint = f"if you upgrade to such a version, add --kubernetes-version v1.{PATCHES_SINCE}.0"
         if folder is not None:
             raise Refused(message, hint)
         if taken:
@@ -248,14 +265,19 @@ def _objects(session: Session, source: ExportOptions) -> list[Json]:
         live = session.installation()
         if unfinished := Store(session.api, RecordLocation.beside(live.workload)).record.unfinished:
             raise Refused(
-                f"change {unfinished.id} is unfinished, and would be exported half done",
+                f"change {unfinished.id} is unfinished, so the export would contain only part of it",
                 f"first {unfinished.ways_out()}",
             )
         found, left_out = related.objects(session.api, live)
         if left_out:
-            message = f"shared and built-in objects, and Secrets, are left out: {listed(left_out, 10)}"
+            message = f"Secrets, and shared or built-in objects, are not exported: {listed(left_out, 10)}"
             session.progress.finding(
-                Finding("warning", message, "another cluster may need its own", reason=FindingReason.NOT_EXPORTED)
+                Finding(
+                    "warning",
+                    message,
+                    "create them in the other cluster if they do not exist",
+                    reason=FindingReason.NOT_EXPORTED,
+                )
             )
     objects = [manifests.cleaned(kind, item) for kind, item in found]
     if extra:

@@ -20,7 +20,7 @@ from kubectl_kproxy.syntax.no_proxy import Address
 
 _SELECTED = Finding(
     "note",
-    "a Prometheus takes only the monitors that its selector matches",
+    "Prometheus uses only the monitors that its selector matches",
     "with kube-prometheus-stack, add --labels release=ITS_RELEASE, and turn off the chart's own kubeProxy monitor",
     FindingReason.MONITOR_SELECTOR,
 )
@@ -76,10 +76,10 @@ def _port(live: Installation | None, proxies: list[KubeProxy]) -> int:
             fix = "kubectl kproxy restart"
         nodes = listed([each.node.name for each in hidden])
         message = f"kube-proxy serves its metrics only on {host} on {nodes}, where Prometheus cannot reach them"
-        raise Refused(message, f"the port has no authentication, so limit it with a firewall; then run: {fix}")
+        raise Refused(message, f"the port has no authentication, so restrict it with a firewall. Then run: {fix}")
     if len(ports) > 1:
         spread = "; ".join(f"{port} on {listed(names)}" for port, names in ports.items())
-        raise Refused(f"the nodes differ in the metrics port: {spread}", "see: kubectl kproxy status")
+        raise Refused(f"the nodes use different metrics ports: {spread}", "see: kubectl kproxy status")
     return next(iter(ports))
 
 

@@ -40,7 +40,7 @@ def run(session: Session, selection: Selection, asked: list[str]) -> Values:
             rows[name, value, source, runs].append(proxy.node.name)
     findings = []
     if unseen:
-        message = f"no pod shows kube-proxy's variables on {listed(unseen)}"
+        message = f"the variables cannot be read on {listed(unseen)}: no kube-proxy pod was found"
         findings.append(Finding("warning", message, reason=NodeReason.UNREADABLE))
         session.progress.finding(findings[0])
     values = [ValueRow(*cells, sorted(nodes)) for cells, nodes in rows.items()]

@@ -44,12 +44,12 @@ class LogReader:
         pods, others = self._pods()
         if not pods:
             if self.session.census.active:
-                raise Refused(f"no kube-proxy pod is on {listed(others)}", "kubectl kproxy status says why")
-            hint = "where kube-proxy is no pod, its log is on the node: journalctl -u k3s, for example"
+                raise Refused(f"no kube-proxy pod is on {listed(others)}", "to see why: kubectl kproxy status")
+            hint = "if kube-proxy does not run as a pod, its log is on the node. For example: journalctl -u k3s"
             raise Refused(self.session.runs_otherwise(()).message, hint)
         if len(pods) > _MOST_NODES:
             raise Refused(f"{len(pods)} nodes run kube-proxy", f"choose up to {_MOST_NODES} with --node or -l")
-        unreadable = {"it has no kube-proxy pod": others} if others else {}
+        unreadable = {"the node has no kube-proxy pod": others} if others else {}
         lines: list[LogLine] = []
         for pod, found in zip(pods, self.session.runtime.each(self._read, pods), strict=True):
             if isinstance(found, str):
@@ -85,7 +85,7 @@ class LogReader:
     def _read(self, pod: Pod) -> list[LogLine] | str:
         """Return the lines that have not been returned yet, or why the log cannot be read."""
         if self.extent.previous and not (pod.restarts or pod.state == "terminated"):
-            return "its container has not restarted, so there is no previous one"
+            return "the container has not restarted, so there is no previous log"
         latest = self._latest.get(pod.node)
         query: Json = {"container": pod.container["name"], "timestamps": "true"}
         # Until a container is replaced, the one that crashed is the current one.

@@ -46,7 +46,7 @@ def show(session: Session, *, one_line: bool) -> Document:
         findings.append(
             Finding(
                 "warning",
-                "no_proxy has entries that NO_PROXY lacks, and NO_PROXY wins",
+                "no_proxy has entries that NO_PROXY does not have. kube-proxy uses NO_PROXY",
                 reason=FindingReason.VARIABLES_DIFFER,
             )
         )

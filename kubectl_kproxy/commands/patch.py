@@ -34,5 +34,5 @@ def _read(text: str | None, path: str | None, kind: str) -> Json | list[Json]:
             raise Refused("a JSON patch is a list of operations, each with op and path", _SEE)
         return patch
     if not isinstance(patch, dict):
-        raise Refused(f"a {kind} patch is a mapping", "for a list of operations, add --type json")
+        raise Refused(f"a {kind} patch must be a mapping", "for a list of operations, add --type json")
     return StrategicPatch(patch) if kind == "strategic" else patch

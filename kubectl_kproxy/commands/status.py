@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from kubectl_kproxy.cluster import trials
-from kubectl_kproxy.diagnose import diagnosis, health, load, node_page, probe_review
+from kubectl_kproxy.diagnose import diagnosis, health, load, node_page, preview, probe_review
 from kubectl_kproxy.diagnose.assessment import Assessment
 from kubectl_kproxy.distributions import table
 from kubectl_kproxy.errors import Exit
-from kubectl_kproxy.model import Finding, Reading, by_gravity, counted, listed
+from kubectl_kproxy.model import Finding, Reading, by_gravity, counted, in_words, listed
+from kubectl_kproxy.observe.inspector import ReadOptions
 from kubectl_kproxy.observe.inventory import Inventory, KubeProxy, Selection
 from kubectl_kproxy.observe.verdicts import Verdict
 from kubectl_kproxy.probe import probing, reporting
@@ -20,13 +21,18 @@ from kubectl_kproxy.reports.status import Status, StatusRow, Workload
 from kubectl_kproxy.session import Session
 
 _MOST_PAGES = 10
+# Reading this many takes about a second.
+_MANY_NODES = 200
 
 
 def run(
     session: Session, selection: Selection, window: float | None, *, with_traffic: bool = False, is_wide: bool = False
 ) -> Status:
     """Inspect the selected nodes and the settings. `window` is how long nodes that have counted errors are watched."""
-    inventory = session.inspector.inspect(selection, health_port=True)
+    inventory = session.inspector.locate(selection)
+    if len(inventory.proxies) >= _MANY_NODES:
+        _show_preview(session, inventory)
+    session.inspector.read_all(inventory, ReadOptions(image=selection.probe_image, health_port=True))
     image = selection.probe_image
     signs = inventory.signs
     connection = session.api.wire
@@ -76,6 +82,16 @@ def run(
     )
 
 
+def _show_preview(session: Session, inventory: Inventory) -> None:
+    """Show what the API objects alone reveal, so that the operator does not wait for it."""
+    blockers, _ = diagnosis.find_blockers(session, inventory)
+    found = [*blockers, *preview.review_objects(inventory)]
+    for finding in found:
+        session.progress.finding(finding)
+    so_far = "" if found else "the API objects show no problem; "
+    session.progress.say(f"{so_far}reading kube-proxy on {counted(len(inventory.ready), 'node')}")
+
+
 def _row(proxy: KubeProxy, verdict: Verdict, traffic: Mapping[str, Traffic]) -> StatusRow:
     if verdict.passes and proxy.node.name in traffic:
         verdict = traffic[proxy.node.name].verdict(proxy.configuration) or verdict
@@ -84,7 +100,7 @@ def _row(proxy: KubeProxy, verdict: Verdict, traffic: Mapping[str, Traffic]) -> 
 
 def _summary(rows: list[StatusRow], problems: int) -> str:
     states = Counter(row.state for row in rows)
-    others = "".join(f", {count} {state}" for state, count in states.most_common() if state != "ok")
+    others = "".join(f", {count} {in_words(state)}" for state, count in states.most_common() if state != "ok")
     nodes = f"{states['ok']} of {counted(len(rows), 'node')} ok{others}" if rows else "no kube-proxy runs"
     return f"{counted(problems, 'problem')}; {nodes}" if problems else f"no problem found: {nodes}"
 
@@ -96,11 +112,13 @@ def _absent(session: Session, inventory: Inventory, workloads: list[Workload]) -
         yield Finding("note" if is_replaced else "problem", why.message, why.hint, FindingReason.NO_DAEMONSET)
     elif not workloads and not inventory.census.active:
         why = session.runs_otherwise(())
-        yield Finding("warning", f"{why.message}, and none was seen on any node", why.hint, FindingReason.NO_DAEMONSET)
+        yield Finding(
+            "warning", f"{why.message}, and no kube-proxy was found on any node", why.hint, FindingReason.NO_DAEMONSET
+        )
     elif not session.scope.daemonset:
         yield from inventory.note_left_out()
         if inventory.uncovered:
-            message = f"no daemonset puts kube-proxy on {listed(inventory.uncovered)}"
+            message = f"no daemonset schedules kube-proxy on {listed(inventory.uncovered)}"
             yield Finding("note", message, reason=FindingReason.NODES_UNCOVERED)
 
 

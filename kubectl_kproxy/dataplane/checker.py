@@ -139,14 +139,14 @@ class RuleChecker:
         reading = subject.reading
         run = self._enter(subject)
         if not isinstance(reading, Reading) or not reading.mode:
-            raise KproxyError("its kube-proxy cannot be read, so the mode is not known")
+            raise KproxyError("kube-proxy cannot be read, so the mode is unknown")
         with self._slots.taken():
             state = NodeState.read(run, subject.node, reading.mode, with_text=bool(self.focus and self.focus.with_text))
             node = subject.node.with_addresses(state.own_addresses)
             try:
                 return work(Inspection(state, RunningProxy(node, subject.config, reading)))
             except (ValueError, TypeError) as error:
-                why = str(error) if isinstance(error, TooComplex) else f"its rules cannot be parsed: {error}"
+                why = str(error) if isinstance(error, TooComplex) else f"the rules cannot be parsed: {error}"
                 raise KproxyError(why) from None
 
     def read_for_people(self, subject: Subject, mode: str) -> dict[str, str]:
@@ -156,7 +156,7 @@ class RuleChecker:
     def _enter(self, subject: Subject) -> node_state.Run:
         """Return a function that runs commands in the node's kube-proxy container."""
         if subject.pod is None or subject.pod.state != "running":
-            raise KproxyError("no kube-proxy container runs there")
+            raise KproxyError("no kube-proxy container runs on the node")
         seconds = _SECONDS + self._size / _ENDPOINTS_A_SECOND + 2 * subject.sync_seconds
         return partial(self.toolbox.run, subject.pod, seconds=seconds)
 

@@ -123,7 +123,7 @@ def _compare_frontend(expected: Expected, rules: Programmed, proxy: RunningProxy
         reached = rules.reach(client, expected.frontend)
         result.programmed.setdefault((name, expected.port), set()).update(reached.backends)
         if reached.is_guess:
-            result.unchecked[name] = "one of its rules is not understood"
+            result.unchecked[name] = "one of the Service's rules is not understood"
             break
         if reached.backends != wanted and _counts_as_inside(client, proxy):
             wanted = expected.from_node

@@ -199,4 +199,4 @@ def _find_ambiguity(endpoints: Sequence[tuple[Endpoint, int]]) -> str:
     """Say whether an endpoint is listed twice in different ways. Which one kube-proxy takes is then left to chance."""
     distinct = {(endpoint._replace(pod=""), port) for endpoint, port in endpoints} if len(endpoints) > 1 else ()
     is_ambiguous = len({(endpoint.host, port) for endpoint, port in distinct}) < len(distinct)
-    return "its EndpointSlices list an endpoint twice, and disagree about it" if is_ambiguous else ""
+    return "the EndpointSlices list one endpoint twice, with different conditions" if is_ambiguous else ""

@@ -157,7 +157,7 @@ def find_obstacles(state: NodeState, proxy: RunningProxy, expected: Sequence[Exp
                 if cause := firewall.find_block(connection):
                     found[cause].append(connection)
         except TooComplex:
-            state.gaps.append("its firewall has too many rules to follow for every Service")
+            state.gaps.append("the firewall has too many rules to check every Service")
     obstacles = [Obstacle(cause, tuple(connections)) for cause, connections in found.items()]
     return [*obstacles, *(Obstacle(cause, ()) for cause in state.bypassed_bridges)]
 

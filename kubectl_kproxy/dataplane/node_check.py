@@ -10,7 +10,7 @@ from kubectl_kproxy.dataplane.firewall import Obstacle
 from kubectl_kproxy.dataplane.node_state import ConntrackUse
 from kubectl_kproxy.model import listed
 
-_CHANGING = "it kept changing while the node was read"
+_CHANGING = "the Service kept changing while the node was read"
 
 
 @dataclass(frozen=True, kw_only=True)

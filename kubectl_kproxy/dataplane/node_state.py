@@ -248,7 +248,7 @@ class NodeState:
             try:
                 return parse(output.text)
             except ValueError as error:
-                self.outputs[command.name] = replace(output, code=1, errors=f"its output cannot be parsed: {error}")
+                self.outputs[command.name] = replace(output, code=1, errors=f"the output cannot be parsed: {error}")
         if (complaint := self._complaint(command)) not in self.gaps:
             self.gaps.append(complaint)
         return None
@@ -283,7 +283,7 @@ def read_for_people(run: Run, node: Node, mode: str) -> dict[str, str]:
 def _complain(command: Command, output: Output) -> str:
     """Return why a command has failed, or ""."""
     if output.code is None:
-        return f"the image lacks {command.words[0]}"
+        return f"the image has no {command.words[0]}"
     first_line = shortened(output.errors.strip().partition("\n")[0], 200)
     return f"{command.name} failed: {first_line or f'exit code {output.code}'}" if output.code else ""
 
@@ -314,5 +314,5 @@ def parse_conntrack(outputs: Mapping[str, Output]) -> ConntrackUse:
 
 def _parse_ipvs(text: str) -> dict[ipvs.VirtualServer, set[tuple[str, int]]]:
     if not text.startswith("IP Virtual Server"):
-        raise ValueError("its heading is missing")
+        raise ValueError("the output has no heading")
     return ipvs.parse(text)

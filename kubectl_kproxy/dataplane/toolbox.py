@@ -11,7 +11,7 @@ from kubectl_kproxy.kube import paths
 from kubectl_kproxy.kube.api import Api, twice
 from kubectl_kproxy.model import Execution, Pod
 
-NO_PERMISSION = "no permission for pods/exec"
+NO_PERMISSION = "no permission to create pods/exec"
 # The rules of 2,000 Services with 10 endpoints each are 6 MiB in iptables mode, and 20 MiB in nftables mode.
 MOST_OUTPUT = 96 * 2**20
 # What a shell returns for a program that it cannot run.

@@ -18,10 +18,10 @@ from kubectl_kproxy.reasons import FindingReason
 # What has to be fixed before any pod is replaced, the most pressing first. With no words, the finding's own hint.
 _FIRST = {
     FindingReason.UNFINISHED: "",
-    FindingReason.PERMISSIONS_MISSING: "restore kube-proxy's rights first: a restart would make it worse",
-    FindingReason.WOULD_NOT_START: "fix what would crash first",
+    FindingReason.PERMISSIONS_MISSING: "do not restart kube-proxy yet. First restore its RBAC permissions",
+    FindingReason.WOULD_NOT_START: "do not restart kube-proxy yet. First fix the setting that would crash it",
 }
-_HARMFUL = "fix the reported value first: a new pod would load it"
+_HARMFUL = "do not restart kube-proxy yet. First fix the invalid setting"
 _FORBIDDEN = re.compile(r"is forbidden: User")
 _UNAUTHORIZED = re.compile(r"Unauthorized|asked for the client to provide credentials")
 # What a kube-proxy shows that asks the API server for something which it no longer serves.
@@ -97,19 +97,22 @@ class Advisor:
         if reason is NodeReason.OOM_KILLED:
             return _more_memory(installation)
         if reason is NodeReason.WRONG_HOSTNAME:
-            return "give it its Node's name with --hostname-override", _name_it(installation)
+            return "set --hostname-override to the name of the Node", _name_it(installation)
         if reason in _BEHIND and load.is_slow(group[0]):
-            return "its syncs are slow, and a new pod would begin with a full one; see: kubectl kproxy top", ""
+            return (
+                "a restart would not help: syncs are slow, and a new pod starts with a full sync. "
+                "See: kubectl kproxy top"
+            ), ""
         pod = group[0].pod
         fix = verdict.rule.fix.format(nodes=nodes)
         if verdict.is_down and pod and not pod.trial and pod.token != installation.token:
-            fix = f"its pod does not have the DaemonSet's present template: kubectl kproxy restart{nodes}"
+            fix = f"the pod does not have the DaemonSet's current template: kubectl kproxy restart{nodes}"
         elif reason is NodeReason.PORT_CLOSED and _is_older_than_its_files(group[0], installation):
-            fix = f"it may have loaded settings that have changed since: kubectl kproxy restart{nodes}"
+            fix = f"the pod may run settings that have changed since it started: kubectl kproxy restart{nodes}"
         elif reason is NodeReason.CRASHED and (owner := self.owners.get(installation)) and owner.authority.is_gitops:
             fix = f"fix the setting in Git, or revert the latest commit\n{THEN_RESTART}"
         elif installation in self.seldom and reason in _BEHIND:
-            fix = "shorten the minimum sync period; `kubectl kproxy get` shows it"
+            fix = "lower the minimum sync period. To see its value: kubectl kproxy get"
         return usual, fix
 
 
@@ -123,7 +126,10 @@ def _choose_by_quote(quote: str, nodes: str) -> tuple[str, str] | None:
     if _FORBIDDEN.search(quote):
         return "", _FIRST[FindingReason.PERMISSIONS_MISSING]
     if _UNAUTHORIZED.search(quote):
-        why = "the API server refuses its token, as after its ServiceAccount was made anew; a new pod gets a new token"
+        why = (
+            "the API server rejects the pod's token, for example because the ServiceAccount was "
+            "recreated. A new pod gets a new token"
+        )
         return why, f"kubectl kproxy restart{nodes}"
     return next(((hint, "") for pattern, hint in CAUSES_ON_THE_NODE.items() if re.search(pattern, quote)), None)
 
@@ -136,13 +142,13 @@ def _is_older_than_its_files(proxy: KubeProxy, installation: Installation) -> bo
 def _more_memory(installation: Installation) -> tuple[str, str]:
     limit = dig(installation.container, "resources", "limits", "memory")
     if not limit:
-        return "it has no memory limit, so the node itself ran out of memory", ""
+        return "kube-proxy has no memory limit, so the node itself ran out of memory", ""
     match = re.fullmatch(r"(\d+)([A-Za-z]*)", str(limit))
     more = "MORE"
     if match:
         least = 256 if match[2].startswith("M") else 0
         more = f"{max(2 * int(match[1]), least)}{match[2]}"
-    return f"its memory limit is {limit}", f"to raise it: kubectl kproxy set-resources --limits=memory={more}"
+    return f"the memory limit is {limit}", f"to raise the limit: kubectl kproxy set-resources --limits=memory={more}"
 
 
 def _name_it(installation: Installation) -> str:

@@ -108,9 +108,9 @@ class Assessment:
             if not (watched := self._in_doubt(watched)):
                 break
         hint = "to be sure: kubectl kproxy status --observe 70s"
-        self.notes += self._note_errors(watched, f"earlier; no new one was seen in {roughly(window)}", hint)
-        hint = "narrow the nodes with -l or --node"
-        self.notes += self._note_errors(suspects[_MOST_WATCHED:], "too, and were not watched", hint)
+        self.notes += self._note_errors(watched, f"earlier, but none in the last {roughly(window)}", hint)
+        hint = "select fewer nodes with -l or --node"
+        self.notes += self._note_errors(suspects[_MOST_WATCHED:], "too, but were not watched", hint)
 
     def _choose_window(self, watched: Sequence[KubeProxy], asked: float | None) -> float:
         """Return for how long to watch, and announce a wait that the operator would notice."""

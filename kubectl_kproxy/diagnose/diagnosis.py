@@ -65,7 +65,7 @@ def review_settings(session: Session, inventory: Inventory, advisor: Advisor) ->
     findings: list[Finding] = []
     for installation in inventory.daemonsets:
         if not installation.desired:
-            message = f"daemonset {installation.name} wants 0 pods, so editing it changes nothing"
+            message = f"daemonset {installation.name} is scheduled on no node, so changing it has no effect"
             findings.append(Finding("note", message, reason=FindingReason.NO_EFFECT))
             continue
         # A trial differs on purpose, and has a note of its own.
@@ -115,7 +115,7 @@ def _skew(installation: Installation, server: Version) -> Iterator[Finding]:
     if version.readable and server.readable and not plan_review.fits_api_server(version, server):
         image = Image.parse(installation.container["image"])
         tag = re.match(r"v?[\d.]*\d", server.text)
-        message = f"kube-proxy {version} is outside the version skew that the API server, {server}, supports"
+        message = f"kube-proxy {version} is outside the version skew that the API server ({server}) supports"
         hint = f"kubectl kproxy set-image {replace(image, tag=tag[0] if tag else server.text, digest='')}"
         yield Finding("warning", message, hint, FindingReason.VERSION_SKEW)
 
@@ -136,7 +136,7 @@ def _rivals(session: Session, inventory: Inventory) -> Iterator[Finding]:
         signs |= {rivals.CALICO_BPF} if dig(felix, "spec", "bpfEnabled") else set()
     for rival in rivals.running(inventory.census.daemonsets, signs):
         message = f"two proxies run: {rival.name} serves Services too, so kube-proxy's settings may have no effect"
-        hint = f"keep one: remove kube-proxy, or give {rival.name} {rival.switch}"
+        hint = f"keep one proxy: remove kube-proxy, or give {rival.name} {rival.switch}"
         yield Finding("warning", message, hint, NodeReason.TWO_PROXIES)
 
 
@@ -169,7 +169,7 @@ def _dead_flag(config: Configuration, option: Option) -> Finding:
     message = f"the flag --{option.name}={text} is ignored, because --config is set"
     is_harmless = option.same(Configuration(config.version, config.flags).value(option), value)
     if source == "file" and not option.same(value, option.default):
-        message = f"{message} and says {option.text(value)}"
+        message = f"{message} and has the value {option.text(value)}"
         word = f"{option.name}={option.text(value)}"
     else:
         word = f"{option.name}-" if option.forbidden or variables.references(text) else f"{option.name}={text}"
@@ -193,7 +193,9 @@ def _duplicates(config: Configuration, text: str) -> Iterator[Finding]:
                     reason=FindingReason.DUPLICATE_KEY,
                 )
             else:
-                yield Finding("note", message, "delete the earlier line by hand", reason=FindingReason.DUPLICATE_KEY)
+                yield Finding(
+                    "note", message, "delete the first line from the ConfigMap", reason=FindingReason.DUPLICATE_KEY
+                )
 
 
 def _ignored(installation: Installation) -> Iterator[Finding]:
@@ -206,7 +208,7 @@ def _ignored(installation: Installation) -> Iterator[Finding]:
         key = ".".join(map(str, path))
         meant_option = validation.misspelled(path, config.version)
         if meant_option and value not in (None, {}):
-            message = f"kube-proxy ignores the key {key}: it is spelled {meant_option.field}"
+            message = f"kube-proxy ignores the key {key}: the correct spelling is {meant_option.field}"
             yield Finding(
                 "problem",
                 message,
@@ -254,7 +256,7 @@ def _doubled(inventory: Inventory) -> Iterator[Finding]:
         yield Finding(
             "problem",
             message,
-            "they fight over rules and ports: give each daemonset nodes of its own",
+            "they conflict over rules and ports. Give each daemonset its own nodes",
             reason=NodeReason.TWO_PROXIES,
         )
 
@@ -275,6 +277,6 @@ def _differing(members: list[KubeProxy], home: str) -> Iterator[Finding]:
             yield Finding(
                 "problem",
                 f"nodes differ in {option.name}: {spread}",
-                f"make them equal in {home or 'their own settings'}",
+                f"set the same value in {home or 'the settings of each node'}",
                 reason=FindingReason.NODES_DIFFER,
             )

@@ -1,4 +1,4 @@
-"""For `status`: edits by hand that the installer will wipe."""
+"""For `status`: edits by hand that the installer will revert."""
 
 from collections.abc import Iterator
 
@@ -11,23 +11,28 @@ from kubectl_kproxy.reasons import FindingReason
 
 
 def hand_edits(census: Census, live: Installation, recorded: Settings) -> Iterator[Finding]:
-    """Yield a warning for edits that the installer will wipe, and that `apply` cannot restore from the record."""
+    """Yield a warning for edits that the installer will revert, and that `apply` cannot restore from the record."""
     owner = census.ownership(live).authority
     known = set(map(settings.subject, recorded))
     if live.obstacle or not owner.overwrites:
         return
 
-    def is_wiped(setting: Setting) -> bool:
+    def is_reverted(setting: Setting) -> bool:
         if setting.kind != "arg":
             return True
         # Another installer may well have been told to set an option, and nothing in the cluster says so.
         return owner.keeps_file and upgrades.way_to_keep(setting, live.version) is not None
 
-    found = [s for s in census.drift(live).settings() if settings.subject(s) not in known and is_wiped(s)]
+    drift = census.drift(live)
+    unrecorded = (each for each in drift.settings() if settings.subject(each) not in known)
+    found = [each for each in unrecorded if is_reverted(each) and not drift.is_from_installer(each)]
     if found:
         what = listed([setting.name or f"the {setting.kind}" for setting in found], 10)
-        who = "the next `kubeadm upgrade` will wipe" if owner.keeps_file else f"{owner.name} may wipe"
-        hint = "record them for `apply`: kubectl kproxy export settings --live | kubectl kproxy apply -f -"
+        who = "the next `kubeadm upgrade` will revert" if owner.keeps_file else f"{owner.name} may revert"
+        hint = (
+            "to record them, so that `apply` can restore them: kubectl kproxy export settings --live | "
+            "kubectl kproxy apply -f -"
+        )
         yield Finding(
             "warning", f"{who} edits that were not made with this plugin: {what}", hint, FindingReason.HAND_EDIT
         )

@@ -7,7 +7,7 @@ from kubectl_kproxy.cluster import events
 from kubectl_kproxy.diagnose.advice import Advisor
 from kubectl_kproxy.diagnose.assessment import MOST_FINDINGS, Assessment
 from kubectl_kproxy.diagnose.service_faults import Advise
-from kubectl_kproxy.model import Finding, NoReading, PodFault, Reading, listed
+from kubectl_kproxy.model import Finding, NoReading, PodFault, Reading, in_words, listed
 from kubectl_kproxy.observe import syncs
 from kubectl_kproxy.observe.inventory import KubeProxy
 from kubectl_kproxy.observe.reasons import NodeReason
@@ -23,7 +23,7 @@ _RECENT_RESTART = 3600
 def describe(verdict: Verdict) -> str:
     """Return the detail that `status` shows beside a node's state."""
     if verdict.reason is NodeReason.IN_FLIGHT:
-        return "its pod is being replaced"
+        return "the pod is being replaced"
     return "" if verdict.rule.status in ("ok", "NotReady") else verdict.detail
 
 
@@ -47,7 +47,9 @@ def advice_on_traffic(assessment: Assessment, advisor: Advisor) -> Advise:
 def _review_processes(assessment: Assessment, advisor: Advisor) -> Iterator[Finding]:
     groups: dict[object, list[KubeProxy]] = defaultdict(list)
     for verdict, group in assessment.groups().items():
-        groups[verdict.reason if verdict.has(Trait.PER_NODE) else verdict] += group
+        groups[
+            verdict.reason if verdict.has(Trait.PER_NODE) else (verdict.reason, logs.without_positions(verdict.detail))
+        ] += group
     for group in list(groups.values())[:MOST_FINDINGS]:
         verdict = assessment.verdict(group[0])
         names = _list_nodes(group)
@@ -59,7 +61,7 @@ def _review_processes(assessment: Assessment, advisor: Advisor) -> Iterator[Find
         elif verdict.rule.status == "starting":
             yield Finding("note", f"kube-proxy is starting on {names}: {describe(verdict)}", reason=verdict.reason)
         elif not verdict.passes:
-            message = f"kube-proxy is {verdict.rule.status} on {names}: {why}"
+            message = f"kube-proxy is {in_words(verdict.rule.status)} on {names}: {why}"
             yield Finding("problem", message, advisor.on(verdict, group), verdict.reason)
 
 
@@ -81,7 +83,7 @@ def _review_restarts(assessment: Assessment, advisor: Advisor) -> Iterator[Findi
             warnings = events.warnings(api, latest.namespace, latest.uid)
             failed_probes = [event.get("message", "") for event in warnings if event.get("reason") == "Unhealthy"]
             message = ": ".join([f"kube-proxy restarted on {when}", *failed_probes[-1:]])
-            hint = f"its last words: kubectl kproxy logs --node {latest.node} --previous"
+            hint = f"to see the log before the restart: kubectl kproxy logs --node {latest.node} --previous"
             yield Finding("warning", message, hint, NodeReason.RESTARTED)
 
 
@@ -92,7 +94,7 @@ def _review_health_ports(assessment: Assessment, well: Sequence[KubeProxy]) -> I
     pod = closed[0].own_pod
     said = logs.trouble(assessment.session.reader.log(pod)) if pod else ""
     message = f"the health port does not answer on {_list_nodes(closed)}"
-    hint = "load balancers check it; free the port on the node, or set healthz-bind-address"
+    hint = "load balancers check that port. Free the port on the node, or set healthz-bind-address"
     if "healthz" in said or "address already in use" in said:
         yield Finding("problem", f"{message}: {said}", hint, FindingReason.HEALTH_PORT_NOT_RESPONDING)
     else:
@@ -102,7 +104,7 @@ def _review_health_ports(assessment: Assessment, well: Sequence[KubeProxy]) -> I
 def _review_unused_families(well: Sequence[KubeProxy]) -> Iterator[Finding]:
     for family in ("IPv4", "IPv6"):
         if failing := [each for each in well if _fails_unused_family(each, family)]:
-            hint = f"that matters only for {family} Services: no {family} address is known there"
+            hint = f"this affects only {family} Services: no {family} address is known on those nodes"
             yield Finding("warning", f"{family} syncs fail on {_list_nodes(failing)}", hint, NodeReason.SYNC_FAILS)
 
 

@@ -45,7 +45,7 @@ def review_for_status(api: Api, proxies: Sequence[KubeProxy]) -> Iterator[Findin
     yield from note_unchecked("the conntrack table", failures)
     if len(running) > len(asked) and not failures:
         message = f"conntrack is checked on {len(asked)} of {len(running)} nodes"
-        yield Finding("note", message, "for all of them: kubectl kproxy top", FindingReason.RULES_NOT_CHECKED)
+        yield Finding("note", message, "to check all nodes: kubectl kproxy top", FindingReason.RULES_NOT_CHECKED)
 
 
 def note_unchecked(what: str, reasons: Mapping[str, str]) -> Iterator[Finding]:
@@ -66,7 +66,7 @@ def review_syncs(proxies: Sequence[KubeProxy], services: Services | None) -> Ite
     message = f"{kind} takes up to {roughly(reading.sync_seconds)} on {listed([each.node.name for each in slow])}"
     if services:
         message += f", for {counted(len(services), 'Service')} with {counted(count_endpoints(services), 'endpoint')}"
-    hint = "a restart would not help, since it begins with a full sync; see each node's load: kubectl kproxy top"
+    hint = "a restart would not help, because it starts with a full sync. To see each node's load: kubectl kproxy top"
     if reading.mode != "nftables":
         hint += "\nnftables mode syncs faster: kubectl kproxy set-mode nftables --dry-run"
     yield Finding("warning", message, hint, FindingReason.SLOW_SYNCS)
@@ -83,7 +83,10 @@ def review_conntrack(uses: Mapping[str, ConntrackUse]) -> Iterator[Finding]:
     if worst.drops:
         message += f", and {counted(worst.drops, 'packet')} dropped since {full[0]} booted"
     size = max(2 * worst.limit, 131072)
-    hint = f"a full table drops new connections: kubectl kproxy set-arg conntrack-max-per-core=1 conntrack-min={size}"
+    hint = (
+        "a full table drops new connections. To enlarge it: kubectl kproxy set-arg "
+        f"conntrack-max-per-core=1 conntrack-min={size}"
+    )
     yield Finding("warning", message, hint, FindingReason.CONNTRACK_FULL)
 
 

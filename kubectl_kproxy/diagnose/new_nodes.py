@@ -17,7 +17,7 @@ from kubectl_kproxy.record.store import Store
 from kubectl_kproxy.session import Session
 
 _APPLY = "kubectl kproxy apply --via ssh"
-_UNSEEN = {"pause-image": "the moved pause image", "static-pods": "the static pods' NO_PROXY"}
+_UNSEEN = {"pause-image": "the new pause image", "static-pods": "the static pods' NO_PROXY"}
 
 
 def review_rancher_nodes(session: Session, inventory: Inventory) -> Iterator[Finding]:
@@ -52,7 +52,9 @@ def _joined(inventory: Inventory, record: Record, kind: str, what: str) -> Itera
     since = max((change.started for change in record.on_nodes(kind)), default=0)
     nodes = [each.node for each in inventory.proxies if each.node.is_control_plane or kind != "static-pods"]
     if since and (late := [node.name for node in nodes if node.created > since]):
-        yield Finding("note", f"{listed(late)} joined later, and may lack {what}", _APPLY, FindingReason.SETTINGS_LOST)
+        yield Finding(
+            "note", f"{listed(late)} joined later, and may not have {what}", _APPLY, FindingReason.SETTINGS_LOST
+        )
 
 
 def _lacks(proxy: KubeProxy, setting: Setting) -> bool:

@@ -30,7 +30,7 @@ def describe_unfinished(store: Store) -> Iterator[Finding]:
         return
     if store.is_in_use:
         verb = "rolling back" if change.outcome == "rolling-back" else "rolling out"
-        hint = "wait until that has ended, then run: kubectl kproxy status"
+        hint = "wait until the change has finished, then run: kubectl kproxy status"
         yield Finding(
             "warning", f"{describe(store.holder)} is {verb} {change.label} right now", hint, FindingReason.LOCK_HELD
         )
@@ -57,7 +57,7 @@ def review(session: Session, installation: Installation, inventory: Inventory) -
     try:
         yield from _review_settings(inventory.census, installation, record.wanted)
     except Refused as error:
-        message = f"the recorded settings no longer fit this kube-proxy: {error.message}"
+        message = f"the recorded settings are not valid for this kube-proxy: {error.message}"
         yield Finding("warning", message, error.hint, FindingReason.DOES_NOT_FIT)
 
 
@@ -74,8 +74,6 @@ def _review_settings(census: Census, installation: Installation, recorded: Setti
     if lost:
         message = f"settings made with this plugin have been lost: {_list_names(lost)}"
         yield Finding("problem", message, "kubectl kproxy apply", FindingReason.SETTINGS_LOST)
-    in_effect = tuple(setting for setting in recorded if setting not in (*lost, *sorted_out.withheld))
-    yield from owner.afterwards(installation, in_effect)
     yield from hand_edits.hand_edits(census, installation, recorded)
 
 

@@ -75,7 +75,7 @@ class ServiceFaults:
             others = dict.fromkeys(each.blocked_by for each in attempts if each.blocked_by not in verdict.quote)
             lines = [f"also blocked by: {cause}" for cause in others]
             if any(each.blocked_by for each in attempts):
-                lines.append("that is not kube-proxy's, so a restart would not help: change it on the node")
+                lines.append("kube-proxy does not manage that, so a restart would not help. Fix it on the node")
             else:
                 lines += [f"likely cause: {verdict.rule.likely_cause}", self.advise(verdict, group)]
             yield Finding("problem", message, "\n".join(filter(None, lines)), verdict.reason)
@@ -94,11 +94,11 @@ class ServiceFaults:
             where = f" (pod {to.pod}{''.join(f' on {host}' for host in to.hosts)})" if to.pod else ""
             message = f"{to}{where} does not answer from {_names(group)}"
             if attempt.culprits:
-                hint = f"the fault is on {listed(attempt.culprits)}, where it runs"
+                hint = f"the fault is on {listed(attempt.culprits)}, where the endpoint runs"
                 yield Finding("warning", message, hint, NodeReason.BACKEND_NOT_RESPONDING)
             else:
                 what = f"pod {to.pod}" if to.pod else f"service {name}"
-                hint = f"check it, and its NetworkPolicies: kubectl -n {namespace} describe {what}"
+                hint = f"check the endpoint and its NetworkPolicies: kubectl -n {namespace} describe {what}"
                 yield Finding("problem", f"{message}: {attempt.why}", hint, NodeReason.BACKEND_NOT_RESPONDING)
 
     def _review_differences(self) -> Iterator[Finding]:
@@ -118,14 +118,14 @@ class ServiceFaults:
             return {(each.table, each.differences[:1]): each for each in self._rules(proxy).old_rules}
 
         for old, group in self._group(tables):
-            hint = f"remove them: kubectl kproxy cleanup{node_flags(group)}"
-            message = f"on {_names(group)}, the {old.table} has old rules of kube-proxy's"
+            hint = f"to remove them: kubectl kproxy cleanup{node_flags(group)}"
+            message = f"on {_names(group)}, the {old.table} has old kube-proxy rules"
             if old.differences:
                 first = old.differences[0]
                 message += f", which send {first.service} at {first.frontend} to {name_backends(first.stale)}"
                 yield Finding("problem", message, hint, NodeReason.OLD_RULES_MISLEAD)
             else:
-                yield Finding("warning", f"{message}, which nothing updates", hint, FindingReason.STALE_RULES)
+                yield Finding("warning", f"{message}, which are no longer updated", hint, FindingReason.STALE_RULES)
 
     def _review_flows(self) -> Iterator[Finding]:
         flows = [(proxy, each) for proxy in self.proxies for each in self._rules(proxy).stale_flows]
@@ -134,9 +134,14 @@ class ServiceFaults:
             message = (
                 f"on {proxy.node.name}, a UDP flow from {flow.client} to {stale.service} at "
                 f"{host_and_port(flow.host, flow.port)} still goes to {host_and_port(*flow.backend)}, "
-                "which is no endpoint of it"
+                "which is no longer an endpoint"
             )
-            yield Finding("problem", message, f"delete it: {_deletion(proxy, stale)}", NodeReason.STALE_UDP_FLOW)
+            yield Finding(
+                "problem",
+                message,
+                f"to delete the conntrack entry: {_deletion(proxy, stale)}",
+                NodeReason.STALE_UDP_FLOW,
+            )
 
     def _review_obstacles(self) -> Iterator[Finding]:
         """Yield the obstacles that no failed connection has run into."""
@@ -146,8 +151,8 @@ class ServiceFaults:
             return {each.cause: each for each in self._rules(proxy).obstacles if each.cause not in proven}
 
         for obstacle, group in self._group(suspects):
-            message = f"suspect on {_names(group)}: {obstacle.cause}"
-            hint = f"it would stop {obstacle.describe_connections()}; no connection that was tested has failed there"
+            message = f"possible problem on {_names(group)}: {obstacle.cause}"
+            hint = f"this would block {obstacle.describe_connections()}, but no tested connection failed"
             yield Finding("warning", message, hint, FindingReason.SUSPECT)
 
     def _review_unchecked(self) -> Iterator[Finding]:
@@ -158,7 +163,7 @@ class ServiceFaults:
                 by_reason[why].append(service)
             found = [("the rules are not checked", rules.unchecked_because)] if rules.unchecked_because else []
             found += [(f"the rules for {listed(names, 3)} are not checked", why) for why, names in by_reason.items()]
-            found += [("not all that could block traffic is checked", gap) for gap in rules.gaps]
+            found += [("some things that can block traffic are not checked", gap) for gap in rules.gaps]
             return {each: each for each in found}
 
         for (what, why), group in self._group(reasons):

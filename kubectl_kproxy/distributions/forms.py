@@ -15,7 +15,7 @@ from kubectl_kproxy.syntax.image import Image
 from kubectl_kproxy.syntax.no_proxy import as_address
 
 _ANY_VERSION = "CURRENT_VERSION"
-_BACK = "Note the values that this replaces. To go back, set those in the same way."
+_BACK = "Write down the values that this replaces. To roll back, set those values in the same way."
 _EKS = {"proxy-mode": "mode", "ipvs-scheduler": "ipvs.scheduler"}
 _MODE_NAMES = {"iptables": "IPTables", "ipvs": "IPVS", "nftables": "NFTables"}
 
@@ -61,7 +61,7 @@ def talos(request: FormRequest) -> Form:
         "Save this as kube-proxy.patch.yaml, then:",
         "  talosctl patch machineconfig --nodes CONTROL_PLANE_NODES --patch @kube-proxy.patch.yaml",
         *_talos_applying(Image.parse(body.get("image") or image), version),
-        "To go back, take the same keys out with `talosctl edit machineconfig`, and apply that in the same way.",
+        "To roll back, remove the same keys with `talosctl edit machineconfig`, and apply that in the same way.",
     )
 
 
@@ -70,7 +70,7 @@ def _talos_applying(image: Image, version: str) -> list[str]:
     if image.digest or (image.tag not in ("", f"v{version}") and version != _ANY_VERSION):
         return [
             "  talosctl get manifests 10-kube-proxy --nodes ONE_CONTROL_PLANE_NODE -o yaml",
-            "Give the items of its `spec` to `kubectl apply`. Do not run upgrade-k8s: no flag of that keeps this",
+            "Give the items of its `spec` to `kubectl apply`. Do not run upgrade-k8s: it cannot keep this",
             "image's tag or digest, so the next upgrade resets it too.",
         ]
     own = str(replace(image, tag="")) or "KUBE_PROXY_REPOSITORY"
@@ -92,7 +92,7 @@ def k3s(request: FormRequest) -> Form:
         own = request.take_typed({"v": "v"}) | nest("vmodule", request.take("arg", "vmodule"))
     notes = []
     if own:
-        notes.append("v and vmodule are k3s's own keys, and count for all its components: they have to log alike.")
+        notes.append("v and vmodule are k3s's own keys, and apply to all its components.")
     return _rancher(request, rancher.K3S, own, notes, where)
 
 
@@ -127,18 +127,18 @@ def _rancher(
         f"With --config or {program.upper()}_CONFIG_FILE, the folder is that path plus .d. The unit's flags win.",
         *([adding] if lists else []),
         *notes,
-        f"Then, one node at a time and agents first, since a value that is not taken stops {program} itself:",
+        f"Then restart one node at a time, agents first, because an invalid value stops {program} itself:",
         f"  on agents:  systemctl restart {program}-agent",
         f"  on servers: systemctl restart {product.server_unit}",
         *_verify(arguments),
-        "To go back, take those lines out and restart again. A copy in that folder must not end in .yaml or .yml.",
+        "To roll back, remove those lines and restart again. A backup in that folder must not end in .yaml or .yml.",
         environment=environment,
     )
 
 
 def microk8s(request: FormRequest) -> Form:
     """Return the settings as lines of MicroK8s's arguments file."""
-    splits = "its file takes no quotes, spaces or $ in a value"
+    splits = "its file does not allow quotes, spaces or $ in a value"
     request.reserve(lambda s: s.kind == "arg" and bool(re.search(r"""[\s"'$]""", s.value or "")), splits)
     arguments = _literal_flags(request)
     folder = "/var/snap/microk8s/current/args"
@@ -146,12 +146,12 @@ def microk8s(request: FormRequest) -> Form:
     return request.form(
         "".join(f"--{argument}\n" for argument in arguments),
         f"On each node, keep a copy of {folder}/kube-proxy, and put these lines in it.",
-        "Replace a line that has the same flag: lists add up.",
+        "Replace any line that has the same flag, because repeated lists are merged.",
         *([alike] if "v" in rancher.flags(arguments) else []),
-        "Then, one node at a time, since a kube-proxy that exits takes the API server with it:",
+        "Then restart one node at a time, because the API server exits if kube-proxy exits:",
         "  snap restart microk8s.daemon-kubelite",
         *_verify(arguments),
-        "To go back, put the copy back and restart again.",
+        "To roll back, restore the copy and restart again.",
     )
 
 
@@ -191,7 +191,7 @@ def eks(request: FormRequest) -> Form:
         "    --configuration-values file://kube-proxy.values.yaml",
         "That does not load a new config file, so then run: kubectl kproxy restart",
         *_verify(options),
-        "To go back, update the add-on with the earlier values, and restart again.",
+        "To roll back, update the add-on with the earlier values, and restart again.",
     ]
     return request.form(
         go_yaml.dump(values) if values else "",
@@ -247,8 +247,8 @@ def k0s(request: FormRequest) -> Form:
     return request.form(
         nest("spec", spec),
         "Keep a copy of k0s.yaml on the controllers, merge this into it, and restart k0s on one at a time.",
-        *([] if is_new else ["This k0s restarts no pod for that, so then run: kubectl kproxy restart"]),
-        "To go back, put the copy back and do the same.",
+        *([] if is_new else ["This k0s version does not restart the pods, so then run: kubectl kproxy restart"]),
+        "To roll back, restore the copy and repeat these steps.",
     )
 
 
@@ -296,7 +296,7 @@ def at_the_source(request: FormRequest) -> Form:
 
 def none_known(request: FormRequest) -> Form:
     """Return a form that expresses nothing, for a distribution with no known way."""
-    return request.form("", "No lasting way to set kube-proxy's options is known here.")
+    return request.form("", "No permanent way to set kube-proxy's options is known for this cluster.")
 
 
 def _literal_flags(request: FormRequest) -> list[str]:
@@ -310,4 +310,4 @@ def _assignments(environment: dict[str, str]) -> str:
 
 
 def _verify(arguments: list[str]) -> list[str]:
-    return [f"Then check it: kubectl kproxy verify {shlex.join(arguments)} --timeout 5m"] if arguments else []
+    return [f"Then verify the nodes: kubectl kproxy verify {shlex.join(arguments)} --timeout 5m"] if arguments else []

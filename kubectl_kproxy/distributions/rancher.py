@@ -191,8 +191,8 @@ def flags(items: Iterable[str]) -> dict[str, list[str]]:
 def fatal(product: Product, version: Version, given: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str, str]]:
     """Yield each flag that kube-proxy accepts and this product does not survive, with the reason and a hint."""
     for name in (name for name in _LOGGING if name in given and product.embeds and version.minor >= LOGS_ALIKE_FROM):
-        why = f"the components in k3s's process must log alike, so {name} for kube-proxy alone would stop k3s"
-        yield name, why, "k3s has keys of its own, v and vmodule, which are for all of them"
+        why = f"all components of k3s must have the same logging options, so {name} for kube-proxy alone would stop k3s"
+        yield name, why, "use k3s's own keys v and vmodule, which apply to all components"
     address = given.get("healthz-bind-address", [""])[-1]
     if address and not product.embeds and not _is_probed(address):
         why = f"RKE2 probes localhost:{HEALTHZ_PORT}, and would kill a kube-proxy on {address} after about 90s"
@@ -211,9 +211,9 @@ def _document(path: str, text: str) -> Json:
     try:
         data = go_yaml.load(text)
         if not isinstance(data, dict | None):
-            raise ValueError("it is not a mapping")
+            raise ValueError("the file is not a mapping")
     except ValueError as error:
-        raise Refused(f"{path} would stop the service at its next start: {error}", "mend that file first") from None
+        raise Refused(f"{path} would stop the service at its next start: {error}", "fix that file first") from None
     return data or {}
 
 

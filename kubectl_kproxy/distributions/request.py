@@ -22,7 +22,7 @@ class Form:
 
     def __str__(self) -> str:
         """As one file, in which everything but the document is a comment."""
-        notes = [*self.steps, *(f"Not expressed: {reason}" for reason in self.left_out)]
+        notes = [*self.steps, *(f"Not exported: {reason}" for reason in self.left_out)]
         return "".join(f"# {line}\n" for note in notes for line in note.splitlines()) + self.document
 
 
@@ -95,11 +95,13 @@ class FormRequest:
 
         def reason(setting: Setting) -> str:
             if setting.value is None:
-                return "remove it where it was set"
+                return "remove the setting where it was set"
             if why := self._reserved.get(setting):
                 return why
             return (
-                environment if environment and setting.kind in ("env", "entry") else "this format has no place for it"
+                environment
+                if environment and setting.kind in ("env", "entry")
+                else "this format does not support that setting"
             )
 
         documents = [item for item in (document if isinstance(document, list) else [document]) if item]

@@ -35,7 +35,7 @@ class Distribution:
     is_gitops: bool = False
 
 
-_UPGRADE = "`kubeadm upgrade` resets the DaemonSet and kubeconfig.conf, and keeps the config file's values"
+_UPGRADE = "`kubeadm upgrade` resets the DaemonSet and kubeconfig.conf, but keeps the config file's values"
 _PROVIDER = "the provider may restore kube-proxy at any time"
 _KINDS = {"manager": "field manager", "node": "Node label", "present": "ConfigMap"}
 # Objects that are asked for by name, since their existence is a sign.
@@ -76,7 +76,7 @@ DISTRIBUTIONS = (
     Distribution("EKS", ("label:eks.amazonaws.com/component=*", "image:*-eksbuild.*", "node:eks.amazonaws.com/*"),
                  "edit", "adopting kube-proxy as a managed add-on can reset it", forms.self_managed_eks),
     Distribution("Talos", ("os:Talos*",), "edit",
-                 "`talosctl upgrade-k8s` applies the machine config again, and nothing does before that", forms.talos),
+                 "`talosctl upgrade-k8s` applies the machine config again", forms.talos),
     Distribution("k0s", ("label:k0s.k0sproject.io/stack=*", "kubelet:*+k0s*"), "edit",
                  "k0s overwrites an edit when its own configuration or version changes", forms.k0s),
     Distribution("DOKS", ("node:doks.digitalocean.com/*",), "warn", _PROVIDER),
@@ -112,7 +112,7 @@ REPLACEMENTS = (
     Distribution("Cilium", ("present:cilium-kube-proxy-replacement",), "refuse", "",
                  home="Cilium's configuration (kubeProxyReplacement)"),
     Distribution("Calico", ("selector:non-calico", "selector:operator.tigera.io/disable-kube-proxy"), "refuse", "",
-                 home="Calico's eBPF data plane; leave the node selector that parks kube-proxy in place"),
+                 home="Calico's eBPF data plane; keep the node selector that disables kube-proxy"),
 )
 # fmt: on
 

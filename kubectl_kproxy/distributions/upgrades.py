@@ -10,7 +10,7 @@ from kubectl_kproxy.syntax import go_yaml
 
 _APPLY = "run `kubectl kproxy apply` after each upgrade"
 PATCHES_SINCE = 37
-_PAUSE = "no upgrade moves each node's pause image, which is in the runtime's config: --pause-image does, with --via"
+_PAUSE = "an upgrade does not change the pause image in each node's runtime config: use --pause-image with --via"
 
 
 def reaches(daemonset: str, configmaps: Mapping[str, Json]) -> bool:
@@ -40,7 +40,9 @@ def _way_to_keep_option(setting: Setting, version: Version) -> str | None:
     if not option.beats_file or option.pinned:
         return None
     if option.path[:1] == ("logging",) and option.has_field(version):
-        return f"put it in the file: kubectl kproxy set-arg {shlex.quote(f'{option.field}={setting.value}')}"
+        return (
+            f"put the value in the config file: kubectl kproxy set-arg {shlex.quote(f'{option.field}={setting.value}')}"
+        )
     return _way_to_restore(version)
 
 

@@ -81,12 +81,12 @@ _HELPERS = """\
 """
 _COMMENTS = {
     "livenessProbe": "From 1.28, /livez on port 10256. /healthz also fails while a node is being deleted.",
-    "priorityClassName": "With less than system-node-critical, a node that runs short may evict kube-proxy.",
+    "priorityClassName": "Below system-node-critical, a node under resource pressure may evict kube-proxy.",
     "image": "With a digest, the tag is only a label.",
-    "apiServer": "The address that kube-proxy dials.",
+    "apiServer": "The API server address that kube-proxy connects to.",
     "mode": "iptables, ipvs or nftables. Each reads its own section of the config file.",
     "config": "Merged over the config file in files/.",
-    "extraArgs": "More flags. Next to a config file, kube-proxy ignores all but the logging ones.",
+    "extraArgs": "More flags. With a config file, kube-proxy ignores all flags except those for logging.",
     "env": "The container's whole environment. The command line may refer to it.",
 }
 _OF_THE_POD: Json = {"priorityClassName": "", "nodeSelector": {}, "tolerations": [], "affinity": {}}
@@ -161,7 +161,7 @@ def adoption(folder: str, namespace: str, target: ConnectionArguments) -> str:
     for_kubectl = "".join(f" --{name}={value}" for name, value in given)
     steps = ""
     if lacking := [f"--{name}={value}" for name, value in given if name not in _HELM_FLAGS]:
-        steps = f"Helm has no such flag as {' or '.join(lacking)}, so put the name of a context for that in CONTEXT.\n"
+        steps = f"Helm has no flag {' or '.join(lacking)}, so replace CONTEXT with a context that has those values.\n"
         given = [*(each for each in given if each[0] != "context"), ("context", "CONTEXT")]
     for_helm = "".join(f" --{_HELM_FLAGS[name]}={value}" for name, value in given if name in _HELM_FLAGS)
     return steps + _ADOPTION.format(folder=shlex.quote(folder), namespace=namespace, helm=for_helm, kubectl=for_kubectl)

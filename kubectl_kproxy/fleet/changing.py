@@ -45,9 +45,9 @@ def _report_checks(clusters: Sequence[Cluster], checks: Sequence[Report]) -> Fle
         for cluster, check in zip(clusters, checks, strict=True)
     ]
     if refused := [each.context for each in results if each.state == "refused"]:
-        summary = f"the checks fail on {listed(refused)}, so nothing was written on any cluster"
+        summary = f"the checks fail on {listed(refused)}, so no cluster was changed"
         return Fleet(exit_code=Exit.REFUSED, summary=summary, clusters=results)
-    summary = f"dry run: the checks pass on {counted(len(results), 'cluster')}, and nothing was written"
+    summary = f"dry run: the checks pass on {counted(len(results), 'cluster')}. Nothing was changed"
     return Fleet(exit_code=max(each.exit_code for each in checks), summary=summary, clusters=results)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
 
-from kubectl_kproxy.errors import ApiError, KproxyError, Refused
+from kubectl_kproxy.errors import ApiError, KproxyError, Refused, grant_hint
 from kubectl_kproxy.kube import paths
 from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import dig
@@ -25,13 +25,13 @@ def may(api: Api, verb: str, resource: str, namespace: str | None = None, name: 
 
 def missing(api: Api, permissions: Sequence[Permission]) -> str:
     """Describe the first of these permissions that we lack, or return ""."""
-    return (lacking := _first_lacking(api, permissions)) and f"no right to {lacking}"
+    return (lacking := _first_lacking(api, permissions)) and f"no permission to {lacking}"
 
 
-def require(api: Api, permissions: Sequence[Permission], purpose: str, page: str) -> None:
-    """Refuse unless we have all of these permissions."""
+def require(api: Api, permissions: Sequence[Permission], purpose: str, role: str) -> None:
+    """Refuse unless we have all of these permissions. `role` is the RBAC role to recommend."""
     if lacking := _first_lacking(api, permissions):
-        raise Refused(f"you may not {lacking}, which {purpose} needs", f"{page} lists the permissions")
+        raise Refused(f"no permission to {lacking}, which {purpose} needs", grant_hint(role))
 
 
 def _first_lacking(api: Api, permissions: Sequence[Permission]) -> str:

@@ -16,7 +16,7 @@ import urllib3
 import websocket
 
 from kubectl_kproxy import __version__
-from kubectl_kproxy.errors import ApiError, KproxyError, Unreachable
+from kubectl_kproxy.errors import ApiError, KproxyError, Unreachable, grant_hint
 from kubectl_kproxy.kube import kubeconfig, kuberc, pod_exec, port_forward, transport
 from kubectl_kproxy.kube.api import Pages
 from kubectl_kproxy.kube.login import Credentials, Login
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError, websocket.WebSocketException)
 _HINTS = {
     401: "log in again: any kubectl command refreshes the credentials",
-    403: "docs/rbac.md lists the permissions that are needed",
+    403: grant_hint(),
 }
 
 

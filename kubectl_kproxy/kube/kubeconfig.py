@@ -114,7 +114,9 @@ def _overridden(user: Json, flags: Flags) -> Json:
     })  # fmt: skip
     user = {key: value for key, value in user.items() if key.removesuffix("-data") not in given} | given
     if (flags.username or flags.password) and (user.get("token") or user.get("tokenFile")):
-        raise Refused("a token and a password exclude each other", "drop one, or choose a --user that has no token")
+        raise Refused(
+            "a token and a password cannot be used together", "remove one of them, or choose a --user that has no token"
+        )
     if any(map(user.get, ("as-groups", "as-uid", "as-user-extra"))) and not user.get("as"):
         raise Refused("a group, a UID or an extra can be impersonated only together with a user", "add --as USER")
     return user

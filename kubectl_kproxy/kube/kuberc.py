@@ -30,7 +30,7 @@ class PluginPolicy:
         """Refuse a login plugin that is not allowed."""
         if self.allowed is None or _located(command) in map(_located, self.allowed):
             return
-        hint = f"see {_LIST if self.allowed else _POLICY} there, or log in another way"
+        hint = f"check {_LIST if self.allowed else _POLICY} in that file, or log in another way"
         raise Refused(f"{self.file} does not allow the login plugin {command}", hint)
 
 
@@ -41,7 +41,7 @@ def load(flag: str | None, environment: Mapping[str, str], progress: Progress) -
         return PluginPolicy()
     if variable == "off":
         if flag:
-            raise Refused("--kuberc and KUBERC=off exclude each other", "drop one")
+            raise Refused("--kuberc cannot be used with KUBERC=off", "remove one of them")
         return PluginPolicy()
     named = flag or variable
     file = named or os.path.expanduser("~/.kube/kuberc")
@@ -53,13 +53,13 @@ def load(flag: str | None, environment: Mapping[str, str], progress: Progress) -
             raise Refused(message, "check --kuberc and KUBERC") from None
         if not isinstance(error, FileNotFoundError):
             progress.finding(
-                Finding("warning", message, "correct it, or set KUBERC=off", FindingReason.KUBERC_UNREADABLE)
+                Finding("warning", message, "fix the file, or set KUBERC=off", FindingReason.KUBERC_UNREADABLE)
             )
         return PluginPolicy()
     try:
         return PluginPolicy(file, _allowed(preference))
     except ValueError as error:
-        raise Refused(f"{file}: {error}", "correct it, or set KUBERC=off") from None
+        raise Refused(f"{file}: {error}", "fix the file, or set KUBERC=off") from None
 
 
 def _preference(data: bytes) -> Json:
@@ -69,7 +69,7 @@ def _preference(data: bytes) -> Json:
         if isinstance(each, dict) and each.get("kind") == "Preference" and each.get("apiVersion") in _VERSIONS:
             return each if each["apiVersion"] == _VERSIONS[0] else {}
     if documents:
-        raise ValueError(f"it holds no Preference of {_VERSIONS[0]}")
+        raise ValueError(f"the file has no Preference of {_VERSIONS[0]}")
     return {}
 
 

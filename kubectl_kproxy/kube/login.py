@@ -83,7 +83,7 @@ class Login:
             return Credentials()  # like kubectl, send no secret in the clear
         pair = material(user, "client-certificate"), material(user, "client-key")
         if bool(pair[0]) != bool(pair[1]):
-            raise Refused("a client certificate and its key go together", "give both client-certificate and client-key")
+            raise Refused("a client certificate needs its key", "give both client-certificate and client-key")
         certificate = (pair[0], pair[1]) if pair[0] and pair[1] else None
         if user.get("tokenFile"):
             try:
@@ -127,9 +127,9 @@ class Login:
                     timeout=_PLUGIN_SECONDS,
                 )
         except subprocess.TimeoutExpired:
-            raise Refused(f"the login plugin {name} did not end within {_PLUGIN_SECONDS}s", "log in first") from None
+            raise Refused(f"the login plugin {name} did not finish within {_PLUGIN_SECONDS}s", "log in first") from None
         except OSError as error:
-            hint = plugin.get("installHint", "install it, or correct `exec` in the kubeconfig")
+            hint = plugin.get("installHint", "install the plugin, or fix `exec` in the kubeconfig")
             raise Refused(f"cannot run the login plugin {name}: {error.strerror}", hint) from None
         if done.returncode:
             raise Refused(f"the login plugin {name} failed with exit code {done.returncode}", "log in again")
@@ -162,5 +162,5 @@ class Login:
 
 def _bearer(token: str) -> str:
     if not re.fullmatch(r"[ -~]+", token.strip()):
-        raise Refused("the token is empty, or holds characters that no token has", "check where it comes from")
+        raise Refused("the token is empty, or contains invalid characters", "check the source of the token")
     return f"Bearer {token.strip()}"

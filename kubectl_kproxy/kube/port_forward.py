@@ -44,7 +44,7 @@ def _read_port(tunnel: "_Tunnel", port: int, pages: Sequence[str]) -> Pages | No
         if tunnel.error and "refused" not in tunnel.error.lower():
             return NoReading("unreachable", tunnel.error)
         if isinstance(error, websocket.WebSocketTimeoutException) and tunnel.is_open:
-            return NoReading("closed", f"port {port} is open, and nothing answers there", is_mute=True)
+            return NoReading("closed", f"port {port} is open, but does not respond", is_mute=True)
         return NoReading.closed_port(port)
 
 

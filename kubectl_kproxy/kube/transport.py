@@ -141,7 +141,9 @@ def _tls(connection: Connection, certificate: tuple[bytes, bytes] | None) -> ssl
     try:
         if connection.cluster.get("insecure-skip-tls-verify"):
             if authority:
-                raise Refused("a certificate authority and insecure-skip-tls-verify exclude each other", "drop one")
+                raise Refused(
+                    "a certificate authority cannot be used with insecure-skip-tls-verify", "remove one of them"
+                )
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
         elif authority:

@@ -41,7 +41,13 @@ class Inspector:
     ) -> Inventory:
         """Locate the selected nodes' kube-proxies, and read those on Ready nodes."""
         found = self.locate(selection)
-        options = ReadOptions(image=selection.probe_image, metrics_address=metrics_address, health_port=health_port)
+        self.read_all(
+            found, ReadOptions(image=selection.probe_image, metrics_address=metrics_address, health_port=health_port)
+        )
+        return found
+
+    def read_all(self, found: Inventory, options: ReadOptions) -> None:
+        """Read the kube-proxy of each Ready node, and drop those that turn out to be disabled."""
         self.read(found, found.ready, options)
         if not found.census.active and table.first(table.REPLACEMENTS, found.signs):
             # An embedded one that does not answer has been turned off.
@@ -49,7 +55,6 @@ class Inspector:
             off = {each.node.name for each in found.ready} - {each.node.name for each in kept}
             found.proxies = kept
             found.uncovered = sorted([*found.uncovered, *off])
-        return found
 
     def locate(self, selection: Selection) -> Inventory:
         """Find how kube-proxy runs on each selected node, without reading any."""
@@ -107,10 +112,10 @@ class Inspector:
         if not pod:
             return self._read_process(proxy, options, stop)
         if pod.state != "running":
-            return NoReading("closed", pod.message or "its container has not started")
+            return NoReading("closed", pod.message or "the container has not started")
         reading = self._read_through(pod, proxy, options)
         if isinstance(reading, Reading) and proxy.kind == "daemonset" and not syncs.is_own(reading, pod):
-            return NoReading("foreign", "an older kube-proxy process answers on its port")
+            return NoReading("foreign", "an older kube-proxy process still answers on the metrics port")
         return reading
 
     def _read_process(self, proxy: KubeProxy, options: ReadOptions, stop: threading.Event) -> Reading | NoReading:
@@ -121,7 +126,7 @@ class Inspector:
         if proxy.pod:
             return self._read_through(proxy.pod, proxy, options)
         if not options.image:
-            return NoReading("unreachable", "no hostNetwork pod runs there; --probe-image starts one")
+            return NoReading("unreachable", "no hostNetwork pod runs on the node; add --probe-image to start one")
         try:
             namespace = self.scope.namespace or discovery.SYSTEM
             with helper_pod.idle_pod(self.api, namespace, name, options.image, stop) as pod:

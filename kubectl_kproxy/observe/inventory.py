@@ -16,7 +16,7 @@ from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.reasons import FindingReason
 
-NO_POD = NoReading("closed", "it has no kube-proxy pod")
+NO_POD = NoReading("closed", "the node has no kube-proxy pod")
 _MOST_FINDINGS = 10
 
 
@@ -128,7 +128,7 @@ class Inventory:
         """Return a note that names the nodes which do not count, if there are any."""
         if not self.left_out:
             return []
-        message = f"not counted, because kube-proxy is not meant to run there: {listed(self.left_out)}"
+        message = f"kube-proxy is not meant to run on these nodes, so they are not counted: {listed(self.left_out)}"
         return [Finding("note", message, reason=FindingReason.NODES_UNCOVERED)]
 
     def warn_of_unreadable(self) -> list[Finding]:

@@ -32,7 +32,7 @@ def judge_process(evidence: Evidence) -> Verdict:
     if isinstance(reading, NoReading):
         return _judge_port(evidence, reading)
     if evidence.pod and not evidence.pod.is_static and not syncs.is_own(reading, evidence.pod):
-        return Verdict(NodeReason.PORT_TAKEN, ("an older kube-proxy process answers on its port",))
+        return Verdict(NodeReason.PORT_TAKEN, ("an older kube-proxy process still answers on the metrics port",))
     mismatches = list(evidence.expected.in_process(evidence.node, reading)) if evidence.expected else []
     verdict = _judge_values(mismatches) or _judge_start(evidence, reading) or _judge_since_start(evidence, reading)
     if mismatches and verdict.is_proven:
@@ -81,7 +81,7 @@ def _judge_start(evidence: Evidence, reading: Reading) -> Verdict | None:
         return Verdict(NodeReason.NO_API_SERVER if is_cut_off else NodeReason.NEVER_SYNCED)
     health = evidence.health
     if health and (health.kind != "unreachable" or _CANNOT_BIND.search(evidence.log)):
-        return Verdict(NodeReason.PORT_TAKEN, (f"it does not serve its health port: {health.detail}",))
+        return Verdict(NodeReason.PORT_TAKEN, (f"the health port is not served: {health.detail}",))
     return None
 
 

@@ -167,7 +167,7 @@ class Reader:
         except KproxyError as error:
             if isinstance(error, ApiError) and error.status == 403:
                 self._denied[pod.namespace, route] = denied = NoReading(
-                    "unreachable", f"no right to {_VERBS[route]} pods/{route}"
+                    "unreachable", f"no permission to {_VERBS[route]} pods/{route}"
                 )
                 return denied
             if isinstance(error, ApiError) and re.search(rf":{port}: connect: connection refused", error.message):

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kubectl_kproxy.model import listed
+from kubectl_kproxy.model import in_words, listed
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdict_rule import Grade, Trait, VerdictRule
 from kubectl_kproxy.observe.verdict_table import HINTS_BY_QUOTE, RULES
 from kubectl_kproxy.reports.base import VerdictRow
+from kubectl_kproxy.syntax import logs
 from kubectl_kproxy.syntax.duration import roughly
 
 _MOST_LINES = 10
@@ -75,7 +76,7 @@ class Verdict:
         """The reason's message, with the facts and kube-proxy's own words."""
         if self.quote and self.has(Trait.EXITED):
             return self.quote
-        message = self.rule.message.format(*self.facts, "")
+        message = logs.without_urls(self.rule.message.format(*self.facts, ""))
         if self.waited:
             message += f" after {roughly(self.waited)}"
         return ": ".join(filter(None, [message, self.quote]))
@@ -103,12 +104,15 @@ def as_rows(verdicts: Mapping[str, Verdict]) -> list[VerdictRow]:
 
 def describe_shortfalls(rows: Sequence[VerdictRow]) -> list[str]:
     """Return a line for each way in which nodes fall short of verified."""
-    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[VerdictRow]] = defaultdict(list)
     for row in rows:
         if row.state != "verified":
-            groups["failing" if row.state == "failed" else row.state, row.detail].append(row.name)
-    lines = [f"{listed(names)} {word}: {why}" for (word, why), names in groups.items()]
+            groups[row.state, logs.without_positions(row.detail)].append(row)
+    lines = []
+    for (state, _), alike in groups.items():
+        word = "failing" if state == "failed" else in_words(state)
+        lines.append(f"{listed([row.name for row in alike])} {word}: {alike[0].detail}")
     if len(lines) <= _MOST_LINES:
         return lines
     shown = lines[: _MOST_LINES - 1]
-    return [*shown, f"and {len(lines) - len(shown)} more kinds; -o json has every node"]
+    return [*shown, f"and {len(lines) - len(shown)} more kinds of failure; -o json lists every node"]

@@ -96,7 +96,7 @@ def endpoint(default_port: int) -> Rule:
 def bracketed(value: str, version: Version) -> None:
     """Reject an IPv6 address that seems to end in a port, but has no brackets."""
     if not value.startswith("[") and (match := re.fullmatch(r"(.*::[0-9a-f]*):([0-9]{4})", value)):
-        raise ValueError(f"it would be read as one IPv6 address; for a port write [{match[1]}]:{match[2]}")
+        raise ValueError(f"this would be read as one IPv6 address; to give a port, write [{match[1]}]:{match[2]}")
 
 
 @_rule(accepts="CIDRs, separated by commas")

@@ -97,8 +97,9 @@ OPTIONS: tuple[Option, ...] = (
            rules.detect_local_mode, choices=("ClusterCIDR", "NodeCIDR", "BridgeInterface", "InterfaceNamePrefix")),
     Option("pod-bridge-interface", "detectLocal.bridgeInterface", t.STRING, "", "the pods' bridge", **_since(24)),
     Option("pod-interface-name-prefix", "detectLocal.interfaceNamePrefix", t.STRING, "",
-           "how the pods' interfaces begin", **_since(24)),
-    Option("feature-gates", "featureGates", t.GATES, {}, "Name=true|false, merged into those set; Name- removes one"),
+           "the name prefix of the pods' interfaces", **_since(24)),
+    Option("feature-gates", "featureGates", t.GATES, {},
+           "feature gates, as Name=true or Name=false; they are merged with the current gates, and Name- removes one"),
     Option("profiling", "enableProfiling", t.BOOLEAN, default=False, summary="serve /debug/pprof on the metrics port"),
     Option("oom-score-adj", "oomScoreAdj", t.INTEGER, -999, "the process's OOM score adjustment",
            rules.between(-1000, 1000), internal="Linux.OOMScoreAdj"),
@@ -118,24 +119,31 @@ OPTIONS: tuple[Option, ...] = (
     _ipvs("scheduler", "scheduler", t.STRING, "", "the balancing algorithm; empty is rr",
           check=rules.scheduler, caution=rules.one_of(*_SCHEDULERS), choices=_SCHEDULERS),
     _ipvs("exclude-cidrs", "excludeCIDRs", t.LIST, [], "CIDRs whose IPVS rules are left alone", check=rules.cidrs),
-    _ipvs("tcp-timeout", "tcpTimeout", t.DURATION, "0s", "idle TCP sessions; 0s leaves it", check=rules.not_negative),
-    _ipvs("tcpfin-timeout", "tcpFinTimeout", t.DURATION, "0s", "TCP after FIN; 0s leaves it", check=rules.not_negative),
-    _ipvs("udp-timeout", "udpTimeout", t.DURATION, "0s", "UDP flows; 0s leaves it", check=rules.not_negative),
+    _ipvs("tcp-timeout", "tcpTimeout", t.DURATION, "0s", "timeout for idle TCP sessions; 0s keeps the kernel's value",
+          check=rules.not_negative),
+    _ipvs("tcpfin-timeout", "tcpFinTimeout", t.DURATION, "0s", "timeout after FIN; 0s keeps the kernel's value",
+          check=rules.not_negative),
+    _ipvs("udp-timeout", "udpTimeout", t.DURATION, "0s", "timeout for UDP flows; 0s keeps the kernel's value",
+          check=rules.not_negative),
 
     *_periods("nftables", "1s", field_in=Span(29)),
     *_masquerading("nftables", (None, None), modes=("nftables",), field_in=Span(29)),
 
-    _conntrack("max-per-core", "maxPerCore", t.INTEGER, 32768, "table size for each core; 0 leaves the kernel's"),
+    _conntrack("max-per-core", "maxPerCore", t.INTEGER, 32768, "table size for each core; 0 keeps the kernel's size"),
     _conntrack("min", "min", t.INTEGER, 131072, "smallest table size, unless max-per-core is 0"),
-    _conntrack("tcp-timeout-established", "tcpEstablishedTimeout", t.DURATION, "24h0m0s", "idle TCP; 0s leaves it"),
-    _conntrack("tcp-timeout-close-wait", "tcpCloseWaitTimeout", t.DURATION, "1h0m0s", "CLOSE_WAIT; 0s leaves it"),
+    _conntrack("tcp-timeout-established", "tcpEstablishedTimeout", t.DURATION, "24h0m0s",
+               "timeout for idle TCP connections; 0s keeps the kernel's value"),
+    _conntrack("tcp-timeout-close-wait", "tcpCloseWaitTimeout", t.DURATION, "1h0m0s",
+               "timeout in CLOSE_WAIT; 0s keeps the kernel's value"),
     _conntrack("tcp-be-liberal", "tcpBeLiberal", t.BOOLEAN, default=False,
                summary="accept TCP packets outside the window", since=29),
-    _conntrack("udp-timeout", "udpTimeout", t.DURATION, "0s", "unanswered UDP; 0s leaves it", 29),
-    _conntrack("udp-timeout-stream", "udpStreamTimeout", t.DURATION, "0s", "answered UDP; 0s leaves it", 29),
+    _conntrack("udp-timeout", "udpTimeout", t.DURATION, "0s",
+               "timeout for unanswered UDP flows; 0s keeps the kernel's value", 29),
+    _conntrack("udp-timeout-stream", "udpStreamTimeout", t.DURATION, "0s",
+               "timeout for answered UDP flows; 0s keeps the kernel's value", 29),
 
     Option("kubeconfig", "clientConnection.kubeconfig", t.STRING, "", "kube-proxy's kubeconfig, in the container"),
-    _flag_only("master", t.STRING, "", "the API server, in place of the kubeconfig's; see set-server"),
+    _flag_only("master", t.STRING, "", "the API server address, which overrides the kubeconfig; see set-server"),
     Option("kube-api-qps", "clientConnection.qps", t.NUMBER, 5, "requests a second to the API server",
            caution=rules.between(0), zero_is_default=True),
     Option("kube-api-burst", "clientConnection.burst", t.INTEGER, 10, "burst of requests to the API server",
@@ -171,10 +179,11 @@ OPTIONS: tuple[Option, ...] = (
     _flag_only("boot-id-file", t.STRING, "", "files to read the boot ID from; unused"),
     _flag_only("machine-id-file", t.STRING, "", "files to read the machine ID from; unused"),
     _flag_only("metrics-port", t.INTEGER, METRICS_PORT, "deprecated", beats_file=False,
-               forbidden="it is deprecated: put the port in metrics-bind-address"),
+               forbidden="the option is deprecated: put the port in metrics-bind-address"),
     _flag_only("healthz-port", t.INTEGER, HEALTHZ_PORT, "deprecated", beats_file=False,
-               forbidden="it is deprecated: put the port in healthz-bind-address"),
-    _flag_only("config", t.STRING, "", "the config file", forbidden="it decides where every other option is read from"),
+               forbidden="the option is deprecated: put the port in healthz-bind-address"),
+    _flag_only("config", t.STRING, "", "the config file",
+               forbidden="this flag decides where every other option is read from"),
     _flag_only("cleanup", t.BOOLEAN, default=False, summary="remove the rules and exit", forbidden=_EXITS),
     _flag_only("init-only", t.BOOLEAN, default=False,
                summary="set sysctls and exit", forbidden=_EXITS, flag_in=Span(29)),
@@ -198,7 +207,7 @@ def for_role(role: str, mode: str) -> Option:
 
 def unlisted(field: str) -> Option:
     """Return an option for a field that a version beyond the table may have."""
-    return Option(None, field, t.ANY, None, "not in the table")
+    return Option(None, field, t.ANY, None, "not known to this plugin")
 
 
 def gate(name: str) -> Option:

@@ -148,7 +148,8 @@ def _in_gates(config: Configuration) -> Iterator[Fault]:
     for gate in gates.GATES:
         if config.version.readable and config.version.minor < gate.first and config.value(gate.option) is not None:
             message = (
-                f"kube-proxy {config.version} does not know the feature gate {gate.name}, which came in 1.{gate.first}"
+                f"kube-proxy {config.version} does not have the feature gate {gate.name}, which was added "
+                f"in 1.{gate.first}"
             )
             yield Fault((gate.option.name,), message)
         elif config.mode == gate.mode and not gate.is_on(config):

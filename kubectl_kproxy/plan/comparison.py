@@ -48,11 +48,11 @@ def variable(entry: Json) -> Setting:
 def interpret_patch(live: Installation, patched: Installation) -> Settings:
     """Turn a patch into settings, so that its flags, variables and image pass the same checks as any other."""
     if outside := _outside_the_template(live.workload, patched.workload):
-        hint = f"that replaces no pod, so use: kubectl -n {live.namespace} patch daemonset {live.name}"
+        hint = f"such a change replaces no pod, so use: kubectl -n {live.namespace} patch daemonset {live.name}"
         raise Refused(f"the patch changes {outside}, which is outside the pod template", hint)
     name = live.container["name"]
     if all(container["name"] != name for container in patched.template["spec"]["containers"]):
-        raise Refused(f"the patch removes the container {name}", "a merge patch replaces whole lists: drop --type")
+        raise Refused(f"the patch removes the container {name}", "a merge patch replaces whole lists: remove --type")
     image = patched.container["image"]
     images = settings.from_image(image, None) if image != live.container["image"] else ()
     return (*compare_templates(live, patched), *images, *_flags(live, patched))
@@ -97,7 +97,7 @@ def _flags(live: Installation, patched: Installation) -> Iterator[Setting]:
                 f"kube-proxy has no flag --{flag}", f"set the option instead: kubectl kproxy set-arg {found[0]}"
             )
         if not config.counts(option):
-            hint = f"put it where it counts: kubectl kproxy set-arg {' '.join(map(str, found))}"
+            hint = f"set the option in the config file: kubectl kproxy set-arg {' '.join(map(str, found))}"
             raise Refused(f"kube-proxy would ignore the flag --{flag}, because --config is set", hint)
         # The flag holds every gate, so those that it no longer names are removed.
         reset = [Setting("arg", GATES.name, None)] if option is GATES else []

@@ -1,8 +1,9 @@
 """The diff of a change."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from kubectl_kproxy.model import listed
 from kubectl_kproxy.plan import places, template
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.mounts import File
@@ -16,15 +17,23 @@ _WHOLE = 10_000
 
 def unified(before: Installation, after: Installation, labels: Mapping[File, str] | None = None) -> str:
     """Return a unified diff of the ConfigMaps and the DaemonSet, with credentials hidden. `labels` rename files."""
+    return _unified(before, after, lambda file: (labels or {}).get(file, str(file)), f"daemonset/{before.name}")
+
+
+def in_trial_pods(before: Installation, after: Installation, nodes: Sequence[str]) -> str:
+    """Return the diff of a temporary change, which is made only in its own pods."""
+    pod = f"temporary pod on {listed(nodes, 3)}"
+    return _unified(before, after, lambda file: f"{pod}: {file.key}", pod)
+
+
+def _unified(before: Installation, after: Installation, name_file: Callable[[File], str], pod_label: str) -> str:
     parts = []
     for name, configmap in before.configmaps.items():
         for key, text in configmap.get("data", {}).items():
             if text != (new := after.configmaps[name]["data"][key]):
-                file = File(name, key)
-                parts.append(_joined((labels or {}).get(file, str(file)), _lines(redact_file(text), redact_file(new))))
-    label = f"daemonset/{before.name}"
+                parts.append(_joined(name_file(File(name, key)), _lines(redact_file(text), redact_file(new))))
     lines = [*_lines(_command(before, before), _command(after, before)), *_parts(before, after)]
-    return "".join(parts) + _joined(label, lines)
+    return "".join(parts) + _joined(pod_label, lines)
 
 
 def _command(installation: Installation, before: Installation) -> str:

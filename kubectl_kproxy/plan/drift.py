@@ -89,6 +89,20 @@ class Drift:
             setting.name in _OF_ONE_CLUSTER and not variables.references(setting.value or "")
         )
 
+    def is_from_installer(self, setting: Setting) -> bool:
+        """Return whether the installer itself has set a variable, as kubeadm does with its own proxy variables."""
+        if setting.kind != "env":
+            return False
+        writers = _find_writers(self.live, Place("env", self.live.container["name"], (setting.name,)))
+        return bool(writers) and writers <= _find_creators(self.live)
+
+    def is_default(self, setting: Setting) -> bool:
+        """Return whether a setting has the value that the installer would write anyway."""
+        if setting.kind == "repository":
+            return setting.value == self.repository
+        is_comparable = self.knows_the_pod and setting.kind not in ("image", "server") and setting.value is not None
+        return is_comparable and wanted.holds(self.original, setting)
+
     def surplus(self, asked: Settings, named: Settings = ()) -> dict[Setting, Setting]:
         """Return what would still be set after `asked` and is not in it, each with the setting that resets it.
 
@@ -129,8 +143,9 @@ class Drift:
         """Yield a note if the installer's defaults are not fully known."""
         if not self.knows_the_pod:
             message = (
-                "the installer's defaults are not fully known: options are compared with kube-proxy's own, "
-                "and of the pod only what others than its creator wrote is seen"
+                "the installer's defaults are not fully known. "
+                "Options are compared with kube-proxy's own defaults, and some changes to the pod "
+                "template may not be detected"
             )
             yield Finding("note", message, reason=FindingReason.DEFAULTS_UNKNOWN)
 
@@ -227,15 +242,24 @@ def _mounts_in_use(live: Installation, target: Installation) -> Iterator[tuple[s
 
 
 def _is_anothers(live: Installation, place: Place) -> bool:
-    """Return whether someone other than the DaemonSet's creator wrote a place, by the managed fields.
+    """Return whether someone other than the DaemonSet's creator wrote a place."""
+    creators = _find_creators(live)
+    writers = _find_writers(live, place)
+    return bool(creators and writers and writers.isdisjoint(creators))
 
-    The selector cannot be changed, so its manager is the creator.
-    """
+
+def _find_creators(live: Installation) -> set[str]:
+    """Return the field managers of the selector. It cannot be changed, so they created the DaemonSet."""
+    return _find_managers(live, "f:selector")
+
+
+def _find_writers(live: Installation, place: Place) -> set[str]:
+    return _find_managers(live, "f:template", *_field_keys(live, place))
+
+
+def _find_managers(live: Installation, *keys: str) -> set[str]:
     entries = live.workload["metadata"].get("managedFields", [])
-    creators = {each["manager"] for each in entries if dig(each, "fieldsV1", "f:spec", "f:selector") is not None}
-    keys = ("fieldsV1", "f:spec", "f:template", *_field_keys(live, place))
-    owners = {each["manager"] for each in entries if dig(each, *keys) is not None}
-    return bool(creators and owners and owners.isdisjoint(creators))
+    return {each["manager"] for each in entries if dig(each, "fieldsV1", "f:spec", *keys) is not None}
 
 
 def _field_keys(live: Installation, place: Place) -> list[str]:

@@ -87,7 +87,7 @@ class Ownership:
         """Refuse edits to an immutable ConfigMap."""
         for name in edited_configmaps(edits):
             if installation.configmaps[name].get("immutable"):
-                hint = f"change it where it comes from:\n{self._form(installation, asked)}"
+                hint = f"make the change at its source:\n{self._form(installation, asked)}"
                 raise Refused(f"configmap/{name} is immutable", hint)
 
     def afterwards(self, installation: Installation, asked: Settings) -> Iterator[Finding]:
@@ -102,7 +102,7 @@ class Ownership:
                 if way := upgrades.way_to_keep(setting, installation.version):
                     lost[way].append(setting.name or f"the {setting.kind}")
             for way, what in lost.items():
-                message = f"the next `kubeadm upgrade` will lose {listed(what, len(what))}"
+                message = f"the next `kubeadm upgrade` will revert {listed(what, len(what))}"
                 yield Finding("note", message, way, reason=FindingReason.OVERWRITTEN)
         elif row.overwrites and asked:
             hint = f"to make the change permanent:\n{self._form(installation, asked)}"

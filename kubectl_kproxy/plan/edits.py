@@ -33,7 +33,7 @@ def holds(installation: Installation, place: Place, value: Any) -> bool:
 def write(installation: Installation, place: Place, value: Any, position: int | None = None) -> Installation:
     """Return the installation with a value at a place. A value with a hidden credential is refused."""
     if is_redacted(value):
-        raise Refused(f"the value of {place} has a credential, which is never stored", "give the value again")
+        raise Refused(f"the value of {place} contains a credential, which is never stored", "give the value again")
     return places.access_to(place).write(installation, value, position)
 
 
@@ -67,8 +67,10 @@ def forward(installation: Installation, edits: Sequence[Edit]) -> tuple[Installa
     conflicts = []
     for edit in net(edits):
         if is_redacted(edit.after):
-            hint = "take the rest back with `kubectl kproxy undo`, and run the command again"
-            raise Refused(f"{edit.place} was not written, and its value was not recorded: it has a credential", hint)
+            hint = "undo the other edits with `kubectl kproxy undo`, then run the original command again"
+            raise Refused(
+                f"{edit.place} was not written. Its value contains a credential, so it was not recorded", hint
+            )
         if holds(installation, edit.place, edit.after):
             continue
         if not any(holds(installation, step.place, step.before) for step in edits if step.place == edit.place):

@@ -149,7 +149,7 @@ class Installation:
         except ValueError as error:
             raise self._untraced(str(error)) from None
         if line is None:
-            raise self._untraced("a script that is not in the pod's spec starts it")
+            raise self._untraced("kube-proxy is started by a script that is not in the pod spec")
         return line
 
     @cached_property
@@ -215,9 +215,9 @@ class Installation:
         try:
             data = _load(self.text(file))
             if not isinstance(data, dict):
-                raise ValueError("it is empty, or not a mapping")
+                raise ValueError("the file is empty, or is not a mapping")
         except ValueError as error:
-            hint = f"mend it with `kubectl -n {self.namespace} edit configmap {file.configmap}`, then run: "
+            hint = f"fix the file with `kubectl -n {self.namespace} edit configmap {file.configmap}`, then run: "
             raise Broken(f"{file} is not valid YAML: {error}", hint + "kubectl kproxy restart") from None
         return data
 
@@ -277,6 +277,6 @@ class Installation:
 
     def _untraced(self, reason: str) -> Refused:
         return Refused(
-            f"cannot trace the settings of {self.namespace}/{self.name}: {reason}",
-            "change them at their source, then run: kubectl kproxy restart",
+            f"cannot find the settings of {self.namespace}/{self.name}: {reason}",
+            "change the settings at their source, then run: kubectl kproxy restart",
         )

@@ -42,7 +42,9 @@ def trace(path: str, pod_spec: Json, container: Json, configmaps: dict[str, Json
     mounts = {normpath(mount["mountPath"]): mount for mount in container.get("volumeMounts", [])}
     folder = max((at for at in mounts if f"{path}/".startswith(f"{at.rstrip('/')}/")), key=len, default=None)
     if folder is None:
-        raise ValueError(f"{path} is on no volume, so it is in the image or written when the container starts")
+        raise ValueError(
+            f"{path} is not on a volume, so it is part of the image or is written when the container starts"
+        )
     mount = mounts[folder]
     inside = normpath(f"/{mount.get('subPath', '')}/{path.removeprefix(folder)}").lstrip("/")
     volume = next(volume for volume in pod_spec["volumes"] if volume["name"] == mount["name"])
@@ -55,8 +57,8 @@ def trace(path: str, pod_spec: Json, container: Json, configmaps: dict[str, Json
         if dig(configmaps, source["name"], "data", keys.get(inside, "")) is not None:
             return File(source["name"], keys[inside])
     if len(dig(volume, "projected", "sources", default=sources)) > len(sources):
-        raise ValueError(f"{path} comes from the projected volume {volume['name']}, and from no ConfigMap of it")
-    raise LookupError(f"{path} is no key of configmap {' or '.join(source['name'] for source in sources)}")
+        raise ValueError(f"{path} comes from the projected volume {volume['name']}, but not from one of its ConfigMaps")
+    raise LookupError(f"{path} is not a key of configmap {' or '.join(source['name'] for source in sources)}")
 
 
 def _sources(volume: Json) -> list[Json]:

@@ -16,7 +16,7 @@ def current(installation: Installation) -> list[str]:
     from_secret = any(dig(source, "secretRef") for source in installation.container.get("envFrom", []))
     is_unseen = any(name in entries and name not in environment for name in no_proxy.NAMES)
     if is_unseen or (from_secret and not environment.get("NO_PROXY")):
-        hint = "edit it there and run `kubectl kproxy restart`, or give the whole list with set-env"
+        hint = "edit the Secret and run `kubectl kproxy restart`, or give the whole list with set-env"
         raise Refused("NO_PROXY may come from a Secret, which this plugin does not read", hint)
     return no_proxy.split(no_proxy.lookup(environment, "NO_PROXY"))
 

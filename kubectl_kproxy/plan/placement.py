@@ -19,9 +19,9 @@ _ALWAYS = {
 class Fit(Enum):
     """What the DaemonSet controller does on a node."""
 
-    RUNS = "it gets a pod"
-    KEEPS = "it keeps the pod that it has, and would get no other"
-    NONE = "its pod is removed"
+    RUNS = "the node gets a pod"
+    KEEPS = "the node keeps its pod, but would not get a new pod"
+    NONE = "the node's pod is removed"
 
 
 @dataclass(frozen=True, eq=False)

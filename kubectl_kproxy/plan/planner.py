@@ -57,7 +57,7 @@ def plan(installation: Installation, asked: Settings) -> Plan:
     draft = Plan(installation)
     for setting in sorted(asked, key=order):
         if is_redacted(setting.value):
-            raise Refused(f"{setting.name} has a credential, which is never stored", "give its value again")
+            raise Refused(f"{setting.name} contains a credential, which is never stored", "give the value again")
         _STEPS[setting.kind](draft, setting, asked)
     _follow_in_init_containers(draft, asked)
     if (draft.target.workload, draft.target.configmaps) == (installation.workload, installation.configmaps):
@@ -123,7 +123,7 @@ def _server(draft: Plan, setting: Setting, _: Settings) -> None:
         # The hidden settings may name a kubeconfig, beside which the variables do nothing.
         if "master" not in draft.target.line.values():
             raise Refused(
-                error.message, f"this flag beats any kubeconfig: kubectl kproxy set-arg master={setting.value}"
+                error.message, f"this flag overrides any kubeconfig: kubectl kproxy set-arg master={setting.value}"
             )
         place = Place("flag", draft.target.container["name"], ("master",))
         address = ""
@@ -145,17 +145,20 @@ def _unlisted(draft: Plan, name: str, text: str) -> None:
         draft.put_in_container("flag", name, [text])
     elif "-" in name:
         raise Refused(
-            f"kube-proxy ignores most flags next to --config, and --{name} is not known to count",
-            "give its name in the config file",
+            f"kube-proxy ignores most flags when --config is set, and may ignore --{name}",
+            "use the option's field name from the config file",
         )
     else:
         option = table.unlisted(name)
         try:
             value = go_yaml.load(text)
         except ValueError as error:
-            raise Refused(f'invalid value "{text}" for {name}: {error}', "it is read as YAML") from None
+            raise Refused(f'invalid value "{text}" for {name}: {error}', "the value is read as YAML") from None
         draft.put(_field(draft, option.path), value)
-    message = f"{name} is no option up to 1.{NEWEST_READ}, so it is left to the canary, and `apply` will not restore it"
+    message = (
+        f"{name} is not an option in Kubernetes up to 1.{NEWEST_READ}, so only the canary can check it, "
+        "and `apply` will not restore it"
+    )
     draft.findings.append(Finding("note", message, reason=FindingReason.UNKNOWN_VERSION))
 
 
@@ -219,10 +222,10 @@ def _follow_in_init_containers(draft: Plan, asked: Settings) -> None:
         if "config" in own.flags:
             if own.flags["config"] != main.flags.get("config"):
                 message = (
-                    f"the init container {container} sets up the kernel from a file of its own, which is not changed"
+                    f"the init container {container} configures the kernel from its own file, which is not changed"
                 )
                 draft.findings.append(
-                    Finding("warning", message, "make the same change there", FindingReason.NO_EFFECT)
+                    Finding("warning", message, "make the same change in that file", FindingReason.NO_EFFECT)
                 )
             continue
         for option in options:
@@ -241,7 +244,7 @@ def _set(draft: Plan, option: Option, text: str) -> None:
     as_flag = config.file is None or (option.beats_file and not (option.pinned and option.has_field(config.version)))
     if references := variables.references(text):
         if not as_flag:
-            hint = "use an address that fits every node, such as 0.0.0.0" if "address" in option.name else ""
+            hint = "use an address that is valid on every node, such as 0.0.0.0" if "address" in option.name else ""
             raise Refused(f"{option.name} goes into the config file, where $({references[0]}) is not expanded", hint)
         if unknown := [name for name in references if name not in draft.target.environment(ANY_NODE)]:
             raise Refused(f"the container has no variable {unknown[0]} whose value can be known")
@@ -250,7 +253,7 @@ def _set(draft: Plan, option: Option, text: str) -> None:
     )
     if text == "" and option.default:
         draft.note(
-            f"an empty {option.name} means the default, {option.text(option.default)}; it does not turn it off",
+            f"an empty {option.name} means the default, {option.text(option.default)}. It does not disable the option",
             FindingReason.MEANS_DEFAULT,
         )
     if as_flag:
@@ -280,7 +283,9 @@ def _set_flag(draft: Plan, option: Option, text: str | None) -> None:
         if not (is_literal and source == "flag" and option.same(value, option.type.parse(str(text)))):
             draft.put_in_container("flag", flag, None if text is None else [text])
     elif text is not None:
-        raise Refused(f"{option.name} has no flag in kube-proxy {config.version}, and this one runs without --config")
+        raise Refused(
+            f"{option.name} has no flag in kube-proxy {config.version}, and this kube-proxy runs without --config"
+        )
 
 
 def _unset(draft: Plan, option: Option) -> None:
@@ -341,7 +346,7 @@ def _follow_mode(draft: Plan, old_mode: str, asked: Settings) -> None:
         is_free = config.lookup(new)[1] == "default" or new.same(there, new.default)
         if is_tuned and is_free and (config.file is not None or config.flag_for(new)):
             _set(draft, new, old.text(tuned))
-            draft.note(f"{old.field}={old.text(tuned)} is carried over to {new.field}", FindingReason.MODE_SWITCH)
+            draft.note(f"{old.field}={old.text(tuned)} is copied to {new.field}", FindingReason.MODE_SWITCH)
         else:
             draft.note(
                 f"{role} will be {new.text(there)}, not {old.text(tuned)}: {config.mode} reads {new.field}",

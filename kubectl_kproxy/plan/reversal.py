@@ -13,7 +13,7 @@ from kubectl_kproxy.syntax.credentials import is_redacted
 
 _GATE_STAYS = Finding(
     "note",
-    f"the gate {NFTABLES_GATE.gate} stays on: only with it are the nftables rules removed",
+    f"the feature gate {NFTABLES_GATE.gate} stays enabled, because kube-proxy needs it to remove the nftables rules",
     reason=FindingReason.MODE_SWITCH,
 )
 
@@ -23,8 +23,11 @@ def plan(live: Installation, recorded: Sequence[Edit], number: int) -> Plan:
     restored, made, conflicts = edits.backward(live, recorded)
     if edit := next((edit for edit in recorded if edit.place in conflicts), None):
         if is_redacted(edit.before):
-            message = f"the earlier value of {edit.place} had a credential, and no ControllerRevision holds it now"
-            raise Refused(message, "set it again by hand")
+            message = (
+                f"the earlier value of {edit.place} contained a credential, and no ControllerRevision has "
+                "that value now"
+            )
+            raise Refused(message, "set the earlier value again")
         raise Refused(f"{edit.place} has changed since change {number}", "set the value that you want instead")
     if not _needs_gate(live, restored):
         return Plan(restored, made)

@@ -64,7 +64,7 @@ def _argument(name: str, text: str | None) -> Iterator[Setting]:
     elif option.forbidden:
         raise Refused(f"{option.name} cannot be set: {option.forbidden}")
     elif len(text) > _LONGEST_VALUE and not option.type.repeats:
-        raise invalid(option, f"{text[:20]}...", f"it is over {_LONGEST_VALUE} characters long")
+        raise invalid(option, f"{text[:20]}...", f"the value is longer than {_LONGEST_VALUE} characters")
     elif option is GATES:
         for item in text.split(","):
             match = re.fullmatch(r"\s*([A-Za-z]\w*)\s*(?:=(.*)|-)\s*", item, re.ASCII)
@@ -85,7 +85,7 @@ def check_value(option: Option, text: str, version: Version, *, as_flag: bool = 
     """Refuse an option or a value that this version of kube-proxy would reject."""
     if not option.exists_in(version):
         span = option.flag_in if option.flag else option.field_in
-        raise Refused(f"kube-proxy {version} has no option {option.name}", f"it exists in {span}")
+        raise Refused(f"kube-proxy {version} has no option {option.name}", f"the option exists in {span}")
     try:
         value = option.type.parse(text)
         if not option.means_default(value) or (as_flag and text):  # only the file turns a zero into the default
@@ -132,7 +132,9 @@ def variable(name: str, value: str | None) -> Setting:
         raise Refused(f'"{name}" is not a variable name', "use letters, digits and _, and do not begin with a digit")
     if value is not None and len(f"{name}={_printable(name, value)}".encode()) >= no_proxy.LONGEST_VARIABLE:
         hint = "cover the nodes with one CIDR, and sync with --no-nodes" if name in no_proxy.NAMES else ""
-        raise Refused(f"{name} would be over 128 KiB, and Linux starts no process with such a variable", hint)
+        raise Refused(
+            f"{name} would be larger than 128 KiB, and Linux cannot start a process with such a variable", hint
+        )
     return Setting("env", name, value)
 
 
@@ -159,7 +161,7 @@ def from_server(url: str) -> Settings:
     except ValueError:
         is_valid = False
     if "@" in url:
-        raise Refused("the API server's address must not hold a user or a password", hint)
+        raise Refused("the API server's address must not contain a user or a password", hint)
     if not is_valid or re.search(r"[^!-~]|[?#$]", url):
         raise Refused(f'"{url}" is not the https address of an API server', hint)
     return (Setting("server", "", url),)

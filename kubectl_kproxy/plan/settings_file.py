@@ -26,12 +26,12 @@ _MOST_ALIASES = 50
 _KEYS = ("format", "args", "env", "imageRepository", "server", *template.KINDS)
 _SECTIONS = {"arg": "args", "env": "env", "entry": "env"}
 _BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
-_SHAPE = "`kubectl kproxy export settings` writes a file of the right shape"
+_SHAPE = "for an example of a settings file, run `kubectl kproxy export settings`"
 _SLIPS = {
     "^ *+```": "is a Markdown fence: remove it",
     "^ *+\t": "is indented with a tab: use spaces",
-    "^ *+\xa0|:\xa0": "has a no-break space, as text from a web page does: type a plain one",
-    "^ *+(//|/\\*)": "is a comment that JSON does not have: remove it",
+    "^ *+\xa0|:\xa0": "has a no-break space, which is common in text copied from a web page: type a normal space",
+    "^ *+(//|/\\*)": "is a comment, which JSON does not allow: remove it",
 }
 _DELETE = {"$patch": "delete"}
 
@@ -72,7 +72,7 @@ def parse_patch(data: bytes, name: str) -> Any:
 
 def _read(data: bytes, name: str, convert: Callable[[yaml.Node], T], hint: str) -> T:
     if len(data) > LARGEST:
-        raise Refused(f"{name} is over 1 MiB, which is more than Kubernetes stores in one object", hint)
+        raise Refused(f"{name} is larger than 1 MiB, the limit for one Kubernetes object", hint)
     try:
         text = _decode(data)
         if text.lstrip().startswith(("{", "[")):
@@ -86,7 +86,7 @@ def _read(data: bytes, name: str, convert: Callable[[yaml.Node], T], hint: str) 
         line = text.count("\n", 0, error.position) + 1
         raise Refused(f"{name} line {line}: a control character", "remove it") from None
     except (OverflowError, ValueError):
-        raise Refused(f"{name} has an escape sequence that is no character", "quote such text with ' instead") from None
+        raise Refused(f"{name} has an invalid escape sequence", "quote such text with ' instead") from None
     except yaml.YAMLError as error:
         raise Refused(f"{name} {go_yaml.describe(error)}", advise_on_syntax(text)) from None
     except Refused as error:
@@ -121,7 +121,7 @@ def _check_size(text: str) -> None:
         elif isinstance(event, yaml.AliasEvent):
             aliases += 1
         if depth > _DEEPEST or aliases > _MOST_ALIASES or count > _MOST_NODES:
-            raise _at(event, "this is nested, aliased or repeated beyond what a settings file needs")
+            raise _at(event, "the file has too much nesting, or too many aliases or repetitions")
     go_yaml.check_size(text, every_document=True, loader=yaml.SafeLoader)
 
 
@@ -136,7 +136,7 @@ def _settings(root: yaml.Node) -> Iterator[Setting]:
             if seen.setdefault(settings.subject(setting), setting) is not setting:
                 raise _at(value, f"{setting.name} is given twice", "give it once")
             if setting.is_json and number == 1:
-                raise _at(value, f"format 1 cannot hold {setting.name}", f"write `format: {FORMAT}`")
+                raise _at(value, f"format 1 does not support {setting.name}", f"write `format: {FORMAT}`")
             is_hidden = settings.has_placeholder(setting) or (setting.kind, setting.value) == ("env", HIDDEN)
             yield replace(setting, value=Hidden(setting.value)) if is_hidden else setting
 
@@ -202,7 +202,7 @@ def _entry(key: str, name: str, node: yaml.Node) -> list[Setting]:
 
 def _require_value(name: str, node: yaml.Node) -> None:
     if node.value == "" and _is_null(node):
-        raise _at(node, f"{name} has no value", 'write null to unset it, or "" for the empty text')
+        raise _at(node, f"{name} has no value", 'write null to unset it, or "" for an empty string')
 
 
 @contextmanager

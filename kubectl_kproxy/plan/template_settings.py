@@ -95,9 +95,7 @@ def entry(name: str, body: Any) -> Setting:
     _check_shape(body, _ENTRY, name)
     for source in filter(None, (dig(body, "valueFrom", kind) for kind in ("secretKeyRef", "configMapKeyRef"))):
         if not re.fullmatch(_REFERENCE, f"{source['name']}/{source['key']}", re.ASCII):
-            raise Refused(
-                f"{name} refers to a name or a key that no object can have", "check both for stray characters"
-            )
+            raise Refused(f"{name} refers to an invalid name or key", "check the name and the key for extra characters")
         if unknown := source.keys() - {"name", "key", "optional"}:
             raise Refused(f'{name} has the unknown key "{min(unknown)}"', "a reference has name, key and optional")
     return Setting("entry", name, json.dumps(body, ensure_ascii=False))
@@ -150,7 +148,7 @@ def _check_shape(value: Any, shape: Any, name: str) -> None:
     if not isinstance(value, kind):
         raise Refused(f"{name} must be {_TYPE_NAMES.get(kind, 'a number or a name')}")
     if shape is _PORT and isinstance(value, str) and value.isdecimal():
-        raise Refused(f"{name} is in quotes, which makes it the name of a port", f"write {value} without them")
+        raise Refused(f"{name} is in quotes, which makes it the name of a port", f"write {value} without quotes")
     if isinstance(shape, list):
         for item in value:
             _check_shape(item, shape[0], f"each entry of {name}")

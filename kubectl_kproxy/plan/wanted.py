@@ -41,18 +41,18 @@ def sort_out(live: Installation, wanted: Settings) -> SortedOut:
             continue  # --master beats it
         if is_redacted(setting.value):
             if is_redacted(revealed(setting, live).value):
-                message = f"{setting.name} has a credential, which is never stored, so it must be given again"
+                message = f"{setting.name} contains a credential, which is never stored, so you must give it again"
                 result.findings.append(
                     Finding(
                         "warning",
                         message,
-                        _GIVE_AGAIN.get(setting.kind, "put it in the settings file").format(setting.name),
+                        _GIVE_AGAIN.get(setting.kind, "add the value to the settings file").format(setting.name),
                         reason=FindingReason.CREDENTIAL_NEEDED,
                     )
                 )
                 result.withheld += (setting,)
         elif setting.value is not None and is_dropped(setting, live):
-            message = f"kube-proxy {live.version} does not take {setting}, so it is left out"
+            message = f"kube-proxy {live.version} does not support {setting}, so it is skipped"
             result.findings.append(
                 Finding(
                     "warning",
@@ -66,7 +66,7 @@ def sort_out(live: Installation, wanted: Settings) -> SortedOut:
             result.findings.append(
                 Finding(
                     "warning",
-                    f"{error.message}, so {setting} is left out",
+                    f"{error.message}, so {setting} is skipped",
                     error.hint,
                     reason=FindingReason.DOES_NOT_FIT,
                 )
@@ -122,7 +122,7 @@ def plan(live: Installation, asked: Settings, recorded: Settings) -> Plan:
     ]
     result = planner.plan(live, (*asked, *following)) if following else plain
     for setting in following:
-        result.note(f"{setting} was asked for earlier, and is carried over", FindingReason.MODE_SWITCH)
+        result.note(f"{setting} was set earlier, and is kept", FindingReason.MODE_SWITCH)
     return result
 
 

@@ -208,7 +208,7 @@ class Connections:
         trying = [pod for pod in pods if destination in pod.failing]
         if not trying:
             pod = pods[-1]
-            words = [pod.trouble or "it was not started in time", errors[pod.name].get(None, "")]
+            words = [pod.trouble or "the test did not start in time", errors[pod.name].get(None, "")]
             why = words[0] if words[1] in words[0] else ": ".join(words)
             return Attempt(destination, "untested", f"the probe pod does not run: {why}", is_late=not pod.trouble)
         pod = trying[-1]
@@ -223,7 +223,7 @@ class Connections:
     def _find_excuse(self, destination: Destination) -> str:
         """Return why a connection may be meant to fail, or ""."""
         if destination.origin == "peer":
-            return "it does not answer, and a firewall between the nodes or a NetworkPolicy may be meant to block it"
+            return "no answer; a firewall between the nodes or a NetworkPolicy may block it on purpose"
         from_node = any(each.query and each.origin == "node" for each in self._answered)
         if not (destination.query and destination.origin == "pod" and from_node):
             return ""
@@ -231,24 +231,24 @@ class Connections:
             path = paths.build("networkpolicies", namespace)
             found = discovery.if_allowed(partial(self._api.get, path, limit=1))
             if found is None or found.get("items"):
-                return f"it does not answer, and a NetworkPolicy in {namespace} may be meant to block it"
+                return f"no answer; a NetworkPolicy in {namespace} may block it on purpose"
         return ""
 
     def _why_inconclusive(self, destination: Destination, pod: _ProbePod, said: str) -> str:
         """Return why a destination's silence says nothing about the node, or ""."""
         failing = {each for pod in self._pods for each in pod.failing} - self._answered
         if _NO_PROGRAM.search(said):
-            return "the image has no program for that"
+            return "the image has no program for this test"
         if destination.query and destination.controls:
             connection, query = destination.controls
             is_known = any(each.query for each in self._answered)
             is_unknown = not is_known and connection in self._answered and query in failing
-            return f"DNS answers, and does not know {destination.query[0]}" if is_unknown else ""
+            return f"DNS answers, but cannot resolve {destination.query[0]}" if is_unknown else ""
         if not (control := next((each for each in destination.controls if each in failing), None)):
             return ""
         if destination.is_new:
             return f"the node does not answer at {control.address}, even without a Service"
-        return f"{pod.node.name} does not reach that Service at its ClusterIP either"
+        return f"{pod.node.name} cannot reach that Service's ClusterIP either"
 
 
 def _pause_after(elapsed: float) -> float:

@@ -24,11 +24,11 @@ DestinationKind = Literal[
 Origin = Literal["node", "pod", "peer"]
 
 _NAMES = {
-    "old": "an old Service",
+    "old": "an existing Service",
     "clusterIP": "a new ClusterIP",
     "nodePort": "a new NodePort",
-    "dns": "DNS over UDP",
-    "control": "the control",
+    "dns": "the DNS Service (UDP)",
+    "control": "the reference address",
 }
 
 

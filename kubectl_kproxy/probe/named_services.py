@@ -35,7 +35,7 @@ def resolve(api: Api, wanted: Sequence[tuple[str, str, str | None]]) -> list[Nam
     count = sum(len(each.tcp_ports) * len(each.service.cluster_ips) for each in found.values())
     if count > _MOST_ADDRESSES:
         hint = "name fewer Services, or one port: NAMESPACE/NAME:PORT"
-        raise Refused(f"that makes {count} addresses to connect to, and the most is {_MOST_ADDRESSES}", hint)
+        raise Refused(f"that is {count} addresses to connect to, and the limit is {_MOST_ADDRESSES}", hint)
     return list(found.values())
 
 
@@ -45,12 +45,15 @@ def _read(api: Api, namespace: str, name: str, port_name: str | None) -> Named:
         raise Refused(f"there is no Service {namespace}/{name}", f"see: kubectl -n {namespace} get services")
     service = services.parse_service(item)
     if not service.cluster_ips:
-        message = f"kube-proxy has no part in the Service {service.name}: it has no cluster IP, or names another proxy"
+        message = (
+            f"kube-proxy does not handle the Service {service.name}: the Service has no cluster IP, or "
+            "uses another proxy"
+        )
         raise Refused(message, f"see: kubectl -n {namespace} describe service {name}")
     ports = tuple(port for port in service.ports if port_name in (None, str(port.port), port.name))
     if not ports:
         numbers = list(dict.fromkeys(str(port.port) for port in service.ports))
-        raise Refused(f"the Service {service.name} has no port {port_name}", f"it has {listed(numbers)}")
+        raise Refused(f"the Service {service.name} has no port {port_name}", f"its ports: {listed(numbers)}")
     slices = service_listing.list_slices(api, service.name)
     return Named(replace(service, slices=tuple(slices or ())), ports, has_known_endpoints=slices is not None)
 
@@ -63,10 +66,10 @@ def review(catalog: Catalog, nodes: Sequence[Node]) -> Iterator[Finding]:
         unsent = [port for port in named.ports if port.protocol != "tcp" and not (service.is_dns and port.port == 53)]
         if unsent:
             ports = listed([f"{port.port}/{port.protocol.upper()}" for port in unsent])
-            message = f"no datagram is sent to {service.name} on {ports}; only the rules can be checked"
+            message = f"no UDP traffic is sent to {service.name} on {ports}; only the rules are checked"
             yield Finding("note", message, reason=FindingReason.PATH_NOT_COVERED)
     if len(catalog.endpoints) > MOST_ENDPOINTS:
-        message = f"only {MOST_ENDPOINTS} of {len(catalog.endpoints)} ready endpoints are connected to"
+        message = f"only {MOST_ENDPOINTS} of {len(catalog.endpoints)} ready endpoints are tested"
         yield Finding("note", message, reason=FindingReason.PATH_NOT_COVERED)
 
 
@@ -83,6 +86,7 @@ def _review_endpoints(named: Named, nodes: Sequence[Node]) -> Iterator[Finding]:
         yield Finding("problem", message, hint, FindingReason.NO_ENDPOINTS)
     elif absent := [node.name for node in nodes if named.is_absent_on(node)]:
         message = (
-            f"{name} has internalTrafficPolicy: Local and no endpoint on {listed(absent)}, so it is not served there"
+            f"{name} has internalTrafficPolicy: Local and no endpoint on {listed(absent)}, so it does not "
+            "work from those nodes"
         )
         yield Finding("note", message, reason=FindingReason.NO_ENDPOINTS)

@@ -134,9 +134,9 @@ def read_errors(slots: Sequence[Slot], warnings: Sequence[Json]) -> dict[Destina
 def trouble(pod: Json | None) -> str:
     """Return why the pod will make no more connections, or ""."""
     if pod is None or "deletionTimestamp" in pod["metadata"]:
-        return "it was deleted"
+        return "the probe pod was deleted"
     parts = (objects.pod(pod, container["name"]) for container in pod["spec"]["containers"])
-    return next((part.message or "its time ran out" for part in parts if part.broken), "")
+    return next((part.message or "the probe pod reached its deadline" for part in parts if part.broken), "")
 
 
 def obstacle(pod: Json | None) -> Obstacle:

@@ -122,7 +122,7 @@ class Prober:
         if self.image:
             return helper_pod.unprivileged_container("", self.image)
         if not self.installation:
-            raise Refused("kube-proxy has no image there; --probe-image names another")
+            raise Refused("the node has no kube-proxy image; name an image with --probe-image")
         own = self.installation.container
         words = " ".join([*own.get("command", []), *own.get("args", [])]).split()
         program = next((word for word in words if re.fullmatch(r"(/[\w.-]+)*/s?bin/kube-proxy", word)), "kube-proxy")

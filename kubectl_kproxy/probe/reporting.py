@@ -81,7 +81,7 @@ def summary(probed: Probed, *, has_other_problem: bool = False) -> str:
     elif not tested:
         return "no node was probed"
     elif has_other_problem:
-        head = f"a Service does not answer, and no fault was found on {len(tested)} of {whole}"
+        head = f"a Service does not answer, but no fault was found on {len(tested)} of {whole}"
     else:
         head = f"Services work on {len(tested)} of {whole}"
     if len(tested) < len(ready):
@@ -119,9 +119,11 @@ def _review_catalog(probed: Probed) -> Iterator[Finding]:
     }
     untested = []
     if ("dns", "node") not in kinds:
-        untested.append("DNS, since no cluster DNS with a ready endpoint was found")
+        untested.append("DNS, because no cluster DNS with a ready endpoint was found")
     if ("nodePort", "peer") not in kinds:
-        needs = "a second node and a NodePort Service of pods" if catalog.has_all_services else "the list of Services"
+        needs = (
+            "a second node, and a NodePort Service with pods" if catalog.has_all_services else "the list of Services"
+        )
         untested.append(f"a NodePort from another node, which needs {needs}")
     if len(catalog.health_checked) > MOST_HEALTH_PORTS:
         untested.append(f"{len(catalog.health_checked) - MOST_HEALTH_PORTS} of the health check ports")

@@ -167,6 +167,9 @@ def describe_failures(nodes: str, failures: Sequence[Attempt]) -> str:
 
 def names_of(attempts: Sequence[Attempt]) -> str:
     """Name the destinations of these attempts."""
+    in_pods = [attempt.destination for attempt in attempts if attempt.destination.origin == "pod"]
+    if len(in_pods) == len(attempts):
+        return f"{listed([str(replace(each, origin='node')) for each in in_pods], 3)} from a pod"
     return listed([str(attempt.destination) for attempt in attempts], 3)
 
 

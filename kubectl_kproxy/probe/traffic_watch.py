@@ -113,7 +113,7 @@ class TrafficWatch:
         unchecked = {name: each.rules.unchecked_because for name, each in after.items() if each.rules}
         lines = []
         if unharmed := [name for name in working if name not in fixed]:
-            lines.append(f"Service traffic flows on {listed(unharmed)}")
+            lines.append(f"Service traffic works on {listed(unharmed)}")
         if fixed:
             lines.append(f"Service traffic works again on {listed(fixed)}")
         if working:
@@ -195,6 +195,6 @@ def _no_longer_tested(before: Traffic | None, after: Traffic) -> str:
     if before is None:
         return ""
     if after.rules and after.rules.is_unanswered and before.has_checked_rules:
-        return f"its rules could not be read: {after.rules.unchecked_because}"
+        return f"the rules could not be read: {after.rules.unchecked_because}"
     late = (each for each in after.attempts if each.is_late and each.destination.origin != "peer")
     return next((each.error for each in late if before.answered(each.destination)), "")

@@ -33,7 +33,7 @@ def encode(record: Record) -> str:
 
 def decode(text: str | None, where: str) -> Record:
     """Parse a record of any released format. `where` is the ConfigMap as kubectl's arguments, for the hint."""
-    start_over = f"keep a copy, then start a new record with: kubectl delete {where}"
+    start_over = f"save a copy of the ConfigMap, then delete it to start a new record: kubectl delete {where}"
     try:
         data = json.loads(text or "")
         if data["format"] > FORMAT:
@@ -44,7 +44,7 @@ def decode(text: str | None, where: str) -> Record:
             changes = tuple(map(_migrate_format_1, changes))
         return Record(_read_settings(data["wanted"]), _read_texts(data["synced"]), changes)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise Refused(f"the record is damaged ({reason})", start_over) from None
 
 
@@ -149,7 +149,7 @@ def _read_task(data: Json) -> NodeTask:
 
 def _read_texts(items: list[Any]) -> tuple[str, ...]:
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-        raise ValueError("a list holds something other than text")
+        raise ValueError("a list contains a value that is not a string")
     return tuple(items)
 
 

@@ -103,8 +103,8 @@ class Change:
         undo = f"kubectl kproxy undo {self.id} {flags}".rstrip()
         if self.is_pods_only and self.outcome in ("halted", "rolling-back"):
             return "fix any wrong setting in Git, wait for the sync, then run: kubectl kproxy restart"
-        advice = f"finish it with `{resume}`, or take it back with `{undo}`"
-        return f"{advice}, either with --via" if self.on_nodes and not flags else advice
+        advice = f"finish the change with `{resume}`, or roll it back with `{undo}`"
+        return f"{advice}; both need --via" if self.on_nodes and not flags else advice
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ class Store:
     def dry_run(self, contents: Record) -> None:
         """Refuse a record that is too large, or that the API server would not store."""
         if len(text := format.encode(contents)) > format.MOST_BYTES:
-            raise Refused("this change is too large to record", "shorten the values: one CIDR can stand for many nodes")
+            raise Refused("this change is too large to record", "shorten the values: one CIDR can cover many nodes")
         self._put({"data": {format.KEY: text}}, dry_run=True)
 
     def amend(self, contents: Record) -> None:
@@ -218,7 +218,7 @@ class Store:
 
     def _held(self) -> Refused:
         message = f"{describe(self.holder)} is changing kube-proxy right now"
-        return Refused(message, "wait, and see: kubectl kproxy status")
+        return Refused(message, "wait, then run: kubectl kproxy status")
 
     def _lost(self) -> LockLost:
         return LockLost(f"the lock was lost to {describe(self.holder)}", "see: kubectl kproxy history")
@@ -227,5 +227,5 @@ class Store:
 def describe(holder: Json | None) -> str:
     """Name the holder of a lock."""
     if not holder or "host" not in holder:
-        return "another run"
+        return "another kproxy command"
     return f"{holder.get('user')} on {holder['host']} (pid {holder.get('pid')})"

@@ -66,7 +66,7 @@ class CommandLine:
         parsed = list(_parse(words[start:], booleans))
         positionals = tuple(item for item in parsed if isinstance(item, str))
         if opaque := [text for text in positionals if text.startswith(("$", "`"))]:
-            raise ValueError(f"its flags come from {opaque[0]}, which is known only when the container starts")
+            raise ValueError(f"the flags come from {opaque[0]}, which is known only when the container starts")
         flags = tuple(item for item in parsed if isinstance(item, Flag))
         return cls(argv, len(command), script, words[start - 1].end if start else 0, flags, positionals)
 
@@ -158,7 +158,7 @@ def _invocation(script: str, exits: set[str]) -> tuple[list[Word], int | None]:
         and not exits & {word.text for word in words}
     ]
     if len(runs) > 1:
-        raise ValueError("its shell string starts kube-proxy in more than one place")
+        raise ValueError("the shell command starts kube-proxy more than once")
     return runs[0] if runs else ([], None)
 
 

@@ -35,7 +35,7 @@ def _with(data: Any, path: Path, value: Any) -> Any:
     if isinstance(data, list) and isinstance(path[0], int):
         return [_with(item, path[1:], value) if at == path[0] else item for at, item in enumerate(data)]
     if data is not None and not isinstance(data, dict):
-        raise ValueError("one of its parents is not a mapping")
+        raise ValueError("a parent key is not a mapping")
     return {**(data or {}), path[0]: _with(dig(data, path[0]), path[1:], value)}
 
 
@@ -64,7 +64,7 @@ class Editable:
         try:
             self.root: YamlNode = next(iter(YAML(typ="safe", pure=True).compose_all(text)), None)
         except YAMLError:
-            raise ValueError("the file uses YAML that cannot be spliced") from None
+            raise ValueError("the file uses YAML syntax that cannot be edited safely") from None
         if self.root is None or self.root.id != "mapping":
             raise ValueError("the file is not a mapping")
 
@@ -87,7 +87,7 @@ class Editable:
         if node is None or rest:
             return self.text
         if not copies:
-            raise ValueError(f"the file has that key over {_MOST_COPIES} times")
+            raise ValueError(f"the file has that key more than {_MOST_COPIES} times")
         start = key.start_mark.index
         end = self._end(key, node)
         head = self.text[:start]

@@ -86,7 +86,7 @@ def check_size(text: str, *, every_document: bool = False, loader: Any = _Loader
         elif isinstance(event, yaml.DocumentEndEvent) and not every_document:
             return
         if size > most or len(opened) > _DEEPEST:
-            problem = "its aliases stand for too many values" if size > most else "it is nested too deeply"
+            problem = "the aliases expand to too many values" if size > most else "the YAML is nested too deeply"
             mark: Any = event.start_mark
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
@@ -98,9 +98,9 @@ def _errors() -> Iterator[None]:
     except yaml.YAMLError as error:
         raise ValueError(describe(error)) from None
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise ValueError("the YAML is nested too deeply") from None
     except (ValueError, LookupError, AttributeError):
-        raise ValueError("a value does not fit its type") from None
+        raise ValueError("a value does not match its type") from None
 
 
 def overridden(text: str) -> Iterator[dict[str, Any]]:
@@ -128,7 +128,7 @@ def describe(error: yaml.YAMLError) -> str:
     """Describe a YAML error without quoting the text."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"line {error.problem_mark.line + 1}: {error.problem}"
-    return "it holds a control character"
+    return "the text contains a control character"
 
 
 def inline(value: Any, *, as_json: bool = False, in_flow: bool = False) -> str:

@@ -101,6 +101,16 @@ def last_words_of_service(log: str) -> str:
     return next((_essence(line) for line in reversed(_entries(log)) if _EXIT.search(line)), "")
 
 
+def without_urls(error: str) -> str:
+    """Remove the request that Go's HTTP client puts before its errors. The cause that follows names the address."""
+    return re.sub(r'\b(Get|Head|Post|Put|Patch|Delete) "https?://[^"]*": ', "", error)
+
+
+def without_positions(error: str) -> str:
+    """Remove the line and column numbers of iptables-restore and nft, which differ from node to node."""
+    return re.sub(r"(?i)\bline:? \d+|(?<=stdin):\d+:[\d-]+", "", error)
+
+
 def _entries(log: str) -> list[str]:
     """Split a log into entries, without the harmless ones. klog spreads `err=<...>` over several lines."""
     lines = re.sub(r"err=<\n((?:\t.*\n)+) >", lambda match: f"err={json.dumps(match[1])}", log).splitlines()
@@ -114,6 +124,6 @@ def _essence(line: str) -> str:
             text = json.loads(error[1])
         except ValueError:
             text = error[1].strip('"')
-    text = " ".join(text.split())
+    text = without_urls(" ".join(text.split()))
     # Validation errors quote the whole configuration before they give the reason.
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} ... {text[-_LONGEST // 2 :]}"

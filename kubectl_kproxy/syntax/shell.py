@@ -33,7 +33,7 @@ def commands(script: str) -> list[list[Word]]:
     while at < len(script):
         token = _TOKEN.match(script, at)
         if not token:
-            raise ValueError("its shell string has a quote that is never closed")
+            raise ValueError("the shell command has an unclosed quote")
         at = token.end()
         if token["separator"]:
             found.append([])

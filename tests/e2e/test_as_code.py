@@ -79,9 +79,9 @@ def test_kubeadms_patch_gives_its_daemonset_the_settings(sim, sim_kproxy, tmp_pa
           priorityClassName: null
           volumes: [{name: lib-modules, $patch: delete}, {name: xtables-lock, emptyDir: {}}]
     """
-    assert "not expressed: FIRST" in sim_kproxy("export kubeadm -f - --kubernetes-version 1.36.0", stdin=text).err
+    assert "not exported: FIRST" in sim_kproxy("export kubeadm -f - --kubernetes-version 1.36.0", stdin=text).err
     result = sim_kproxy(f"export kubeadm -f - --kubernetes-version 1.37.0 --dir {tmp_path}", stdin=text)
-    assert "not expressed" not in result.text
+    assert "not exported" not in result.text
     config = yaml.safe_load(result.out)
     assert (config["enableProfiling"], config["logging"]) == (True, {"verbosity": 3})
     sim.kubectl(f"patch daemonset kube-proxy --patch-file {tmp_path}/kubeproxydaemonset+strategic.yaml")
@@ -100,7 +100,7 @@ def test_a_cluster_that_was_edited_by_hand_is_adopted_and_outlives_a_real_upgrad
     file = tmp_path / "kube-proxy.yaml"
     file.write_text(kproxy("export settings --live").out)
     assert yaml.safe_load(file.read_text()) == BY_HAND | {"args": BY_HAND["args"] | {"profiling": "true"}}
-    assert "profiling=true is written, but no node runs it yet" in kproxy(f"diff --prune -f {file}").err
+    assert "profiling=true is configured, but no node runs that setting yet" in kproxy(f"diff --prune -f {file}").err
     assert "profiling=false" in kproxy(f"verify -f {file}", exits=1).out
 
     cluster.upgrade(cluster.minor)
@@ -134,7 +134,7 @@ def test_each_kind_of_edit_reaches_the_process_and_is_undone_to_the_exact_bytes(
         {"op": "add", "path": "/spec/template/metadata/annotations/a~1b", "value": "1"},
     ]
     try:
-        assert "you may not read the Secret" in kproxy("set-env PIN --from-secret proxy/pin", env=operator).err
+        assert "no permission to get the Secret" in kproxy("set-env PIN --from-secret proxy/pin", env=operator).err
         kproxy("set-resources --requests=cpu=0.1 --limits=memory=256Mi", *QUICKLY.split())
         kproxy("patch --type json --patch-file -", stdin=json.dumps(operations))
         assert cluster.nodes["node1"].kube_proxy_environment()["PIN"] == "sesame"
@@ -166,7 +166,7 @@ def test_a_memory_limit_that_kills_the_canary_is_rolled_back(cluster, kproxy):
 def test_a_patch_is_judged_by_what_the_real_server_makes_of_it(sim, sim_kproxy):
     for patch, cause in {
         template(nodeSelector={"pool": "a"}): "would be removed from 3 nodes",
-        template(priorityClasName="a"): "knows no field spec.template.spec.priorityClasName",
+        template(priorityClasName="a"): "has no field spec.template.spec.priorityClasName",
         template(dnsPolicy="Mine"): "Unsupported value",
         '{"spec": {"minReadySeconds": 5}}': "outside the pod template",
         own(args=["--v=2"]): "image: Required value",
@@ -185,7 +185,7 @@ def test_a_patch_is_judged_by_what_the_real_server_makes_of_it(sim, sim_kproxy):
     flag = [{"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "--profiling"}]
     assert "would ignore the flag --profiling" in sim_kproxy.refuses("patch --type json -p", json.dumps(flag)).err
     wrong = "container: {livenessProbe: {httpGet: {port: 10256, path: /livez}, period: 5}}"
-    assert "knows no field" in sim_kproxy("apply -f -", stdin=wrong, exits=2).err
+    assert "has no field" in sim_kproxy("apply -f -", stdin=wrong, exits=2).err
 
 
 def test_a_patch_may_bring_kube_proxy_to_more_nodes_and_takes_it_away_only_by_force(_simulated, sim_kproxy):

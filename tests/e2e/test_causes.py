@@ -29,7 +29,7 @@ def test_a_token_that_is_refused_needs_a_restart(cluster, kproxy):
     node.sh(f"kill {node.kube_proxy_pid()}")
     wait_for(lambda: "Unauthorized" in log_of(cluster, "node2"), "a refusal")
     text = words(kproxy("status --node node2", exits=1))
-    assert "kubectl kproxy restart" in text and "make it worse" not in text
+    assert "kubectl kproxy restart" in text and "do not restart kube-proxy yet" not in text
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_rule_that_iptables_cannot_read_is_a_cause_on_the_node(cluster, kproxy
         cluster.kubectl(f"delete pod {cluster.pods()['node2']['metadata']['name']}")
         wait_for(lambda: error in log_of(cluster, "node2"), "an error")
         text = words(kproxy("status --node node2", exits=1))
-    assert error in text and "the cause is on the node" in text
+    assert error in text and "find the rule with `nft list ruleset`" in text
     assert "kproxy undo" not in text and "kproxy set-arg" not in text
 
 

@@ -51,7 +51,7 @@ def test_a_daemonset_keeps_its_strategy(bare, binary, own):
 
 
 def test_no_wait_leaves_it_to_the_controller(sim, kproxy, sim_gateway):
-    assert "nothing was verified" in kproxy("set-arg profiling --no-wait", env=sim_gateway.env).out
+    assert "written, but not verified" in kproxy("set-arg profiling --no-wait", env=sim_gateway.env).out
     assert not any(write.method == "DELETE" or b"OnDelete" in write.body for write in sim_gateway.writes())
     kproxy("verify profiling --timeout 60s")
 
@@ -99,7 +99,7 @@ def test_bad_input_is_one_error_and_a_report_for_scripts(sim, kproxy):
     result = kproxy.refuses("set-arg profiling metrics-bind-address=0.0.0.0:10250 -o json")
     assert result.err.count("error: ") == 1
     assert (result.json["exitCode"], "kubelet's port" in result.json["error"]) == (2, True)
-    assert "it runs on sim1, sim2 and sim3" in kproxy.refuses("restart --canary-node sim9").err
+    assert "the DaemonSet runs on sim1, sim2 and sim3" in kproxy.refuses("restart --canary-node sim9").err
     assert (
         "cannot reach https://127.0.0.1:9: Connection refused" in kproxy.refuses("restart -s https://127.0.0.1:9").err
     )
@@ -157,7 +157,7 @@ def test_credentials_stay_out_of_every_output_and_apply_names_them(sim, kproxy):
     sim.kubectl("set env daemonset/kube-proxy HTTPS_PROXY- NO_PROXY-")
     simulated.settle(sim)
     kproxy("diff", exits=1)
-    assert "HTTPS_PROXY has a credential" in kproxy("apply", exits=5).err
+    assert "HTTPS_PROXY contains a credential" in kproxy("apply", exits=5).err
     assert [entry["name"] for entry in layouts.container(sim.daemonset())["env"]] == ["NODE_NAME", "NO_PROXY"]
 
 
@@ -177,7 +177,7 @@ def test_no_proxy_as_a_list(sim, kproxy):
     kproxy("no-proxy add b.example,10.0.0.0/16 .a.example")
     sim.kubectl("set env daemonset/kube-proxy NO_PROXY- no_proxy-")
     simulated.settle(sim)
-    assert "putting back what the list has lost" in kproxy("no-proxy remove B.example").err
+    assert "restoring the entries that were lost" in kproxy("no-proxy remove B.example").err
     assert kproxy("no-proxy list").out == "10.0.0.0/16\n.a.example\n"
     assert kproxy("no-proxy list --one-line").out == "10.0.0.0/16,.a.example\n"
     assert [entry.get("value") for entry in layouts.container(sim.daemonset())["env"][1:]] == [
@@ -190,7 +190,7 @@ def test_undoing_the_alpha_nftables_mode_keeps_the_gate_that_cleans_up_after_it(
     layouts.container(objects[0])["image"] = "example.test/kube-proxy:v1.29.4"
     simulated.install(_simulated, objects, [simulated.node("sim1")])
     kproxy("set-mode nftables")
-    assert "stays on" in kproxy("undo").err
+    assert "stays enabled" in kproxy("undo").err
     kproxy("verify proxy-mode=iptables feature-gates=NFTablesProxyMode=true")
 
 

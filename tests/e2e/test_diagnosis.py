@@ -63,7 +63,7 @@ def test_a_clean_status_says_what_it_did_not_test(sim, kproxy):
     lines = kproxy("status").out.splitlines()
     assert (lines[0], lines[-1]) == (
         "no problem found: 3 of 3 nodes ok",
-        "Service traffic was not tested; add --probe to test it",
+        "Service traffic was not tested. To test it, add --probe.",
     )
     assert re.search(r"sim2 +ok .* 0s +answers +kube-proxy-", kproxy("status -o wide").out)
     assert re.search(r"(?s)Pod: +kube-proxy-.*Values:.* cluster-cidr=10.244.0.0/16\n", kproxy("status --node sim2").out)
@@ -78,7 +78,7 @@ def test_a_bad_value_that_another_left_is_not_loaded(sim, kproxy):
     kproxy("restart --force")
     found = by_reason(kproxy("status -o json", exits=1))
     assert list(found) == ["MissesNodes"]
-    assert "NodePorts may not be served" in found["MissesNodes"]
+    assert "NodePorts may stop working" in found["MissesNodes"]
     follow(kproxy, found["MissesNodes"])
     kproxy("status")
 
@@ -93,7 +93,7 @@ def test_settings_that_start_well_and_are_wrong(_simulated, kproxy):
     router["spec"]["template"]["spec"]["containers"] = [{"name": "router", "image": "images.test/kube-router:v2.5.0"}]
     simulated.install(_simulated, [*objects, router], [simulated.node("sim1")])
     found = by_reason(kproxy("status -o json", exits=1))
-    assert "problem: cluster-cidr=10.96.0.0/12 is the range of the Services" in found["WrongClusterCIDR"]
+    assert "problem: cluster-cidr=10.96.0.0/12 is the Service CIDR" in found["WrongClusterCIDR"]
     assert re.match(
         r"(?s)problem: --hostname-override=.*no variable NODE_NAME.*spec.nodeName", found["VariableUndefined"]
     )
@@ -110,7 +110,7 @@ def test_the_rights_of_kube_proxy_are_gone(sim, kproxy):
             lambda: "RightsMissing" in (seen := by_reason(kproxy("status -o json", exits=1))) and seen, "the loss"
         )
         assert "may not list or watch services, endpointslices and nodes" in found["RightsMissing"]
-        assert "a restart would make it worse" in found["NotLoaded"]
+        assert "do not restart kube-proxy yet" in found["NotLoaded"]
         assert "kubectl kproxy" not in "".join(found.values())
         assert "may not list or watch" in kproxy.refuses("restart").err
         follow(kproxy, found["RightsMissing"])
@@ -121,7 +121,7 @@ def test_the_rights_of_kube_proxy_are_gone(sim, kproxy):
 
 
 def test_what_the_services_say_against_a_value(sim, kproxy):
-    assert "is the range of the Services" in kproxy.refuses("set-arg cluster-cidr=10.96.0.0/12").err
+    assert "is the Service CIDR" in kproxy.refuses("set-arg cluster-cidr=10.96.0.0/12").err
     line = "set-arg healthz-bind-address=127.0.0.1:10256 --dry-run"
     sim.api(
         "POST",
@@ -129,7 +129,7 @@ def test_what_the_services_say_against_a_value(sim, kproxy):
         {"metadata": {"name": "web"}, "spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}},
     )
     try:
-        assert "health checks on port 10256 of each node will fail: kube-system/web" in kproxy(line).err
+        assert "port 10256 of each node, and those health checks will fail: kube-system/web" in kproxy(line).err
     finally:
         sim.api("DELETE", f"{CORE}/services/web")
     assert "health checks" not in kproxy(line).err
@@ -175,9 +175,9 @@ def test_real_processes_that_fail_in_three_ways(bare, binary):
         one.sh("hostname node1")
         bare.api("DELETE", f"{CORE}/services/new")
     found = by_reason(result)
-    assert re.match(r'(?s).* on node1: .*its Node is "node1".*--hostname-override', found["WrongHostname"])
-    assert "failing on node2: it cannot apply its rules: executable file not found" in found["SyncFails"]
-    assert "on node3: it does not serve its health port" in found["PortTaken"]
+    assert re.match(r'(?s).* on node1: .*the Node is "node1".*--hostname-override', found["WrongHostname"])
+    assert "failing on node2: the rules cannot be applied: executable file not found" in found["SyncFails"]
+    assert "on node3: the health port is not served" in found["PortTaken"]
     assert "watching" not in result.err
     assert (
         "Failed to execute iptables-restore"
@@ -189,7 +189,7 @@ def test_a_container_that_is_killed_for_its_memory(cluster, binary):
     kproxy = Plugin(cluster, binary.parent)
     cluster.kubectl("set resources daemonset kube-proxy --limits=memory=8Mi")
     found = wait_for(lambda: by_reason(kproxy("status -o json", exits=(0, 1))).get("OOMKilled"), "an OOM kill")
-    assert "its memory limit is 8Mi" in found
+    assert "the memory limit is 8Mi" in found
     assert "set-arg" not in found
     follow(kproxy, found)
     kproxy("status")
@@ -206,7 +206,7 @@ def test_two_kube_proxies_on_one_node(sim, kproxy):
 
 
 def test_a_wrong_namespace_gives_no_all_clear(sim, kproxy):
-    assert "it is in kube-system" in kproxy("status -n default", exits=2).err
+    assert "kube-proxy is in the namespace kube-system" in kproxy("status -n default", exits=2).err
 
 
 def test_a_daemonset_whose_pods_cannot_be_created(sim, kproxy):

@@ -185,7 +185,7 @@ REFUSED = {
     ),
     "Kamaji": (layouts.kubeadm, {"labels": {"kamaji.clastix.io/project": "kamaji"}}, None, ["Kamaji restores"]),
     "Gardener": (gardener, {"labels": {"origin": "gardener"}}, None, ["is immutable", "Shoot"]),
-    "OpenShift": (openshift, {}, None, ["the network operator", "Not expressed: metrics-bind-address"]),
+    "OpenShift": (openshift, {}, None, ["the network operator", "Not exported: metrics-bind-address"]),
     "kubeadm with Argo CD": (
         layouts.kubeadm,
         {"annotations": {"argocd.argoproj.io/tracking-id": "x"}},
@@ -236,7 +236,7 @@ REFUSED = {
         ["--metrics-bind-address=0.0.0.0:19249", "snap restart"],
     ),
     "unknown with Cilium": (cilium, {}, None, ["Cilium serves Services"]),
-    "kubeadm with Calico": (idle("non-calico"), {}, None, ["Calico serves Services", "leave the node selector"]),
+    "kubeadm with Calico": (idle("non-calico"), {}, None, ["Calico serves Services", "keep the node selector"]),
     "unknown": (nothing, {}, None, ["no daemonset runs kube-proxy"]),
 }
 

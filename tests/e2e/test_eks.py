@@ -16,7 +16,7 @@ def test_fargate_nodes_do_not_count_and_the_add_ons_values_are_exported(sim, sim
     simulated.add(sim, [simulated.node("fargate-1", {COMPUTE: "fargate"})])
     result = sim_kproxy("verify proxy-mode=iptables -o json")
     assert result.states() == {"sim1": "verified"}
-    assert "not meant to run there: fargate-1" in result.err
+    assert "so they are not counted: fargate-1" in result.err
     assert sim_kproxy("verify proxy-mode=iptables --node fargate-1 -o json", exits=5).states() == {
         "fargate-1": "unproven"
     }

@@ -31,10 +31,10 @@ def test_changes_and_a_rollback_on_full_nodes_lose_no_connection_and_no_pod(bare
     ):
         result = kproxy("set-arg metrics-bind-address=0.0.0.0:10249")
         assert "node3 verified (canary)" in result.err
-        assert "Service traffic flows on node3" in result.out
+        assert "Service traffic works on node3" in result.out
         assert "traffic was not tested on node1" in kproxy("set-env A=1 --canary-node node1").out
         kproxy(f"{CRASHING} --canary-node node2", exits=3)
-        assert "only by evicting other pods" in kproxy.refuses("set-resources --requests=cpu=200m").err
+        assert "so other pods would be evicted" in kproxy.refuses("set-resources --requests=cpu=200m").err
     assert (len(made), lost) == (7, {})
 
 
@@ -66,7 +66,10 @@ def test_traffic_that_failed_before_is_named_with_whether_it_works_now(cluster, 
         assert "failed before this change, and still fails" in " ".join(result.out.split())
         result = kproxy("set-arg v=2 --node-timeout 6s", exits=5)
         assert "node2 verified (canary)" in result.err
-        assert "node1 unproven: traffic to DNS over UDP, an old Service and a new ClusterIP failed" in result.out
+        assert (
+            "node1 not verified: traffic to the DNS Service (UDP), an existing Service and a new ClusterIP failed"
+            in result.out
+        )
     node.sh("iptables-nft -t nat -F")
     assert "Service traffic works again on node1" in kproxy("restart --node node1 --node-timeout 10s").out
 
@@ -116,7 +119,7 @@ def test_a_policy_is_judged_by_what_it_tells_the_controller(sim, sim_kproxy, all
     sim.api("POST", f"{POLICIES}ybindings", {"metadata": {"name": "test"}, "spec": binding})
     try:
         wait_for(lambda: webhook.is_in_effect(sim), "the policy")
-        assert "may be too" not in sim_kproxy("set-arg v=2 --dry-run", exits=exit).err
+        assert "may be rejected too" not in sim_kproxy("set-arg v=2 --dry-run", exits=exit).err
     finally:
         sim.api("DELETE", f"{POLICIES}ybindings/test")
         sim.api("DELETE", f"{POLICIES}ies/test")
@@ -134,8 +137,14 @@ def test_what_a_webhook_adds_is_noted_and_fails_nothing(cluster, kproxy):
         return container | {"image": image, "env": list(variables.values())}
 
     with webhook.rewriting(cluster, rewrite):
-        assert f"admission changes image to {image}" in kproxy("set-image --repository upstream.example").err
-        assert "admission changes NO_PROXY to .corp.example,.injected" in kproxy("no-proxy add .corp.example").err
+        assert (
+            f"an admission webhook or policy changes image to {image}"
+            in kproxy("set-image --repository upstream.example").err
+        )
+        assert (
+            "an admission webhook or policy changes NO_PROXY to .corp.example,.injected"
+            in kproxy("no-proxy add .corp.example").err
+        )
         assert "nothing to do" in kproxy("no-proxy add .corp.example").out
         kproxy("undo --max-unavailable 2")
         kproxy("status")
@@ -148,13 +157,13 @@ def test_a_pod_that_misses_its_sigterm_does_not_fail_a_trial_that_needs_its_port
     container["command"] = ["sh", "-c", f"{' '.join(container['command'])} 2>&1 | tee /tmp.log"]
     objects[0]["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 4
     layouts.install(bare, objects)
-    assert "the trial has passed" in kproxy("set-arg profiling --max-unavailable 2").err
+    assert "writing the change" in kproxy("set-arg profiling --max-unavailable 2").err
 
 
 def test_values_that_would_break_traffic_are_refused(cluster, kproxy):
-    assert "externalTrafficPolicy is Local: shop/ingress" in kproxy.refuses("set-arg cluster-cidr=10.0.0.0/8").err
+    assert "externalTrafficPolicy Local: shop/ingress" in kproxy.refuses("set-arg cluster-cidr=10.0.0.0/8").err
     error = kproxy.refuses("set-arg conntrack-max-per-core=1 conntrack-min=1000 --dry-run").err
-    assert "to 1000 entries on node1, node2 and node3, below kube-proxy's default floor" in " ".join(error.split())
+    assert "to 1000 entries on node1, node2 and node3, below kube-proxy's default minimum" in " ".join(error.split())
 
 
 @pytest.mark.unprobed
@@ -190,4 +199,4 @@ def test_with_an_image_like_that_of_eks_old_rules_are_unknown(cluster, kproxy):
     cluster.nodes["node3"].load(images.kube_proxy(cluster.minor, "eks"))
     image = images.kube_proxy_name(cluster.minor, "eks")
     (row,) = kproxy(f"cleanup --node node3 --image {image} -o json", exits=5).json["nodes"]
-    assert (row["state"], "the image lacks nft and cat" in row["detail"]) == ("unknown", True)
+    assert (row["state"], "the image has no nft and cat" in row["detail"]) == ("unknown", True)

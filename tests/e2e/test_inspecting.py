@@ -70,7 +70,7 @@ def test_failing_syncs_fail_a_rollout_and_show_in_status(bare, kproxy):
     own["command"] = ["sh", "-c", f"{script}PATH=/w:$PATH exec kube-proxy " + " ".join(own["command"][1:])]
     own["env"].append({"name": "WRAPPER", "value": wrapper})
     layouts.install(bare, objects)
-    assert "it cannot apply its rules" in kproxy("set-env BREAK=1 --no-rollback", exits=4).err
+    assert "the rules cannot be applied" in kproxy("set-env BREAK=1 --no-rollback", exits=4).err
     assert kproxy("status -o json", exits=1).states() == {"node1": "failing", "node2": "ok", "node3": "ok"}
 
 
@@ -123,7 +123,7 @@ def test_a_plain_process_as_k3s_has_it(processes, kproxy, gateway):
     kproxy("verify profiling", exits=5)
     kproxy("verify profiling=false", exits=1)
     kproxy(f"verify profiling --probe-image {images.PAUSE}")
-    assert "--probe-image names another" in kproxy("probe", exits=5).out
+    assert "name an image with --probe-image" in kproxy("probe", exits=5).out
     assert kproxy(f"probe --node node2 --probe-image {images.PAUSE} -o json").states() == {"node2": "ok"}
     assert "did not start" in kproxy("verify profiling --probe-image 127.0.0.1:9/nothing", exits=5).out
 

@@ -56,7 +56,7 @@ def test_services_answer_after_nftables_and_back(bare, kproxy, layout):
             result = kproxy(f"set-mode {mode}")
             assert {node.fetch("127.0.0.1", 10249, "/proxyMode") for node in bare.nodes.values()} == {mode}
             assert traffic.answering(bare) == set(NODES)
-            assert ("localhost NodePorts are in use on" in result.err) == (mode == "nftables")
+            assert ("connections to NodePorts on localhost on" in result.err) == (mode == "nftables")
             assert ("secondary addresses: default/hello" in result.err) == (mode == "nftables")
 
 
@@ -67,7 +67,7 @@ def test_ipvs_fails_here_and_is_rolled_back(bare, kproxy, layout, no_ipvs):
     pods = pod_ids(bare)
     result = kproxy("set-mode ipvs --canary-node node2", exits=3)
     assert "error: kube-proxy failed on node2 (canary): can't use the IPVS proxier" in result.err
-    assert "node1 and node3 were never touched" in result.out
+    assert "node1 and node3 were not changed" in result.out
     assert contents(bare) == before
     assert replaced(bare, pods) == {"node2"}
 
@@ -96,7 +96,7 @@ def test_a_value_that_the_pods_have_not_loaded_is_rolled_out_and_other_pending_e
     edit_config(cluster, 'metricsBindAddress: ""', "metricsBindAddress: 0.0.0.0:10249")
     edit_config(cluster, "enableProfiling: false", "enableProfiling: true")
     result = kproxy(MAIN_JOB)
-    assert "go live too: profiling=true (instead of false)" in result.err
+    assert "take effect too: profiling=true (instead of false)" in result.err
     assert all(cluster.fetch(node.address, 10249, "/proxyMode") for node in cluster.nodes.values())
 
 

@@ -188,7 +188,7 @@ def test_on_a_kernel_with_ipvs(scene):
     # With the probe, whose own Service is deleted just before the old kube-proxy ends.
     result = scene.switch("iptables", f"{PATIENT} --no-trial")
     assert "kube-ipvs0" in result.json["oldRules"][0]["detail"]
-    assert "Service traffic flows on node1\ntested: the rules" in result.json["summary"]
+    assert "Service traffic works on node1\ntested: the rules" in result.json["summary"]
     a_failed_switch_is_taken_back(scene)
     another_programs_virtual_server_is_spared(scene)
     assert scene.cluster.daemonset()["spec"]["template"]["spec"] == template
@@ -229,6 +229,6 @@ def another_programs_virtual_server_is_spared(scene):
         scene.node.sh(leftovers if flavour == "eks" else ":")
         image = images.kube_proxy_name(programs.LATEST, flavour)
         (row,) = scene.kproxy(f"cleanup --image {image} --force {PATIENT}", exits=5).json["nodes"]
-        assert (row["state"], f"the image lacks {missing}" in row["detail"]) == ("unknown", True)
+        assert (row["state"], f"the image has no {missing}" in row["detail"]) == ("unknown", True)
         scene.holds_only("iptables")
     scene.await_answers({scene.steady: "old"})

@@ -64,11 +64,11 @@ def test_settings_survive_a_real_upgrade_from_1_33_to_1_34(capable, binary):
         layouts.install(cluster, layouts.kubeadm(cluster))
         kproxy("apply -f -", stdin="args: {profiling: true, v: 2}\nenv: {GOMAXPROCS: 2}\n")
         assert "pause image" in kproxy("set-image --repository mirror.test/k8s").err
-        assert "does not fit the API server" in kproxy.refuses(f"set-image {images.kube_proxy_name(34)}").err
+        assert "is outside the version skew" in kproxy.refuses(f"set-image {images.kube_proxy_name(34)}").err
         status = kproxy("status").out
         history = kproxy.history()
         assert [
-            name for name in ("v", "GOMAXPROCS", "the repository", "profiling") if f"will lose {name}\n" in status
+            name for name in ("v", "GOMAXPROCS", "the repository", "profiling") if f"will revert {name}\n" in status
         ] == ["v", "GOMAXPROCS", "the repository"]
         assert "set-arg logging.verbosity=2" in status
         kproxy("diff")
@@ -188,7 +188,7 @@ def test_real_kubeadm_accepts_its_export(sim, sim_kproxy, tmp_path):
         "args: {mode: nftables, masquerade-all: true, v: 3}\nenv: {GOMAXPROCS: 2}\nimageRepository: mirror.test/k8s\n"
     )
     result = sim_kproxy("export kubeadm -f -", stdin=settings, env={"KUBECONFIG": "/nonexistent"})
-    assert "not expressed: GOMAXPROCS=2" in result.err
+    assert "not exported: GOMAXPROCS=2" in result.err
     # With no version, kubeadm would look the latest one up.
     own = result.out.replace("kind: ClusterConfiguration", "kind: ClusterConfiguration\nkubernetesVersion: v1.34.3")
     (tmp_path / "kubeadm.yaml").write_text(f"{yaml.safe_dump(sim.kubeadm_config()[0])}---\n{own}")

@@ -62,7 +62,7 @@ def test_nftables_with_a_range_that_misses_a_node_and_with_the_rights_of_the_doc
     objects[1]["data"]["config.conf"] = objects[1]["data"]["config.conf"].replace('mode: ""', "mode: nftables")
     layouts.install(bare, objects)
     last = kproxy("set-arg nodeport-addresses=10.231.0.12/31 --canary-node node1").out.splitlines()[-1]
-    assert last.startswith("no NodePort is served on node1 now")
+    assert last.startswith("NodePorts are no longer served on node1")
     operator = users.from_the_docs(bare, "probe")
     with traffic.service(bare):
         result = kproxy(f"{PROBE} --service default/hello", exits=1, env=operator)
@@ -88,7 +88,7 @@ def test_dual_stack(capable, binary):
         node.sh(f"rm /proc/{node.kube_proxy_pid()}/root/usr/sbin/ip6tables-restore")
         (row,) = kproxy(PROBE, exits=1).json["nodes"]
         assert {(t["family"], t["state"]) for t in row["targets"]} == {("IPv4", "ok"), ("IPv6", "failed")}
-        assert "it cannot apply its rules for IPv6" in kproxy("status", exits=1).out
+        assert "the rules cannot be applied for IPv6" in kproxy("status", exits=1).out
 
 
 def test_a_change_that_starts_and_syncs_but_kills_traffic(cluster, kproxy):
@@ -104,7 +104,7 @@ def test_a_change_that_starts_and_syncs_but_kills_traffic(cluster, kproxy):
 @pytest.mark.more
 def test_without_the_permissions_a_change_says_that_traffic_is_not_tested(cluster, kproxy):
     result = kproxy("set-arg v=3", env=users.from_the_docs(cluster, "change"))
-    assert "traffic is not tested: no right to create pods" in result.err
+    assert "traffic is not tested: no permission to create pods" in result.err
 
 
 @pytest.mark.parametrize("limit", ["services.nodeports", "pods"])
@@ -128,7 +128,7 @@ def test_a_pod_that_the_kubelet_rejects_is_no_failure(sim, sim_kproxy):
 
 def test_without_the_rights_nothing_is_made(sim, sim_kproxy):
     result = sim_kproxy("probe", exits=5, env=users.from_the_docs(sim, "probe", without=[("delete", "services")]))
-    assert "no right to delete services in kube-system" in result.out
+    assert "no permission to delete services in kube-system" in result.out
     assert leftovers(sim) == []
 
 

@@ -48,7 +48,7 @@ def test_a_forced_nodeport_range_that_the_check_catches(cluster, kproxy):
         check = f"for n in $KPROXY_NODES; do busybox nc -w 2 10.231.0.1${{n#node}} {traffic.NODE_PORT} -e true; done"
         assert "matches no address" in kproxy.refuses("set-arg nodeport-addresses=198.51.100.0/24").err
         result = rolled_back(cluster, kproxy, "set-arg nodeport-addresses=198.51.100.0/24 --force --check", check)
-        assert "--check exited with code 1 after node1" in result.err
+        assert "the --check command exited with code 1 after node1" in result.err
         assert kproxy("set-arg nodeport-addresses=10.231.0.0/24 --check", check).err.count("check passed") == 4
 
 

@@ -127,7 +127,7 @@ def test_services_with_nothing_to_connect_to_get_a_line_each(cluster, kproxy):
         )
         result = kproxy("probe --node node3 --service shop/empty --service default/unready -o json", exits=1)
     assert "default/local has internalTrafficPolicy: Local and no endpoint on node3" in notes
-    assert "no datagram is sent to default/udp on 514/UDP" in notes
+    assert "no UDP traffic is sent to default/udp on 514/UDP" in notes
     messages = [each["message"] for each in result.json["findings"] if each["level"] == "problem"]
     assert sorted(messages) == ["default/unready has 1 endpoint, and none is ready", "shop/empty has no endpoints"]
 
@@ -179,7 +179,7 @@ def test_a_firewall_that_nftables_mode_would_not_open_is_an_objection(cluster, k
         error = " ".join(kproxy.refuses("set-mode nftables").err.split())
     assert "chain FORWARD, policy DROP" in error and "shop/web at 10.231.0.13:30080/TCP" in error
     assert "chain INPUT, policy DROP" in error and "10.231.0.13:32000/TCP" in error
-    assert "no firewall rule is seen" in kproxy("set-mode nftables --dry-run").err
+    assert "no firewall rule that blocks" in kproxy("set-mode nftables --dry-run").err
 
 
 def test_a_firewall_that_drops_the_service_range_gets_no_advice_to_restart(cluster, kproxy):
@@ -241,7 +241,7 @@ def test_an_image_without_a_shell_is_read_too(bare, kproxy, flavour):
     layouts.install(bare, objects)
     result = kproxy("probe --node node3 -o json")
     assert result.json["nodes"][0]["rules"]["state"] == "ok"
-    assert "the image lacks cat" in findings(result, "note")["RulesNotChecked"]
+    assert "the image has no cat" in findings(result, "note")["RulesNotChecked"]
 
 
 def test_top_and_dump(bare, kproxy, tmp_path):

@@ -39,7 +39,7 @@ def has_healed(cluster):
 
 def a_crashing_change_writes_nothing_shared(cluster, kproxy):
     before = shared(cluster)
-    assert "nothing shared was written" in kproxy(CRASHING, exits=3).out
+    assert "the ConfigMap and DaemonSet were not changed" in kproxy(CRASHING, exits=3).out
     assert (shared(cluster), has_healed(cluster), kproxy.history()[-1][1]) == (before, True, "rolled-back")
 
 
@@ -65,7 +65,7 @@ def trials_end_by_themselves(cluster, kproxy):
     before = shared(cluster)
     assert "until" in kproxy("set-arg v=5 profiling=true --node node2 --for 20s --probe none").out
     assert [profiles(node) for node in cluster.nodes.values()] == [False, True, False]
-    assert "is trying `set-arg v=5 profiling=true --for 20s` on node2" in " ".join(kproxy("status").out.split())
+    assert "runs temporarily on node2" in " ".join(kproxy("status").out.split())
     process = kproxy.start(f"{CRASHING} --no-rollback --probe none --node-timeout 2s")
     wait_for(lambda: any("Nope" in str(pod) for pod in trial_pods(cluster)), "the crashing trial", pause=0.02)
     process.send_signal(signal.SIGKILL)

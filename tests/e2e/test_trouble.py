@@ -96,7 +96,7 @@ def test_a_conflict_that_changes_the_plan_stops_it(cluster, kproxy, gateway):
         lambda r: "/configmaps/kube-proxy" in r.path,
         lambda: edit_config(cluster, 'mode: ""', "mode: nftables"),
     )
-    assert "no longer the change that was shown" in kproxy("set-arg masquerade-all", exits=3, env=gateway.env).err
+    assert "the diff above is out of date" in kproxy("set-arg masquerade-all", exits=3, env=gateway.env).err
     assert "masqueradeAll: true" not in contents(cluster)[1]["config.conf"]
     assert replaced(cluster, pods) == {"node1"}  # the trial's
 

@@ -95,8 +95,8 @@ class TestK3s:
         before = files(fleet)
         result = kproxy(f"set-mode nftables --via ssh {THROUGH_THE_SERVER} --probe-image {images.BUSYBOX}")
         assert result.err.index("node2 verified (canary)") < result.err.index("node1 verified")
-        assert "has not met a real k3s" in result.err
-        assert "Service traffic flows on node2" in result.out
+        assert "not on a real k3s node" in result.err
+        assert "Service traffic works on node2" in result.out
         assert modes(fleet) == {"nftables"}
         kproxy(f"undo --via pod --probe-image {images.BUSYBOX} --probe none")
         assert (modes(fleet), files(fleet)) == ({"iptables"}, before)

@@ -35,7 +35,7 @@ def from_the_docs(cluster, purpose, without=(), configmap="kube-proxy"):
 
 
 def account(cluster, purpose, without=(), configmap="kube-proxy"):
-    """A service account with the rights of docs/rbac/, to look or also to change, less some (verb, resource)."""
+    """A service account with some roles of docs/rbac/, less some (verb, resource)."""
     name = f"{purpose}-{next(_numbers)}"
     objects = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}]
     for file in dict.fromkeys(["look", *purpose.split("-")]):
@@ -54,7 +54,7 @@ def account(cluster, purpose, without=(), configmap="kube-proxy"):
     cluster.kubectl("create -f -", stdin=yaml.safe_dump_all(objects))
     # The API server authorizes from a cache of these objects.
     rules = [item["rules"][0] for item in objects if item.get("rules")]
-    wait_for(lambda: all(_is_granted(cluster, name, rule) for rule in rules), "the rights to be in effect")
+    wait_for(lambda: all(_is_granted(cluster, name, rule) for rule in rules), "the permissions to be in effect")
     return name
 
 
@@ -67,4 +67,10 @@ def _is_granted(cluster, name, rule):
         "verb": rule["verbs"][0],
     }
     review = {"spec": {"user": f"system:serviceaccount:kube-system:{name}", "resourceAttributes": action}}
+    return cluster.api("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"]["allowed"]
+
+
+def may(cluster, user, group, verb, resource):
+    action = {"namespace": "kube-system", "resource": resource, "verb": verb}
+    review = {"spec": {"user": user, "groups": [group], "resourceAttributes": action}}
     return cluster.api("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"]["allowed"]

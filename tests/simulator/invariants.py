@@ -249,7 +249,7 @@ class Watchdog:
         self.require(stored.get("outcome") == outcome, 3, message, excuses)
         if is_alone:
             self._are_clean(run, report.old_rules)
-        for line in re.findall(r"Service traffic (?:flows|works again) on .*", report.summary):
+        for line in re.findall(r"Service traffic works (?:again )?on .*", report.summary):
             untested = set(re.findall(r"node\d+", line)) - run.probed_well
             self.require(not untested, 11, f"traffic is said to flow on {untested}, and no probe saw that")
         if code == 3:
@@ -429,7 +429,7 @@ class Watchdog:
                     "the record was deleted": self.record_lost > 0,
                 }
                 is_old = each.settings in (world.configured, self._running.get(name))
-                self.require(is_old, 3, f"it was taken back, and {name} still runs the change", excuses)
+                self.require(is_old, 3, f"it was rolled back, and {name} still runs the change", excuses)
 
     # What the API shows.
 

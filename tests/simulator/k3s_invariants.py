@@ -145,7 +145,7 @@ class NodeWatchdog(Watchdog):
             "--force overrides the objection": "--force" in run.words,
         }
         is_same = self._world.nodes[name].files == self._origin.get(name, self._world.nodes[name].files)
-        self.require(is_same, 7, f"it was taken back, and the files of {name} are not as they were", excuses)
+        self.require(is_same, 7, f"it was rolled back, and the files of {name} are not as they were", excuses)
 
     def _show(self, name):
         if self.shown.get(name, (None,))[0] != (is_ready := self._world.is_ready(name)):

@@ -31,6 +31,8 @@ def succeeds(node, pod, probe, *, has_new_service):
         return forwards(target) and not target.is_dead
     if any(each.address == host for each in node.world.services):
         return has_rules(node)
+    if any(host in each.backends for each in node.world.services):
+        return not node.drops_traffic
     return int(port) in _OWN_PORTS or has_new_service
 
 

@@ -203,4 +203,5 @@ class Proxy:
             errors.append("proxyconnect tcp: connection refused")
         start = 'I0101 00:00:00.0 1 server.go:1] "Using iptables proxy"\n' + (_SIGN if self.is_up else "")
         when = f"{stamp(self.node.clock.now + self.node.skew + 1)} " if is_stamped else ""
-        return start + "".join(f"{when}E0101 00:00:00.0 1 run.go:1] {error}\n" for error in errors)
+        text = start + "".join(f"E0101 00:00:00.0 1 run.go:1] {error}\n" for error in errors)
+        return "".join(when + line for line in text.splitlines(keepends=True))

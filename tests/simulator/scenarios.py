@@ -231,7 +231,7 @@ def recover(rng, world, armed, strategy):
     is_forgotten = any(isinstance(each, f.Taint | f.DeletesRecord) for each in armed)
     for name in sorted(set(world.server.objects["nodes"]) - world.serving):
         if is_forgotten or _has_restarted_with_a_stale_file(world, name):
-            require("kproxy restart" in world.run("status").text, 9, f"nothing says what would mend {name}")
+            require("kproxy restart" in world.run("status").text, 9, f"nothing says what would fix {name}")
             world.run(f"restart --node {name}")
     owed = set(world.server.objects["nodes"]) - world.serving
     require(not owed, 6, f"{sorted(owed)} are left without a working kube-proxy")

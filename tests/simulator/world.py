@@ -13,7 +13,7 @@ from kubectl_kproxy.errors import ApiError, Exit
 from kubectl_kproxy.export import defaults
 from kubectl_kproxy.kube.api import Api
 from kubectl_kproxy.model import Version
-from kubectl_kproxy.reports.base import Report
+from kubectl_kproxy.reports.base import Document, Report
 from kubectl_kproxy.session import Session
 from tests.simulator import services
 from tests.simulator.api_faults import ApiFaults
@@ -88,7 +88,8 @@ class Run:
 
     @cached_property
     def json(self):
-        return json.loads(views.render(self.report, "json"))
+        report = self.report
+        return report.content if isinstance(report, Document) else json.loads(views.render(report, "json"))
 
     @property
     def text(self):
@@ -236,7 +237,7 @@ class World:
     def wait(self, seconds):
         self.clock.run(self.clock.now + seconds)
 
-    def start(self, line, *faults, permissions=ADMIN, host="laptop", check=0.1):
+    def start(self, line, *faults, permissions=ADMIN, host="laptop", check=0.1, progress=None):
         """The stand-in for --check takes `check` seconds, and fails if its command is `false`."""
         self._processes.append(Process(self.clock, self.rng, 100 + len(self.runs), host, self._processes))
         run = Run(line, self._processes[-1], permissions, self.clock.now)
@@ -251,7 +252,7 @@ class World:
         self.watchdog.on_start(run)
 
         def connect(flags, scope):
-            session = Session(flags, scope, Transcript(self, run), runtime=run.process)
+            session = Session(flags, scope, progress or Transcript(self, run), runtime=run.process)
             session.client = Api(Wire(self, run), run.process)
             return session
 
@@ -259,7 +260,7 @@ class World:
             try:
                 run.report = parser.execute(run.words, connect)
             except KeyboardInterrupt:
-                run.report = Report(exit_code=Exit.REFUSED, error="interrupted; nothing was written")
+                run.report = Report(exit_code=Exit.REFUSED, error="interrupted; nothing was changed")
             run.exit = int(run.report.exit_code)
             run.process.kill()
             self.clock.after(0, self._ended, run)

@@ -15,19 +15,20 @@ from kubectl_kproxy.reports.base import Report
 def cleanup(
     call: Call,
     *,
-    dry_run: Annotated[bool, Option("--dry-run", help="read each node's kernel, and remove nothing")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="list the old rules on each node, but remove nothing")] = False,
     image: Annotated[
-        str | None, Option(metavar="IMAGE", help="an image of kube-proxy, where the cluster has none left")
+        str | None, Option(metavar="IMAGE", help="the kube-proxy image to use, if the cluster no longer has one")
     ] = None,
     node_timeout: Annotated[
-        float | None, Option(metavar="D", parser=positive_duration, help="how long each of its pods may take (2m)")
+        float | None,
+        Option(metavar="D", parser=positive_duration, help="the time limit for each helper pod (default 2m)"),
     ] = None,
     force: Annotated[bool, Option("--force", help="flush IPVS even if other programs have virtual servers")] = False,
 ) -> Report:
     """Remove the rules of the modes that do not run.
 
     Examples:
-    # See what a switch by hand has left
+    # List the rules that a manual mode switch left behind
     kubectl kproxy cleanup --dry-run
 
     # Clean one node, and then all

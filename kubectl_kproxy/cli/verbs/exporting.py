@@ -10,7 +10,8 @@ from kubectl_kproxy.cli.values import one_of
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Report
 
-_FORMATS = ("settings", "manifests", "helm", "talos", "kubeadm", "k3s", "rke2", "eks", "monitor")
+_FORMATS = ("settings", "manifests", "helm", "talos", "kubeadm", "k3s", "rke2", "eks", "monitor", "rbac")
+_ROLES = ("look", "change", "trial", "probe", "rules")
 _KINDS = ("pod", "service", "scrape", "alerts", "prometheusrule")
 
 
@@ -20,11 +21,11 @@ def export(
     *,
     form: Annotated[str, Argument(metavar="FORMAT", **one_of(*_FORMATS))],
     folder: Annotated[
-        str | None, Option("--dir", metavar="DIR", help="for helm, or kubeadm's patch: a new or empty folder")
+        str | None, Option("--dir", metavar="DIR", help="for helm and kubeadm: a new or empty folder to write to")
     ] = None,
     file: SettingsFile = None,
     live: Annotated[
-        bool, Option("--live", help="all that differs from the installer's defaults, whoever set it")
+        bool, Option("--live", help="export everything that differs from the installer's defaults, whoever set it")
     ] = False,
     cluster_specific: Annotated[
         bool, Option("--cluster-specific", help="with --live: also the server, the pod CIDR and the registry")
@@ -36,11 +37,24 @@ def export(
     labels: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE,...", help="for monitor: labels, such as release=prometheus")
     ] = None,
+    roles: Annotated[
+        list[str] | None,
+        Option(
+            "--role",
+            metavar="ROLE",
+            help=f"for rbac: only look and this role ({', '.join(_ROLES[1:])}); can be repeated",
+            **one_of(*_ROLES),
+        ),
+    ] = None,
     defaults: Annotated[
-        bool, Option("--defaults", help="a new kube-proxy, with no cluster; needs --server and the version")
+        bool,
+        Option(
+            "--defaults",
+            help="use kubeadm's defaults, with no cluster; may need --server and --kubernetes-version",
+        ),
     ] = False,
     kubernetes_version: Annotated[
-        str | None, Option(metavar="V", help="the version, where no cluster is asked")
+        str | None, Option(metavar="V", help="the Kubernetes version, when exporting without a cluster")
     ] = None,
     layout: Annotated[
         str | None,
@@ -51,7 +65,7 @@ def export(
             **one_of("flags", "config"),
         ),
     ] = None,
-    show_secrets: Annotated[bool, Option("--show-secrets", help="credentials in place of their placeholders")] = False,
+    show_secrets: Annotated[bool, Option("--show-secrets", help="print credentials instead of placeholders")] = False,
 ) -> Report:
     """Write the settings, or all of kube-proxy, in a format.
 
@@ -67,6 +81,9 @@ def export(
 
     # Alerts, as a rule file for Prometheus
     kubectl kproxy export monitor --kind alerts > kube-proxy.rules.yaml
+
+    # The RBAC roles for this plugin's users
+    kubectl kproxy export rbac > kproxy-rbac.yaml
 
     # All of kube-proxy as a chart
     kubectl kproxy export helm --dir ./kube-proxy
@@ -89,5 +106,6 @@ def export(
         cluster_specific=cluster_specific,
         kind=kind,
         labels=tuple(labels or ()),
+        roles=tuple(roles or ()),
     )
     return export.run(call.session, form, source, folder, call.target)

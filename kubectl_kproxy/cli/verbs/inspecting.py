@@ -28,7 +28,11 @@ def status(
     *,
     observe: Annotated[
         float | None,
-        Option(metavar="D", parser=duration, help="how long to watch nodes that have counted errors (40s)"),
+        Option(
+            metavar="D",
+            parser=duration,
+            help="how long to watch nodes whose error counters are above zero (default 40s)",
+        ),
     ] = None,
     probe: Annotated[bool, Option("--probe", help="test Service traffic too, as `probe` does")] = False,
     output: Annotated[
@@ -84,8 +88,12 @@ def probe(
 def logs(
     call: Call,
     *,
-    previous: Annotated[bool, Option("-p", "--previous", help="of the container that crashed")] = False,
-    follow: Annotated[bool, Option("-f", "--follow", help="go on, also through restarts and rollouts")] = False,
+    previous: Annotated[
+        bool, Option("-p", "--previous", help="print the log of the previous container, for example after a crash")
+    ] = False,
+    follow: Annotated[
+        bool, Option("-f", "--follow", help="keep printing new lines, also across restarts and rollouts")
+    ] = False,
     since: Annotated[
         float | None, Option(metavar="D", parser=positive_duration, help="only lines newer than this")
     ] = None,
@@ -104,7 +112,7 @@ def logs(
     from kubectl_kproxy.commands import logs
 
     if follow and (previous or call.params.get("output")):
-        raise Refused(f"--follow does not go with {'--previous' if previous else '--output'}", "drop one")
+        raise Refused(f"--follow cannot be used with {'--previous' if previous else '--output'}", "remove one of them")
     reader = logs.LogReader(call.session, call.selection, logs.Extent(previous=previous, since=since, tail=tail))
     report = reader.first()
     if follow:
@@ -120,8 +128,8 @@ def get(
     call: Call,
     *,
     words: Annotated[list[str] | None, Argument(metavar="NAME")] = None,
-    everything: Annotated[bool, Option("--all", help="defaults too")] = False,
-    env: Annotated[bool, Option("--env", help="environment variables, in place of options")] = False,
+    everything: Annotated[bool, Option("--all", help="also show options that are at their defaults")] = False,
+    env: Annotated[bool, Option("--env", help="show environment variables instead of options")] = False,
 ) -> Report:
     """Show options, or with --env variables.
 
@@ -147,7 +155,9 @@ def verify(
     call: Call,
     words: Annotated[list[str] | None, Argument(metavar="NAME=VALUE")] = None,
     files: Files = None,
-    timeout: Annotated[float, Option(metavar="D", parser=duration, help="wait this long for it to hold")] = 0,
+    timeout: Annotated[
+        float, Option(metavar="D", parser=duration, help="wait this long for the nodes to run the values")
+    ] = 0,
 ) -> Report:
     """Check that the nodes run the given values, or those of a file.
 
@@ -163,7 +173,7 @@ def verify(
     from kubectl_kproxy.targets.manifests import reading
 
     if bool(words) == bool(files):
-        raise Refused("verify needs NAME=VALUE, or else -f FILE", "see: kubectl kproxy verify --help")
+        raise Refused("verify needs either NAME=VALUE or -f FILE", "see: kubectl kproxy verify --help")
     asked = reading.read(files, call.session.scope.daemonset) if files else from_arguments(words or [])
     return verify.run(call.session, call.selection, asked, timeout, is_file=bool(files))
 
@@ -173,7 +183,7 @@ def diff(
     call: Call,
     *,
     files: Files = None,
-    prune: Annotated[bool, Option("--prune", help="also what is set, and not among the settings")] = False,
+    prune: Annotated[bool, Option("--prune", help="also show settings that only the cluster has")] = False,
 ) -> Report:
     """Compare the recorded settings, or those of a file, with the cluster.
 
@@ -197,7 +207,7 @@ def history(
     call: Call,
     change: Annotated[int | None, Argument(metavar="ID", parser=change_id)] = None,
     since: Annotated[
-        float | None, Option(metavar="D", parser=positive_duration, help="only what is newer than this, such as 24h")
+        float | None, Option(metavar="D", parser=positive_duration, help="only changes newer than this, such as 24h")
     ] = None,
 ) -> Report:
     """List the recorded changes and other tools' edits, or show one change.
@@ -212,5 +222,5 @@ def history(
     from kubectl_kproxy.commands import history
 
     if change is not None and since:
-        raise Refused("history takes either an ID or --since", "drop one of them")
+        raise Refused("history takes either an ID or --since", "remove one of them")
     return history.run(call.session, change, since)

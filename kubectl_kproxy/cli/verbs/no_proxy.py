@@ -9,7 +9,7 @@ from kubectl_kproxy.cli.flags import ONLINE, REACHING, GitFlags
 from kubectl_kproxy.cli.verb import verb
 from kubectl_kproxy.reports.base import Report
 
-StaticPods = Annotated[bool, Option("--static-pods", help="also in kubeadm's control-plane manifests; needs --via")]
+StaticPods = Annotated[bool, Option("--static-pods", help="also edit kubeadm's control-plane manifests; needs --via")]
 
 
 @verb("no-proxy add", GitFlags, *REACHING)
@@ -65,7 +65,11 @@ def sync(
 
 
 @verb("no-proxy list", *ONLINE)
-def show(call: Call, *, one_line: Annotated[bool, Option("--one-line", help="joined by commas")] = False) -> Report:
+def show(
+    call: Call,
+    *,
+    one_line: Annotated[bool, Option("--one-line", help="print the entries on one line, joined by commas")] = False,
+) -> Report:
     """List the entries of NO_PROXY.
 
     Examples:

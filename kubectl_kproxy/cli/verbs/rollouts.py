@@ -16,12 +16,12 @@ def apply(
     call: Call,
     *,
     file: SettingsFile = None,
-    prune: Annotated[bool, Option("--prune", help="take all other settings back to the installer's")] = False,
+    prune: Annotated[bool, Option("--prune", help="reset all other settings to the installer's defaults")] = False,
 ) -> Report:
     """Apply the recorded settings, or those of a file.
 
     Examples:
-    # Put back what an upgrade lost
+    # Restore the settings that an upgrade reverted
     kubectl kproxy apply
 
     # Make the cluster equal to the file, which also reverts edits by hand
@@ -39,7 +39,7 @@ def apply(
 def restart(
     call: Call,
     nodes: Annotated[
-        list[str] | None, Option("--node", metavar="NODE", help="only this node's pod; can be repeated")
+        list[str] | None, Option("--node", metavar="NODE", help="restart only this node's pod; can be repeated")
     ] = None,
 ) -> Report:
     """Restart kube-proxy on all nodes, or on the named ones.
@@ -77,7 +77,7 @@ def resume(call: Call) -> Report:
     """Finish the unfinished change.
 
     Examples:
-    # From any machine, and faster this time
+    # Continue from any machine, on 10% of the nodes at a time
     kubectl kproxy resume --max-unavailable 10%
     """
     from kubectl_kproxy.commands import resume

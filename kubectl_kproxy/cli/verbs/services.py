@@ -15,7 +15,7 @@ def describe_service(
     call: Call,
     *,
     service: Annotated[str, Argument(metavar="NAMESPACE/NAME")],
-    rules: Annotated[bool, Option("--rules", help="print the rules for it too, as the node has them")] = False,
+    rules: Annotated[bool, Option("--rules", help="also print the node's rules for the Service")] = False,
     timeout: ProbeTimeout = None,
     probe_image: ProbeImage = None,
 ) -> Report:
@@ -55,7 +55,10 @@ def top(call: Call) -> Report:
 def dump(
     call: Call,
     file: Annotated[
-        str, Option("--file", metavar="FILE", help="the archive to write, which must not exist (kproxy-dump.tar.gz)")
+        str,
+        Option(
+            "--file", metavar="FILE", help="the archive to write, which must not exist (default kproxy-dump.tar.gz)"
+        ),
     ] = "kproxy-dump.tar.gz",
 ) -> Report:
     """Write an archive about the selected nodes.

@@ -20,16 +20,19 @@ def set_arg(call: Call, words: Annotated[list[str], Argument(metavar="NAME=VALUE
     # Let Prometheus scrape every node
     kubectl kproxy set-arg metrics-bind-address=0.0.0.0:10249
 
-    # Several settings make one rollout; field names work too
+    # Find an option's name and its values
+    kubectl kproxy explain conntrack
+
+    # Check several options, and change nothing; field names work too
     kubectl kproxy set-arg ipvs.strictARP=true v=2 --dry-run
 
-    # Verbose logs on one node; the cluster ends it by itself
+    # Verbose logs on one node, for 15 minutes
     kubectl kproxy set-arg v=5 --node node2 --for 15m
 
     # Under Argo CD or Flux: change the manifest in Git
     kubectl kproxy set-arg metrics-bind-address=0.0.0.0:10249 --edit kube-proxy.yaml
 
-    # Back to the default
+    # Reset an option to its default
     kubectl kproxy set-arg metrics-bind-address-
     """
     from kubectl_kproxy.commands.set import parse_arguments
@@ -64,13 +67,17 @@ def set_env(
 @verb("set-resources", TemporaryFlags, GitFlags, *CHANGING)
 def set_resources(
     call: Call,
-    requests: Annotated[list[str] | None, Option(metavar="NAME=QUANTITY,...", help="0 removes a request")] = None,
-    limits: Annotated[list[str] | None, Option(metavar="NAME=QUANTITY,...", help="0 removes a limit")] = None,
+    requests: Annotated[
+        list[str] | None, Option(metavar="NAME=QUANTITY,...", help="the requests to set; 0 removes one")
+    ] = None,
+    limits: Annotated[
+        list[str] | None, Option(metavar="NAME=QUANTITY,...", help="the limits to set; 0 removes one")
+    ] = None,
 ) -> Report:
     """Parse requests and limits, and set them.
 
     Examples:
-    # A limit that gets the canary OOM-killed is rolled back
+    # If the canary is OOM-killed, the change is rolled back
     kubectl kproxy set-resources --requests=cpu=100m --limits=memory=256Mi
 
     # Remove the limit
@@ -88,10 +95,10 @@ def set_mode(
     """Set the option proxy-mode.
 
     Examples:
-    # See what the move needs, and what it costs
+    # Check whether the cluster is ready for the switch
     kubectl kproxy set-mode nftables --dry-run
 
-    # Try one node for a minute before the rest
+    # Watch one node for a minute before changing the others
     kubectl kproxy set-mode nftables --canary-node node1 --soak 1m
 
     # On k3s or RKE2, where each node has its own settings
@@ -107,8 +114,12 @@ def set_image(
     call: Call,
     *,
     image: Annotated[str | None, Argument(metavar="IMAGE")] = None,
-    repository: Annotated[str | None, Option(metavar="R", help="keep name and tag")] = None,
-    pause_image: Annotated[bool, Option("--pause-image", help="move each node's pause image too; needs --via")] = False,
+    repository: Annotated[
+        str | None, Option(metavar="R", help="change only the repository, and keep the name and tag")
+    ] = None,
+    pause_image: Annotated[
+        bool, Option("--pause-image", help="also change the repository of each node's pause image; needs --via")
+    ] = False,
 ) -> Report:
     """Set the image or its repository, and with --pause-image move that too.
 
@@ -116,16 +127,18 @@ def set_image(
     # Move to a mirror and keep the version
     kubectl kproxy set-image --repository mirror.example/k8s
 
-    # And the pause image, which is in each node's own files
+    # Also change the pause image, which is set in each node's files
     kubectl kproxy set-image --repository mirror.example/k8s --pause-image --via ssh
 
-    # Another version, checked against the skew policy and today's settings
+    # Another version, checked against the skew policy and the current settings
     kubectl kproxy set-image mirror.example/k8s/kube-proxy:v1.34.3
     """
     from kubectl_kproxy.plan.settings import from_image
 
     if pause_image and repository is None:
-        raise Refused("--pause-image moves it to another repository, and keeps its name and tag", "add --repository R")
+        raise Refused(
+            "--pause-image needs --repository, because it keeps the image's name and tag", "add --repository R"
+        )
     call.route_for("--pause-image", is_given=pause_image)
     return call.change(from_image(image, repository))
 
@@ -147,7 +160,9 @@ def set_server(call: Call, url: Annotated[str, Argument(metavar="URL")]) -> Repo
 def patch(
     call: Call,
     text: Annotated[str | None, Option("-p", "--patch", metavar="PATCH", help="as JSON or YAML")] = None,
-    path: Annotated[str | None, Option("--patch-file", metavar="FILE", help="or - for stdin")] = None,
+    path: Annotated[
+        str | None, Option("--patch-file", metavar="FILE", help="a file with the patch, or - for stdin")
+    ] = None,
     kind: Annotated[
         str,
         Option(
@@ -164,7 +179,7 @@ def patch(
     # Annotate the pods
     kubectl kproxy patch -p '{spec: {template: {metadata: {annotations: {team: network}}}}}'
 
-    # From a file, to see first what the API server makes of it
+    # Check a patch from a file, and change nothing
     kubectl kproxy patch --patch-file probe.yaml --dry-run
     """
     from kubectl_kproxy.commands import patch

@@ -103,22 +103,22 @@ class ClusterCleanup:
         images = [Image.parse(name) for each in held for name in each.get("names") or []]
         if own := [image for image in images if image.is_kube_proxy and image.tag]:
             return str(max(own, key=lambda image: image.version.minor))
-        raise KproxyError("it holds no image of kube-proxy; name one with --image")
+        raise KproxyError("the node has no kube-proxy image; name one with --image")
 
     def _mode(self, node: Node, proxy: KubeProxy | None, runner: CommandRunner) -> str:
         """Return the mode that runs on a node, or "" for none. Raise KproxyError if neither can be seen."""
         if names := self.seen.doubled.get(node.name):
-            raise KproxyError(f"it runs the kube-proxy of {listed(names)}")
+            raise KproxyError(f"the node runs kube-proxy from {listed(names)}")
         if proxy and proxy.own_pod and proxy.own_pod.deleting:
-            raise KproxyError("its kube-proxy is being replaced")
+            raise KproxyError("kube-proxy is being replaced")
         if proxy and (proxy.own_pod or isinstance(proxy.reading, Reading)):
             verdict = observe(self.session.reader, proxy.evidence, Inquiry()).verdict
             if not verdict.works or not isinstance(proxy.reading, Reading):
-                raise KproxyError(f"its kube-proxy is not seen working: {verdict.detail}")
+                raise KproxyError(f"kube-proxy is not verified: {verdict.detail}")
             return proxy.reading.mode
         specs = [each["spec"]["template"]["spec"] for each in self.daemonsets]
         if any(proxy_container(spec) and Placement(spec).fit(node) is Fit.RUNS for spec in specs):
-            raise KproxyError("a daemonset is to run kube-proxy there, and its pod was not seen")
+            raise KproxyError("a daemonset should run kube-proxy on the node, but its pod was not found")
         return self._mode_of_process(node, runner)
 
     def _mode_of_process(self, node: Node, runner: CommandRunner) -> str:
@@ -135,8 +135,8 @@ class ClusterCleanup:
             # A replacement may serve kube-proxy's health port in its stead.
             has_no_health_port = is_replaced or isinstance(reader.health(pod, usual), NoReading)
         if isinstance(reading, NoReading) and reading.kind == "unreachable":
-            raise KproxyError(f"whether a kube-proxy runs there cannot be seen: {reading.detail}")
+            raise KproxyError(f"cannot tell whether kube-proxy runs on the node: {reading.detail}")
         is_expected = table.distribution(self.seen.signs).embedded and not is_replaced
         if isinstance(reading, Reading) or is_expected or not has_no_health_port:
-            raise KproxyError(f"a kube-proxy may run there, and none is seen working on port {METRICS_PORT}")
+            raise KproxyError(f"kube-proxy may run on the node, but does not respond on port {METRICS_PORT}")
         return ""

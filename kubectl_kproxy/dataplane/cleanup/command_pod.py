@@ -98,18 +98,18 @@ class CommandRunner:
             containers: list[Json] = status.get("containerStatuses", [])
             if status.get("reason") or (status.get("phase") == "Failed" and not containers):
                 hint = _MAKE_ROOM if status.get("reason") == "OutOfpods" else ""
-                raise KproxyError(f"its pod failed: {status.get('message') or status.get('reason')}", hint)
+                raise KproxyError(f"the helper pod failed: {status.get('message') or status.get('reason')}", hint)
             if sum(1 for each in containers if dig(each, "state", "terminated") or _lacks_program(each)) == count:
                 return containers
             for waiting in (dig(each, "state", "waiting", default={}) for each in containers):
                 if waiting.get("reason", "").startswith(_WAITS_IN_VAIN):
-                    raise KproxyError(f"its pod cannot start: {waiting.get('message') or waiting['reason']}")
+                    raise KproxyError(f"the helper pod cannot start: {waiting.get('message') or waiting['reason']}")
         self._raise_if_stopped()
-        raise KproxyError(f"its pod did not end within {self.seconds:.0f}s")
+        raise KproxyError(f"the helper pod did not finish within {self.seconds:.0f}s")
 
     def _raise_if_stopped(self) -> None:
         if self.stop.is_set():
-            raise KproxyError("it was interrupted")
+            raise KproxyError("interrupted")
 
     def _output(self, path: str, status: Json) -> Output:
         if _lacks_program(status):

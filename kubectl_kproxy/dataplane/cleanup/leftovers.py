@@ -11,9 +11,9 @@ from kubectl_kproxy.reasons import FindingReason
 
 # What kube-proxy itself leaves at each move, and the harm of that.
 _RULES = {
-    ("iptables", "ipvs"): "the NodePort of a Service that has no endpoint now stays refused for good",
-    ("ipvs", "iptables"): "a Service that is deleted or emptied later still reaches its old endpoints",
-    ("ipvs", "nftables"): "kube-proxy removes all but some ipsets, which do no harm",
+    ("iptables", "ipvs"): "the NodePort of a Service that has no endpoints now will keep refusing connections",
+    ("ipvs", "iptables"): "a Service that is deleted or scaled to zero later still reaches its old endpoints",
+    ("ipvs", "nftables"): "kube-proxy removes everything except some ipsets, which do no harm",
 }
 
 
@@ -26,7 +26,11 @@ def sysctls(leaving: Configuration, arriving: Configuration, nodes: Sequence[Nod
             if name not in later:
                 kept[name].append(value)
     if texts := [f"{name}={'/'.join(map(str, sorted(set(values))))}" for name, values in kept.items()]:
-        hint = "kube-proxy resets no kernel value; sysctl on the node does, and so does a reboot"
+        hint = (
+            f"kube-proxy does not reset kernel values. To reset it, run on the node:\nsysctl -w {kernel.LOCALNET}=0"
+            if kept.keys() == {kernel.LOCALNET}
+            else "kube-proxy does not reset kernel values. To reset them, use sysctl -w on the node, or reboot it"
+        )
         # Every switch away from iptables leaves this one, which a rule of the kubelet's makes harmless.
         level: Literal["note", "warning"] = "note" if texts == [f"{kernel.LOCALNET}=1"] else "warning"
         yield Finding(level, f"the kernel keeps {listed(texts, len(texts))}", hint, FindingReason.KERNEL_KEEPS)
@@ -35,5 +39,8 @@ def sysctls(leaving: Configuration, arriving: Configuration, nodes: Sequence[Nod
 def rules(leaving: str, arriving: Configuration) -> str:
     """Describe the harm of the old rules if only kube-proxy removes them, or return "" if it leaves none."""
     if leaving == "nftables" != arriving.mode and not gates.NFTABLES.is_on(arriving):
-        return "without the gate NFTablesProxyMode kube-proxy leaves them, and they go on serving old endpoints"
+        return (
+            "without the feature gate NFTablesProxyMode, kube-proxy keeps them, and they keep sending "
+            "traffic to old endpoints"
+        )
     return _RULES.get((leaving, arriving.mode), "")

@@ -36,9 +36,9 @@ def tables(dumps: Sequence[str]) -> Tables:
         if iptables.unprintable_tables(dump):
             continue
         if not (start := re.search(r"(?m)^\*(\w+)$", dump)):
-            raise ValueError("its beginning is missing")
+            raise ValueError("the start of the output is missing")
         if not re.search(r"(?m)^COMMIT$", dump):
-            raise ValueError("its end is missing")
+            raise ValueError("the end of the output is missing")
         table = start[1]
         chains |= {(table, name) for name in re.findall(r"(?m)^:(\S+) - ", dump)}
         for text, source, target in re.findall(r"(?m)^-A ((\S+)(?: .*)? -[jg] (\S+))$", dump):
@@ -55,6 +55,6 @@ def split_dump(dump: str) -> list[str]:
 def ipsets(listing: str) -> dict[str, list[str]]:
     """Return the members of each set, from `ipset list -output xml`. Raises ValueError if that is cut."""
     if not re.search(r"(?s)<ipsets>.*</ipsets>", listing):
-        raise ValueError("its beginning or its end is missing")
+        raise ValueError("the start or the end of the output is missing")
     found = re.findall(r'(?s)<ipset name="([^"]*)">(.*?)</ipset>', listing)
     return {name: re.findall(r"<elem>([^<]*)</elem>", body) for name, body in found}

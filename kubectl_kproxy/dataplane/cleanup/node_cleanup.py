@@ -37,18 +37,21 @@ _AGAIN = "kubectl kproxy cleanup{nodes}"
 _WORDS = {
     CleanupReason.NO_OLD_RULES: ("clean", ""),
     CleanupReason.OLD_RULES_REMOVED: ("cleaned", ""),
-    CleanupReason.OLD_RULES_STAY: ("holds", f"remove them: {_AGAIN}"),
+    CleanupReason.OLD_RULES_STAY: ("holds", f"to remove them: {_AGAIN}"),
     CleanupReason.OLD_RULES_UNKNOWN: ("unknown", f"check with an image that has the tools: {_AGAIN} --image IMAGE"),
-    CleanupReason.OLD_RULES_IN_USE: ("holds", f"once nothing leads into them: {_AGAIN}"),
+    CleanupReason.OLD_RULES_IN_USE: ("holds", f"remove that rule, then run: {_AGAIN}"),
     CleanupReason.CLEANUP_FAILED: ("holds", f"try again, or reboot: {_AGAIN}"),
     CleanupReason.SHARED_IPVS: (
         "holds",
-        f"on the node, remove kube-proxy's with `ipvsadm -D` and `ip link delete {old_rules.DEVICE}`, then: {_AGAIN}\n"
-        f"or flush the others too: {_AGAIN} --force",
+        (
+            "on the node, remove kube-proxy's virtual servers with `ipvsadm -D` and `ip link delete "
+            f"{old_rules.DEVICE}`, then run: {_AGAIN}\nto remove the other programs' virtual servers too: "
+            f"{_AGAIN} --force"
+        ),
     ),
     CleanupReason.MODE_UNKNOWN: (
         "skipped",
-        "the rules of a mode that may run are never removed; see: kubectl kproxy status",
+        "the rules of a mode that may be running are never removed. See: kubectl kproxy status",
     ),
     CleanupReason.NOT_READY: ("skipped", ""),
 }
@@ -88,7 +91,7 @@ def warnings(results: Mapping[str, Cleaned]) -> Iterator[Finding]:
             groups[each.reason].append(name)
     for reason, names in groups.items():
         nodes = "".join(f" --node {name}" for name in names) if len(names) <= _MOST_NAMED else ""
-        message = f"old rules may be left on {listed(names)}: {results[names[0]].detail}"
+        message = f"old rules may remain on {listed(names)}: {results[names[0]].detail}"
         remedy = results[names[0]].remedy
         hint = f"{remedy}, then run: {_AGAIN.format(nodes=nodes)}" if remedy else _WORDS[reason][1].format(nodes=nodes)
         yield Finding("warning", message, hint, reason)
@@ -111,12 +114,12 @@ def _clean(runner: CommandRunner, facts: NodeFacts, *, dry_run: bool) -> Cleaned
             runner.api.runtime.sleep(2)
             found = _list_rules(runner, found, _listings_after({"iptables", "ip6tables"}))
     if found.in_use:
-        return Cleaned(CleanupReason.OLD_RULES_IN_USE, f"{facts.running} mode has not taken over from {found.summary}")
+        return Cleaned(CleanupReason.OLD_RULES_IN_USE, f"{facts.running} mode has not replaced {found.summary} yet")
     if not found:
         return _unless_unknown(Cleaned(CleanupReason.NO_OLD_RULES, "no old rules"), listed(found.missing_tools))
     if found.borrowed:
         return Cleaned(
-            CleanupReason.OLD_RULES_IN_USE, f"another program's rule leads into the old chains: {found.borrowed}"
+            CleanupReason.OLD_RULES_IN_USE, f"another program's rule jumps to the old chains: {found.borrowed}"
         )
     return _forecast(found) if dry_run else _remove(runner, found)
 
@@ -126,7 +129,7 @@ def _forecast(found: Leftovers) -> Cleaned:
     if not found.bystanders:
         return Cleaned(CleanupReason.OLD_RULES_STAY, found.summary)
     if found.removal():
-        detail = f"{found.summary}; those of ipvs will stay, to spare {found.bystanders}"
+        detail = f"{found.summary}; the ipvs rules will stay, to protect {found.bystanders}"
         return Cleaned(CleanupReason.OLD_RULES_STAY, detail)
     return _shared_ipvs(found)
 
@@ -147,7 +150,7 @@ def _remove(runner: CommandRunner, found: Leftovers) -> Cleaned:
         is_flushed = found.is_flushed or any(each.name == "ipvs" and output.code == 0 for each, output in outputs)
         found = _list_rules(runner, replace(found, is_flushed=is_flushed), _listings_after(touched))
         if found.removal() == groups:
-            why = next((_complaint(*each) for each in outputs if each[1].code != 0), "no command complained")
+            why = next((_complaint(*each) for each in outputs if each[1].code != 0), "no command reported an error")
             return Cleaned(CleanupReason.CLEANUP_FAILED, f"{found.summary} could not be removed: {why}")
     if found.bystanders:
         return _shared_ipvs(found)
@@ -155,16 +158,16 @@ def _remove(runner: CommandRunner, found: Leftovers) -> Cleaned:
 
 
 def _shared_ipvs(found: Leftovers) -> Cleaned:
-    detail = f"{found.summary} stay: the image can only flush all of IPVS, which would take {found.bystanders} too"
+    detail = f"{found.summary} stay: the image can only flush all of IPVS, which would also remove {found.bystanders}"
     return Cleaned(CleanupReason.SHARED_IPVS, detail)
 
 
 def _unless_unknown(clean: Cleaned, missing_tools: str) -> Cleaned:
     if not missing_tools:
         return clean
-    seen = clean.detail if clean.reason is CleanupReason.OLD_RULES_REMOVED else "none was seen"
+    seen = clean.detail if clean.reason is CleanupReason.OLD_RULES_REMOVED else "no old rules were found"
     return Cleaned(
-        CleanupReason.OLD_RULES_UNKNOWN, f"{seen}, but the image lacks {missing_tools}, so not all can be listed"
+        CleanupReason.OLD_RULES_UNKNOWN, f"{seen}, but the image has no {missing_tools}, so some rules cannot be listed"
     )
 
 
@@ -189,8 +192,8 @@ def _list_rules(
     except ValueError as error:
         if tries > 1:
             return _list_rules(runner, earlier, listings, tries - 1)
-        why = "the node is too busy, or has more rules than its kubelet keeps of a log"
-        raise KproxyError(f"the list of rules keeps arriving cut ({error}): {why}") from None
+        why = "the node is too busy, or the rules exceed the kubelet's log size limit"
+        raise KproxyError(f"the list of rules is incomplete ({error}): {why}") from None
     return found
 
 

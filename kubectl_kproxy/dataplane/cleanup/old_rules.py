@@ -152,13 +152,13 @@ class Leftovers:
         """Raise ValueError if the output of a listing is cut."""
         _ = self._tables, self._members, self._nft_tables
         if self._text("version") == "":
-            raise ValueError("it is empty")
+            raise ValueError("the output is empty")
         if (
             "ipvs" in self.seen
             and not self.lacks_cat
             and not re.search(r"(?s)Inter-\|.*Linux version", self.seen["ipvs"].text)
         ):
-            raise ValueError("its end is missing")
+            raise ValueError("the end of the output is missing")
 
     @property
     def in_use(self) -> bool:
@@ -181,7 +181,7 @@ class Leftovers:
         return (
             ""
             if self.facts.spared == () and has_synced
-            else "any other program's virtual server, which it cannot list,"
+            else "any other program's virtual server, which the image cannot list,"
         )
 
     @property

@@ -57,16 +57,17 @@ class RuleCleaner:
         old = self.before.best_guess
         new = self.after.best_guess
         if self.is_active:
-            message = "once a node runs the new mode, short-lived privileged pods remove the old one's rules from it"
-            yield Finding("note", message, "--keep-rules leaves them", FindingReason.MODE_SWITCH)
+            message = "after a node runs the new mode, privileged helper pods remove the old mode's rules"
+            yield Finding("note", message, "to keep the old rules, add --keep-rules", FindingReason.MODE_SWITCH)
             if (old.mode, new.mode) == ("ipvs", "iptables") and (spared := old.value(mode_switch.EXCLUDED)):
                 message = (
-                    f"kube-proxy's image can only flush all of IPVS, so where another program has a virtual server "
-                    f"in {mode_switch.EXCLUDED.text(spared)}, the ipvs rules stay, and the node is named"
+                    "kube-proxy's image can only flush all of IPVS. "
+                    "On nodes where another program has a virtual server in "
+                    f"{mode_switch.EXCLUDED.text(spared)}, the ipvs rules stay"
                 )
                 yield Finding("warning", message, reason=FindingReason.SHARED_IPVS)
         elif self.is_switch and (harm := leftovers.rules(old.mode, new)):
-            hint = "remove them afterwards, with the rights of docs/rbac/probe.yaml: kubectl kproxy cleanup"
+            hint = "remove them afterwards, as a user who may create Jobs: kubectl kproxy cleanup"
             yield Finding(
                 "warning", f"the {old.mode} rules stay ({self.obstacle}): {harm}", hint, FindingReason.STALE_RULES
             )
@@ -74,7 +75,7 @@ class RuleCleaner:
     def expect(self, node: Node, aim: Installation) -> None:
         """Note that a node is getting a kube-proxy of `aim`, so that it is reported if it is never cleaned."""
         if self.is_active or any(leftovers.rules(mode, aim.best_guess) for mode in self.modes):
-            why = f"they were not removed ({self.obstacle or 'its new kube-proxy was not seen working'})"
+            why = f"the rules were not removed ({self.obstacle or 'the new kube-proxy was not verified'})"
             self.results[node.name] = Cleaned(CleanupReason.OLD_RULES_STAY, why)
         else:
             self.results.pop(node.name, None)
@@ -99,7 +100,7 @@ class RuleCleaner:
             runner.sweep()
             result = node_cleanup.clean(runner, facts)
         else:
-            result = Cleaned(CleanupReason.MODE_UNKNOWN, f"the mode that runs cannot be read: {reading.detail}")
+            result = Cleaned(CleanupReason.MODE_UNKNOWN, f"the running mode cannot be read: {reading.detail}")
         # The canary is cleaned twice: with its trial pod, and after it. The first result tells more.
         key = node.name, aim.best_guess.mode
         if result.reason in (CleanupReason.NO_OLD_RULES, CleanupReason.OLD_RULES_UNKNOWN):
@@ -115,7 +116,7 @@ class RuleCleaner:
         for pod in pods:
             if self._tokens.get(pod.node, pod.token) != pod.token and self.results[pod.node].is_clean:
                 self.results[pod.node] = Cleaned(
-                    CleanupReason.OLD_RULES_STAY, "its trial has ended since they were removed"
+                    CleanupReason.OLD_RULES_STAY, "the temporary change ended after the rules were removed"
                 )
 
     def _runner(self, aim: Installation, node: str, stop: threading.Event, owner: Pod | None = None) -> CommandRunner:
@@ -136,5 +137,5 @@ class RuleCleaner:
                 old_rules.listings_for("")
             )
         except KproxyError as error:
-            return f"a pod to remove them is refused: {error.message}"
+            return f"the helper pod that removes them was rejected: {error.message}"
         return ""

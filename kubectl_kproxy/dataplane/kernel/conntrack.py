@@ -31,12 +31,12 @@ def udp_flows(listing: str) -> list[Flow]:
 def drops(statistics: str) -> int:
     """Return how many packets conntrack has dropped since the node booted, from `conntrack -S`."""
     if not (counts := _DROPS.findall(statistics)):
-        raise ValueError("it has no counter of drops")
+        raise ValueError("the output has no drop counter")
     return sum(map(int, counts))
 
 
 def count(text: str) -> int:
     """Return the number of entries, or their limit."""
     if not 0 <= (number := int(text)) < 2**32:
-        raise ValueError("it is no size of a conntrack table")
+        raise ValueError("the output is not a conntrack table size")
     return number

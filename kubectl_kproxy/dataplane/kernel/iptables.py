@@ -51,7 +51,7 @@ def parse(text: str, tool: Tool, family: str) -> list[Table]:
         if table is None and line.startswith("*"):
             table = Table(tool, line[1:], (family,), {})
         elif table is None:
-            raise ValueError("a line stands outside any table")
+            raise ValueError("a line is outside any table")
         elif line == "COMMIT":
             tables.append(table)
             table = None
@@ -60,7 +60,7 @@ def parse(text: str, tool: Tool, family: str) -> list[Table]:
         else:
             _add_rule(table, line)
     if table:
-        raise ValueError("its end is missing")
+        raise ValueError("the end of the output is missing")
     return tables
 
 
@@ -86,7 +86,7 @@ def _add_rule(table: Table, line: str) -> None:
     if len(line) > _LONGEST_RULE:
         raise ValueError("a rule is longer than any that iptables prints")
     if verb != "-A" or name not in table.chains:
-        raise ValueError("a line is no rule of a declared chain")
+        raise ValueError("a line is not a rule of a declared chain")
     rest = _QUOTED.sub("text", line[len(name) + 3 :])
     target = _TARGET.search(rest)
     if target and (action := _read_action(table, *target.groups())):

@@ -79,7 +79,7 @@ def parse(name: str, listing: str, text: str = "") -> Table:
     with _malformed_is_value_error():
         # Each rule is converted as it is decoded. A large table's JSON would take several times the memory.
         if "nftables" not in json.loads(listing, object_hook=parser.take):
-            raise ValueError("it lists no table")
+            raise ValueError("the output lists no table")
     return parser.table
 
 
@@ -88,7 +88,7 @@ def _malformed_is_value_error() -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise ValueError(f"its JSON has an unexpected shape: {error!r}") from None
+        raise ValueError(f"the JSON has an unexpected shape: {error!r}") from None
 
 
 class _Parser:

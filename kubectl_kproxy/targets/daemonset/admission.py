@@ -55,7 +55,7 @@ def dry_run_pod(
         return _dry_run(api, live.namespace, pod, as_user)
 
     if not access.may(api, "create", "pods", live.namespace):
-        return Admission(no_trial_because=f"no right to create pods in {live.namespace}")
+        return Admission(no_trial_because=f"no permission to create pods in {live.namespace}")
     own = _dry_run(api, live.namespace, trial_pod(node)) if trial_pod else _DryRun()
     if own.pod_spec:
         return Admission(pod_spec=own.pod_spec)
@@ -93,9 +93,9 @@ def _finding(new: str, old: str, *, is_controllers: bool) -> Finding | None:
         if _fits_quota_afterwards(new, old):
             return None
     elif old and not is_controllers and not _FOR_ANYONE.search(new):
-        message = f"a kube-proxy pod of our own is refused, and the controller's may be too: {new}"
-        return Finding("warning", message, "if so, it costs one node", FindingReason.POD_REFUSED)
-    message = f"no new kube-proxy pod would be admitted, so a node would lose the one it has: {new}"
+        message = f"a test kube-proxy pod was rejected, and the controller's pods may be rejected too: {new}"
+        return Finding("warning", message, "in that case, one node loses its kube-proxy pod", FindingReason.POD_REFUSED)
+    message = f"new kube-proxy pods would be rejected, so a node would lose its pod: {new}"
     return Finding("objection", message, "fix that first", FindingReason.POD_REFUSED)
 
 

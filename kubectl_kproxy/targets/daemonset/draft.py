@@ -51,7 +51,7 @@ class DaemonSetDraft:
     def require_takeover(self, unfinished: Change) -> None:
         """Refuse if this change would not reach all nodes of the unfinished one, or has nothing to edit."""
         if self._leaves_out_nodes(unfinished):
-            why = ", and a new pod would get it" if self._start.is_written(unfinished) else ""
+            why = ", and a new pod would load it" if self._start.is_written(unfinished) else ""
             raise Refused(f"{unfinished.label} is unfinished{why}", f"first {unfinished.ways_out()}")
         if not self._has_work:
             raise Refused(f"there is nothing to edit, and {unfinished.label} is unfinished", unfinished.ways_out())
@@ -93,7 +93,12 @@ class DaemonSetDraft:
         """Return what will overwrite a permanent change, and how to keep it."""
         if self._intent.seconds or not self._plan.edits:
             return []
-        return list(self._start.ownership.afterwards(self._plan.target, self.settings))
+        ownership = self._start.ownership
+        drift = self._start.session.census.drift(self._plan.target)
+        at_risk = tuple(
+            each for each in self.settings if not (ownership.authority.keeps_file and drift.is_default(each))
+        )
+        return list(ownership.afterwards(self._plan.target, at_risk))
 
     @cached_property
     def _base(self) -> Plan | None:
@@ -171,7 +176,7 @@ class DaemonSetDraft:
         again = self._intent.plan(now)
         shown = edits.net(self._plan.edits)
         if any(edit not in shown for edit in edits.net(again.edits)):
-            message = "someone else changed kube-proxy meanwhile, so this is no longer the change that was shown"
+            message = "someone else changed kube-proxy while this command ran, so the diff above is out of date"
             raise Overridden(message)
         return again.target
 
@@ -198,11 +203,13 @@ class DaemonSetDraft:
         after = target.best_guess
         may_run_out = stage.skips_write and (intent.seconds or start.run.policy.canary_only)
         if may_run_out and (harm := leftovers.rules(after.mode, before)):
-            message = f"when a trial runs out, its {after.mode} rules stay: {harm}"
-            yield Finding("warning", message, "remove them then: kubectl kproxy cleanup", FindingReason.STALE_RULES)
+            message = f"when the temporary change ends, the {after.mode} rules stay: {harm}"
+            yield Finding(
+                "warning", message, "remove them afterwards: kubectl kproxy cleanup", FindingReason.STALE_RULES
+            )
         if intent.seconds:
             for each in leftovers.sysctls(after, before, review.nodes):
-                yield replace(each, message=f"when the trial ends, {each.message}")
+                yield replace(each, message=f"when the temporary change ends, {each.message}")
         elif self._is_pods_only:
             yield from forecast.review_surge(live)
         elif not intent.nodes:

@@ -258,7 +258,7 @@ class DaemonSetExecutor:
             writer.write(stamped)
         if lost := [e.place for e in edits.net(change.edits) if not edits.holds(writer.live, e.place, e.after)]:
             raise Overridden(
-                f"{lost[0]} does not have the value that was written: admission or another writer changed it"
+                f"{lost[0]} does not have the value that was written: an admission webhook or another writer changed it"
             )
         goal = self._aim(writer.live, change.edits, writer.live.token, watched=change.edits)
         if not change.writes_objects:
@@ -328,10 +328,10 @@ class DaemonSetExecutor:
             if error.status not in (400, 403, 404, 422):
                 raise
             message = (
-                f"the update strategy stays {ON_DELETE}, or the controller would remove kube-proxy from "
-                f"{listed(sorted(pod.node for pod in old))}: {error.message}"
+                f"the update strategy stays {ON_DELETE}, because otherwise the controller would remove "
+                f"kube-proxy from {listed(sorted(pod.node for pod in old))}: {error.message}"
             )
-            hint = "once the taint is gone or tolerated, this restores it: kubectl kproxy restart"
+            hint = "remove or tolerate the taint, then restore the strategy: kubectl kproxy restart"
             self.tell(Finding("warning", message, hint, FindingReason.STRATEGY_HELD))
             return False
         self.api.runtime.sleep(1 if old else 0)  # the controller hears of pods and DaemonSets on separate watches
@@ -413,9 +413,10 @@ class DaemonSetExecutor:
         with suppress(ApiError):  # then the node fails for having no pod
             self.api.write("POST", paths.build("pods", live.namespace), pod)
             message = (
-                f"the controller made no pod for {node.name}, so the plugin made it; a pod that goes may not come back"
+                f"the controller created no pod for {node.name}, so the plugin created one. "
+                "A deleted pod may not be replaced"
             )
-            hint = f"see why: kubectl -n {live.namespace} describe daemonset {live.name}"
+            hint = f"to see why: kubectl -n {live.namespace} describe daemonset {live.name}"
             self.tell(Finding("warning", message, hint, FindingReason.POD_SUPPLIED))
 
     def _explain_deletion(self, node: Node, pod: Pod, stop: threading.Event) -> Verdict:

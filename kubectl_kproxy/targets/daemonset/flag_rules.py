@@ -8,22 +8,25 @@ from kubectl_kproxy.rollout.policy import Policy
 def refuse_unfit_flags(request: requests.Request, policy: Policy) -> None:
     """Refuse flags that do not go together on a DaemonSet. This needs no cluster."""
     if isinstance(request, requests.Restart) and request.nodes and policy.no_wait:
-        raise Refused("--no-wait leaves the work to the controller, which cannot restart single nodes", "drop one flag")
+        raise Refused(
+            "--no-wait cannot be used with --node, because the controller cannot restart single nodes",
+            "remove one of them",
+        )
     if not isinstance(request, requests.SetValues):
         return
     if request.nodes and request.selector:
-        raise Refused("--node and -l both choose the nodes", "drop one")
+        raise Refused("--node and -l cannot be used together", "remove one of them")
     chooses_nodes = request.nodes or request.selector
     if chooses_nodes and not request.seconds:
-        message = "all nodes share one DaemonSet, so a change on some of them cannot last, and needs an end"
-        raise Refused(message, "add --for 15m, or drop --node and -l to change every node")
+        message = "--node and -l need --for, for example --for 15m. A change on some nodes is always temporary"
+        raise Refused(message, "to change every node permanently, remove --node and -l")
     if request.seconds:
         if not chooses_nodes:
-            message = "--for needs --node or -l: nothing in the cluster could take a shared change back on time"
-            raise Refused(message, "name the nodes, or drop --for and run `kubectl kproxy undo` later")
+            message = "--for needs --node or -l. A change on every node is always permanent"
+            raise Refused(message, "select the nodes, or remove --for and run `kubectl kproxy undo` later")
         refuse_unfit_for_temporary(policy)
         if policy.soak >= request.seconds:
-            raise Refused("the trial would end before its --soak does", "make --for longer")
+            raise Refused("the temporary change would end before --soak ends", "make --for longer")
 
 
 def refuse_unfit_for_temporary(policy: Policy) -> None:
@@ -31,5 +34,5 @@ def refuse_unfit_for_temporary(policy: Policy) -> None:
     flags = {"--no-wait": policy.no_wait, "--no-trial": policy.no_trial, "--canary-only": policy.canary_only}
     for flag, is_given in flags.items():
         if is_given:
-            message = f"--for makes a trial that is verified and ends by itself, so it takes no {flag}"
+            message = f"--for cannot be used with {flag}: a temporary change is always verified, and ends by itself"
             raise Refused(message, f"drop {flag}")

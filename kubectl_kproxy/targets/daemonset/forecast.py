@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kubectl_kproxy.cluster import trials
+from kubectl_kproxy.errors import grant_hint
 from kubectl_kproxy.model import Finding, listed
 from kubectl_kproxy.observe.process import BLIND_SOAK
 from kubectl_kproxy.observe.reasons import NodeReason
@@ -25,7 +26,7 @@ _LONG_SOAK = 30
 _SCHEDULING_SECONDS = 10
 SHARED_FILE = Finding(
     "warning",
-    "the new config file reaches untouched pods within about a minute, and any container that restarts then loads it",
+    "the new config file reaches all pods within about a minute, and any container that restarts then loads it",
     reason=FindingReason.SHARED_FILE,
 )
 
@@ -49,7 +50,7 @@ def review_scheduler(start: StartingPoint) -> Iterator[Finding]:
         pod = member.pod
         if not pod or member.node.ready or pod.is_scheduled or pod.message or now - pod.created < _SCHEDULING_SECONDS:
             continue
-        message = f"no scheduler has looked at pod {pod.name}, so a pod that is deleted may not come back"
+        message = f"the pod {pod.name} is waiting for a scheduler, so a deleted pod may not be replaced"
         yield Finding("objection", message, "check that kube-scheduler runs", NodeReason.NOT_SCHEDULED)
         return
 
@@ -81,16 +82,19 @@ def other_edits(found: Preflight, change: Change, after: Installation) -> tuple[
     by_node = [[e for e in edits if e.subject not in own] for edits in baseline.unloaded(baseline.working).values()]
     if not (texts := list(dict.fromkeys(each.text for edits in by_node for each in edits))):
         return [], []
-    when = "when the trial ends, or sooner" if change.until else "too"
-    message = f"edits that the pods have not loaded yet go live {when}: {listed(texts, 10)}"
+    when = "when the temporary change ends, or sooner" if change.until else "too"
+    message = f"earlier edits, which the pods have not loaded yet, take effect {when}: {listed(texts, 10)}"
     warning = Finding("warning", message, reason=FindingReason.OTHER_EDITS)
     if change.is_pods_only:  # that is what it is for
         warning = Finding("note", f"the new pods load: {listed(texts, 10)}", reason=FindingReason.OTHER_EDITS)
     failing = _failing(found)
     if not (failing and all(by_node)):
         return [warning], []
-    message = "no working node was seen with those edits, so the canary is a node that is failing already"
-    return [warning, Finding("note", message, "--canary-node chooses another", FindingReason.FAILING_CANARY)], failing
+    message = "no working node runs those edits, so the canary is a node that is already failing"
+    return [
+        warning,
+        Finding("note", message, "to choose another canary, add --canary-node", FindingReason.FAILING_CANARY),
+    ], failing
 
 
 def review_nodes(
@@ -100,16 +104,23 @@ def review_nodes(
     members = [found.nodes[member.name] for member in start.members if not change.nodes or member.name in change.nodes]
     placement = Placement(after.template["spec"])
     if stranded := [member.name for member in members if member.node.ready and placement.fit(member.node) is Fit.KEEPS]:
-        message = f"a taint that the DaemonSet does not tolerate would keep a new pod from {listed(stranded)}"
+        message = f"the DaemonSet does not tolerate a taint on {listed(stranded)}, which would prevent a new pod"
         if policy.no_wait or len(stranded) == sum(1 for member in members if member.node.ready):
-            yield Finding("objection", message, "remove the taint, or tolerate it", NodeReason.WOULD_NOT_COME_BACK)
+            yield Finding(
+                "objection",
+                message,
+                "remove the taint, or add a toleration to the DaemonSet",
+                NodeReason.WOULD_NOT_COME_BACK,
+            )
         else:
-            yield Finding("warning", f"{message}, so the old pod is left alone", reason=NodeReason.WOULD_NOT_COME_BACK)
+            yield Finding(
+                "warning", f"{message}, so the old pod is not replaced", reason=NodeReason.WOULD_NOT_COME_BACK
+            )
     for trial, pods in trials.running(start.pods.items.values()).items():
         if trial.change != change.id and (own := [p for p in pods if not change.nodes or p.node in change.nodes]):
             yield Finding(
                 "note",
-                f"this ends a trial, once it reaches its node: {trials.described(trial, own)}",
+                f"this ends temporary change {trial.change} (`{trial.command}` on {listed([pod.node for pod in own])})",
                 reason=FindingReason.TRIAL,
             )
     if policy.no_wait:
@@ -119,8 +130,11 @@ def review_nodes(
     if failing := _failing(found):
         yield _already_failing(found, failing)
     if (owed := without_pods(found)) and change.nodes and not set(owed) <= set(change.nodes):
-        message = f"{listed(owed)} should have a kube-proxy pod and got none, so this one may not come back either"
-        yield Finding("objection", message, "see why: kubectl kproxy status", NodeReason.NO_POD)
+        message = (
+            f"the controller has created no kube-proxy pod for {listed(owed)}, so a deleted pod may not "
+            "be replaced either"
+        )
+        yield Finding("objection", message, "to see why: kubectl kproxy status", NodeReason.NO_POD)
 
 
 def review_stranded_trials(start: StartingPoint) -> list[Finding]:
@@ -146,11 +160,11 @@ def review_lost_nodes(found: Preflight, record: Record, *, is_rollback: bool) ->
     unreadable = [member.name for member in reached if _is_unreadable(member)]
     troubles = []
     if lost := [member.name for member in reached if not member.node.ready]:
-        troubles.append(f"{listed(lost)} went NotReady after the unfinished change reached it, which may be the cause")
+        troubles.append(f"{listed(lost)} became NotReady after getting the unfinished change, which may be the cause")
     if unreadable and is_doubtful and not found.unreadable_because:
         troubles.append(f"the unfinished change reached {listed(unreadable)}, which cannot be read and may be broken")
     for message in troubles:
-        hint = "look at the node first, or take the change back: kubectl kproxy undo"
+        hint = "check the node first, or roll the change back: kubectl kproxy undo"
         yield (
             Finding("warning", message, reason=NodeReason.NODE_LOST)
             if is_rollback
@@ -163,14 +177,17 @@ def review_evidence(found: Preflight, policy: Policy) -> Iterator[Finding]:
     if policy.no_wait:
         return
     read = [member.history.before for member in found.nodes.values() if member.history.judged and member.history.before]
-    hint = "the result will be unproven (exit 5)"
+    hint = "the result will not be verified (exit 5)"
     if found.unreadable_because:
         message = f"nodes cannot be read ({found.unreadable_because}), so each is only watched for {BLIND_SOAK}s"
         yield Finding(
-            "warning", f"{message}, and a change that fails in silence will spread", hint, NodeReason.UNREADABLE
+            "warning",
+            f"{message}, and a change that fails without a crash will reach every node",
+            hint,
+            NodeReason.UNREADABLE,
         )
     elif read and all(each.reason is NodeReason.SEEN_IN_LOG for each in read):
-        message = f"nodes can be read only by their logs ({read[0].facts[0]})"
+        message = f"only the nodes' logs can be read ({read[0].facts[0]})"
         yield Finding("warning", message, hint, NodeReason.SEEN_IN_LOG)
     chosen = found.nodes.get(policy.canary_node or "")
     if (
@@ -180,12 +197,12 @@ def review_evidence(found: Preflight, policy: Policy) -> Iterator[Finding]:
         and not found.unreadable_because
     ):
         message = (
-            f"{chosen.name} cannot be read ({chosen.history.before.facts[0]}), so it may prove nothing as the canary"
+            f"{chosen.name} cannot be read ({chosen.history.before.facts[0]}), so it cannot be verified as the canary"
         )
         yield Finding("warning", message, reason=NodeReason.UNREADABLE)
     if found.unprobed_because:
         message = f"traffic is not tested: {found.unprobed_because}"
-        hint = "docs/rbac/probe.yaml has the rights"
+        hint = grant_hint("probe")
         yield Finding("note", message, hint, NodeReason.TRAFFIC_UNTESTED)
 
 
@@ -205,10 +222,15 @@ def review_pace(
         pause += BLIND_SOAK
     seconds = estimate(count, budget, pause)
     if stage is RESTART_TEST:
-        message = "one node first gets a new pod without the change, to show that this works when the trials end"
+        message = (
+            "one node's pod is first replaced without the change, to check that the pods come back when "
+            "the temporary change ends"
+        )
         yield Finding("note", message, reason=FindingReason.TRIAL)
     if change.until and count > 1 and seconds > change.until - start.session.api.server_time:
-        message = f"{count} nodes will take about {roughly(seconds)}, and the first one's trial ends sooner"
+        message = (
+            f"{count} nodes will take about {roughly(seconds)}, and the temporary change on the first node ends sooner"
+        )
         yield Finding(
             "objection", message, "make --for longer, or --max-unavailable larger", FindingReason.TRIAL_TOO_SHORT
         )
@@ -229,7 +251,7 @@ def _already_failing(found: Preflight, failing: list[str]) -> Finding:
     message = f"kube-proxy is already failing on {listed(failing)}: {verdict.detail}"
     if any(member.history.before and not member.was_failing for member in found.nodes.values()):
         return Finding("note", message, reason=FindingReason.ALREADY_FAILING)
-    hint = "no node was seen working, so unless this change fixes that, it stops at the first node"
+    hint = "no node works now. If this change does not fix that, the rollout stops at the first node"
     return Finding("warning", message, hint, FindingReason.ALREADY_FAILING)
 
 

@@ -31,12 +31,15 @@ def verify(start: StartingPoint, plan: Plan, intent: Intent, permanent: Settings
     verdicts = _observe_loaded(start, members, plan, intent.asked)
     behind = [member for member in members if member.name not in verdicts]
     if behind and only:
-        hint = f"load it there, for good: kubectl kproxy restart {' '.join(f'--node {name}' for name in only[:5])}"
-        raise Refused("this is configured already for every node, so there is nothing to try", hint)
+        hint = (
+            "to load it on those nodes permanently: kubectl kproxy restart "
+            f"{' '.join(f'--node {name}' for name in only[:5])}"
+        )
+        raise Refused("these settings are already configured for every node, so no temporary change is needed", hint)
     if behind and all(member.pod and member.pod.trial for member in behind) and not run.policy.no_wait:
         return tuple(member.name for member in behind)
     if behind:
-        message = "this is configured already, but not every pod has loaded it: replacing them"
+        message = "these settings are already configured, but some pods have not loaded them: replacing those pods"
         run.tell([Finding("note", message, reason=FindingReason.NOT_LOADED_YET)])
         return ()
     run.tell(plan.findings)
@@ -47,7 +50,7 @@ def verify(start: StartingPoint, plan: Plan, intent: Intent, permanent: Settings
     changes = start.record.changes
     if changes and changes[-1].outcome == "unproven":
         message = f"change {changes[-1].id} was not verified on every node, and traffic was not tested again now"
-        run.tell([Finding("warning", message, "test it: kubectl kproxy probe", NodeReason.TRAFFIC_UNTESTED)])
+        run.tell([Finding("warning", message, "to test traffic: kubectl kproxy probe", NodeReason.TRAFFIC_UNTESTED)])
     if not (run.policy.dry_run or only or any(row.state == "failed" for row in report.nodes)):
         _record_as_wanted(start, intent, permanent)
     return report
@@ -67,7 +70,7 @@ def find_temporary(start: StartingPoint, plan: Plan, intent: Intent) -> ChangeRe
             report = run.unchanged(f"nothing to do: {trials.described(trial, pods)}", verdicts)
             report.change = change.id
             report.until = moment(change.until)
-            report.hint = "another --for starts it anew"
+            report.hint = "to extend the temporary change, give a different --for"
             return report
     return None
 
@@ -122,8 +125,8 @@ def _record_as_wanted(start: StartingPoint, intent: Intent, permanent: Settings)
     try:
         run.store.amend(replace(record, wanted=now, synced=synced))
     except (ApiError, Unreachable) as error:
-        message = f"`apply` may not know that this is wanted: {error.message}"
+        message = f"the settings could not be recorded for `apply`: {error.message}"
         run.tell([Finding("warning", message, error.hint, FindingReason.RECORDED)])
     else:
-        noted = Finding("note", "the record now says that this is wanted", reason=FindingReason.RECORDED)
+        noted = Finding("note", "the settings are now recorded for `apply`", reason=FindingReason.RECORDED)
         run.tell([noted, *start.ownership.afterwards(start.installation, news)])

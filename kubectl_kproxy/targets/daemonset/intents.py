@@ -21,7 +21,7 @@ from kubectl_kproxy.targets.daemonset.start import StartingPoint
 
 _INIT_CONTAINER_ORDER = Finding(
     "warning",
-    "init containers keep their order, and a new one goes last, whatever the patch says",
+    "existing init containers keep their order, and a new one is added last, whatever the patch says",
     reason=FindingReason.NO_EFFECT,
 )
 
@@ -85,7 +85,9 @@ def end_temporary(start: StartingPoint, change: Change) -> Intent | None:
     if not nodes:
         return None
     if start.run.policy.no_wait:
-        raise Refused("--no-wait leaves the work to the controller, which cannot end a trial", "drop the flag")
+        raise Refused(
+            "--no-wait cannot be used now, because the controller cannot end a temporary change", "remove the flag"
+        )
     return Intent(f"undo {change.id}", Plan, restarts=True, nodes=nodes, amend=partial(replace, undoes=change.id))
 
 
@@ -108,7 +110,7 @@ def _set_values(start: StartingPoint, request: requests.SetValues) -> Intent:
     start.require_ready(nodes)
     canary = start.run.policy.canary_node
     if canary and canary not in nodes:
-        raise Refused(f"{canary} is not among the nodes of this trial", "drop --canary-node")
+        raise Refused(f"{canary} is not one of the nodes of this temporary change", "drop --canary-node")
     command = f"{request.command} --for {roughly(request.seconds)}"
     return replace(intent, command=command, nodes=nodes, seconds=request.seconds)
 
@@ -143,7 +145,7 @@ def _patch(start: StartingPoint, request: requests.Patch) -> Intent:
     patched = patching.preview(api, live, request.patch)
     now = api.get(paths.build("daemonsets", live.namespace, live.name))
     if now["metadata"]["generation"] != live.workload["metadata"]["generation"]:
-        raise Refused("someone else changed the DaemonSet just now, and that would pass for ours", "run this again")
+        raise Refused("someone else changed the DaemonSet while this command ran", "run the command again")
     asked = comparison.interpret_patch(live, patched)
     if _list_init_containers(planner.plan(live, asked).target) != _list_init_containers(patched):
         start.run.tell([_INIT_CONTAINER_ORDER])

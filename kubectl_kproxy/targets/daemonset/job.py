@@ -11,7 +11,7 @@ from kubectl_kproxy.checks.update_strategy import ON_DELETE
 from kubectl_kproxy.cluster import objects
 from kubectl_kproxy.dataplane.checker import RuleChecker
 from kubectl_kproxy.dataplane.cleanup.rule_cleaner import RuleCleaner
-from kubectl_kproxy.errors import Refused
+from kubectl_kproxy.errors import Refused, grant_hint
 from kubectl_kproxy.model import Finding, counted
 from kubectl_kproxy.plan import difference
 from kubectl_kproxy.plan.installation import Installation
@@ -53,8 +53,11 @@ class DaemonSetJob(Job):
     reads_all_nodes: bool = False
 
     def diff(self) -> str:
-        """Return the edits of the ConfigMaps and the pod template."""
-        return difference.unified(self.start.installation, self.after)
+        """Return the edits of the ConfigMaps and the pod template, or of a temporary change's pods."""
+        before = self.start.installation
+        if self.change.until:
+            return difference.in_trial_pods(before, self.after, self.change.nodes)
+        return difference.unified(before, self.after)
 
     def check(self) -> Checked:
         """Run the dry runs, read a sample of the nodes, and choose the first stage."""
@@ -99,7 +102,9 @@ class DaemonSetJob(Job):
         seconds = kubelet_probes.seconds_to_watch(self.after, self.start.pods.items.values())
         if seconds <= policy.soak:
             return policy
-        message = f"the canary is watched for {roughly(seconds)}, until a liveness or startup probe could have failed"
+        message = (
+            f"the canary is watched for {roughly(seconds)}, so that a failing liveness or startup probe is detected"
+        )
         self.start.run.tell([Finding("note", message, reason=FindingReason.PROBE_WOULD_FAIL)])
         return replace(policy, soak=seconds)
 
@@ -111,15 +116,18 @@ class DaemonSetJob(Job):
         obstacle = "--no-trial" if trial.policy.no_trial else obstacle
         if self.change.until:
             if obstacle:
-                message = f"a temporary change needs a pod of its own: {obstacle}"
-                raise Refused(message, "docs/rbac.md lists the permissions")
+                message = f"a temporary change needs a trial pod: {obstacle}"
+                raise Refused(message, grant_hint("trial") if found.admission.no_trial_because else "")
             return RESTART_TEST if len(forecast.at_stake(found, self.change)) > 1 else TEMPORARY, []
         if not obstacle and (waiting := forecast.without_pods(found)):
             # Our own pod would prove nothing about why the controller's is missing.
             obstacle = f"{waiting[0]} is waiting for a pod"
         if not obstacle:
             return TRIAL, []
-        message = f"the canary is no trial ({obstacle}): until it is proven, any pod that starts gets the change too"
+        message = (
+            f"the canary cannot use a trial pod ({obstacle}). "
+            "Any pod that starts before the canary is verified also gets the change"
+        )
         return FORWARD, [Finding("note", message, reason=FindingReason.NO_TRIAL)]
 
     def _forecast(self, found: Preflight, policy: Policy, stage: Stage) -> Iterator[Finding]:
@@ -223,4 +231,4 @@ class DaemonSetJob(Job):
 
 def _announce(trial: TrialSetup) -> str:
     deadline = counted(math.ceil(trial.seconds() / 60), "minute")
-    return f"trying it on one node; if this command is killed, that ends within {deadline}"
+    return f"the canary is a trial pod; if this command is killed, it ends within {deadline}"

@@ -17,7 +17,7 @@ from kubectl_kproxy.targets.daemonset.start import StartingPoint
 
 _ONE_CIDR = Finding(
     "note",
-    "kube-proxy itself dials only the API server, yet each new node's address here costs a restart on every node",
+    "kube-proxy connects only to the API server, but adding each new node's address restarts kube-proxy on every node",
     "add one CIDR that covers the nodes, or sync with --no-nodes",
     reason=FindingReason.NODES_LISTED,
 )
@@ -84,6 +84,6 @@ def _read_present(start: StartingPoint) -> list[str]:
         return live
     entries = no_proxy_list.added(live, no_proxy.split(recorded))
     if lost := entries[len(live) :]:
-        message = f"putting back what the list has lost: {listed(lost)}"
+        message = f"restoring the entries that were lost: {listed(lost)}"
         start.session.progress.finding(Finding("note", message, reason=FindingReason.SETTINGS_LOST))
     return entries

@@ -21,7 +21,7 @@ _MOST_READ = 50
 _MOST_FINDINGS = 5
 # Why each mode needs more of a node's firewall than iptables mode does.
 _NEEDS = {
-    "nftables": "nftables mode adds no accept rules to a node's own firewall",
+    "nftables": "nftables mode does not open ports in the node's firewall",
     "ipvs": "in ipvs mode, traffic to Services passes a node's INPUT chain",
 }
 
@@ -73,13 +73,13 @@ def _describe(results: dict[str, list[Obstacle] | str], mode: str, total: int) -
             for obstacle in result:
                 blocked.setdefault(obstacle.cause, (obstacle, []))[1].append(name)
     for obstacle, names in list(blocked.values())[:_MOST_FINDINGS]:
-        message = f"on {listed(names)}, {obstacle.cause} would stop {obstacle.describe_connections()}"
-        hint = f"{_NEEDS[mode]}; accept that traffic there first, or make sure that it accepts all your clients"
+        message = f"on {listed(names)}, {obstacle.cause} would block {obstacle.describe_connections()}"
+        hint = f"{_NEEDS[mode]}. Make sure that the firewall accepts traffic from all your clients"
         yield Finding("objection", message, hint, FindingReason.FIREWALL_BLOCKS)
     for why, names in list(unread.items())[:_MOST_FINDINGS]:
-        message = f"{_NEEDS[mode]}, and that of {listed(names)} is not checked in full: {why}"
+        message = f"{_NEEDS[mode]}, and the firewall of {listed(names)} is not fully checked: {why}"
         yield Finding("warning", message, service_access.hint_for(why), FindingReason.RULES_NOT_CHECKED)
     if results and not (blocked or unread):
         share = counted(total, "node") if len(results) == total else f"{len(results)} of {total} nodes"
-        message = f"no firewall rule is seen to stop Service traffic in {mode} mode, on {share}"
+        message = f"no firewall rule that blocks Service traffic in {mode} mode was found on {share}"
         yield Finding("note", message, reason=FindingReason.MODE_SWITCH)

@@ -63,7 +63,7 @@ def run(
     admission = runtime.start(partial(dry_run_pod, start, after, trial_pod, change.nodes))
     unprobed = runtime.start(lambda: "" if policy.probe == "none" or policy.no_wait else prober.obstacle())
     needs = _list_permissions(live, start.run.store.name, watched_configmaps(live, change), waits=not policy.no_wait)
-    calls: list[Callable[[], object]] = [partial(access.require, api, needs, "a rollout", "docs/rbac.md")]
+    calls: list[Callable[[], object]] = [partial(access.require, api, needs, "a rollout", "change")]
     calls.append(partial(start.run.store.dry_run, record.with_success(change)))
     if change.writes_objects:
         strategy = change.strategy if policy.no_wait else ON_DELETE
@@ -71,7 +71,7 @@ def run(
     try:
         runtime.each(lambda call: call(), calls)
     except ApiError as error:
-        raise Refused(f"the API server would refuse this change: {error.message}", error.hint) from None
+        raise Refused(f"the API server would reject this change: {error.message}", error.hint) from None
     return Preflight(user(), nodes(), examiner, admission(), prober, _blindness(start, nodes(), after), unprobed())
 
 

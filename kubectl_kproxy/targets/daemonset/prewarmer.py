@@ -127,7 +127,7 @@ class Prewarmer:
         self._unreplaced.pop(node.name, None)
         if failure := self._failures.pop(node.name, ""):
             message = f"{node.name} loses new connections until kube-proxy's first sync"
-            hint = f"a second kube-proxy failed to write the new rules first: {failure}"
+            hint = f"a second kube-proxy failed to write the new rules in advance: {failure}"
             self.tell(Finding("warning", message, hint, FindingReason.SWITCH_GAP))
 
     def remove_unused_rules(self) -> None:
@@ -186,18 +186,18 @@ class Prewarmer:
             if dig(item, "status", "reason") not in (None, "DeadlineExceeded"):
                 raise _CannotRun(pod.message)
             if pod.broken:
-                return logs.last_words(self.reader.log(pod)) or pod.message or "it has not finished a sync"
+                return logs.last_words(self.reader.log(pod)) or pod.message or "the first sync has not finished"
             reading = self.reader.read(pod, settings.on(node)) if pod.state == "running" else None
             if isinstance(reading, Reading):
                 if syncs.failed_syncs(reading, node):
-                    return logs.trouble(self.reader.log(pod)) or "it cannot apply its rules"
+                    return logs.trouble(self.reader.log(pod)) or "the rules cannot be applied"
                 if self._has_written(reading, node):
                     return ""
             if not isinstance(reading, NoReading) or reading.kind == "closed":
                 last_reached = runtime.now()
             elif reading.kind == "foreign" or runtime.now() > last_reached + self.policy.node_timeout:
                 raise _CannotRun(f"a second kube-proxy cannot be read: {reading.detail}")
-        return "" if stop.is_set() else f"it has not finished a sync after {roughly(self._seconds)}"
+        return "" if stop.is_set() else f"the first sync has not finished after {roughly(self._seconds)}"
 
     def _has_written(self, reading: Reading, node: Node) -> bool:
         """Return whether the writer has synced. If one timestamp stands for two IP families, wait for the other."""
@@ -238,7 +238,7 @@ class Prewarmer:
         except KproxyError as error:
             if is_transient(error):
                 raise
-            return f"a second kube-proxy is refused: {error.message}"
+            return f"the pod for a second kube-proxy was rejected: {error.message}"
 
     def _dry_run(self, pod: Json) -> str:
         with closing(HelperPod(self.api, self.after.namespace, "any", self._seconds, "prewarm")) as helper:

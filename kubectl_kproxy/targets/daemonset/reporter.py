@@ -40,10 +40,10 @@ class DaemonSetReporter:
         """Return the causes, the edits that could not be reverted, and those of others that a rollback has loaded."""
         lines = narration.causes(causes)
         if conflicts := self.executor.conflicts:
-            lines.append(f"{listed(list(map(str, conflicts)))} could not be put back, and stays as it is now")
+            lines.append(f"{listed(list(map(str, conflicts)))} could not be restored, and keeps its current value")
         if texts := list(dict.fromkeys(each.text for each in self._loaded_edits)):
             nodes = listed(sorted(self.executor.loaded))
-            lines.append(f"edits from before this change are now live on {nodes}: {listed(texts, 10)}")
+            lines.append(f"edits from before this change are now in effect on {nodes}: {listed(texts, 10)}")
         return "\n".join(lines)
 
     def conclude(self, state: Rollout, change: Change) -> Remarks:
@@ -61,7 +61,7 @@ class DaemonSetReporter:
         if state.stored in UNFINISHED and is_spreading:
             self.run.tell([forecast.SHARED_FILE])
         ways_back = "; ".join(dict.fromkeys(each.way_back for each in self._loaded_edits if each.way_back))
-        hint = f"if they are not wanted: {ways_back}" if ways_back else ""
+        hint = f"to revert them: {ways_back}" if ways_back else ""
         return Remarks(
             meanwhile=self._describe_meanwhile(state, change, pods),
             last_lines=list(self._describe_nodes(state, change)),
@@ -92,14 +92,14 @@ class DaemonSetReporter:
     def _describe_meanwhile(self, state: Rollout, change: Change, pods: Sequence[Pod]) -> str:
         if state.stored == "trial":
             own = [pod for pod in list_pods(state.covered) if pod.trial]
-            return f"until {trials.ends(own)}, when the cluster ends the trial"
+            return f"until {trials.ends(own)}, when the temporary change ends"
         strategy = self.executor.writer.live.strategy
         if (state.is_written and change.writes_objects) or strategy != change.strategy:
             text = f"the update strategy stays {strategy}"
         else:
             text = "the ConfigMap and DaemonSet were not changed"
         if own := trials.find_pods(pods, change.token):
-            text += f"; the trial on {listed([pod.node for pod in own])} ends at {trials.ends(own)}"
+            text += f"; the temporary change on {listed([pod.node for pod in own])} ends at {trials.ends(own)}"
         return text
 
     def _describe_nodes(self, state: Rollout, change: Change) -> Iterator[str]:
@@ -108,9 +108,9 @@ class DaemonSetReporter:
             yield from self.executor.traffic.summary()
         results = sorted(self.executor.cleaner.results.items())
         if clean := [name for name, result in results if result.is_clean]:
-            yield f"no rule of another mode is left on {listed(clean)}"
+            yield f"no rules of another mode remain on {listed(clean)}"
         if unclean := [name for name, result in results if not result.is_clean]:
-            yield f"rules of another mode may be left on {listed(unclean)}"
+            yield f"rules of another mode may remain on {listed(unclean)}"
         # A verified node can have lost its NodePorts as asked. That is the last thing said.
         is_asked = any(setting.name == "nodeport-addresses" for setting in change.settings)
         if is_asked and state.stored in ("done", "unproven", "trial"):
@@ -118,4 +118,4 @@ class DaemonSetReporter:
             nodes = [member.node for member in state.covered]
             nodes = node_addresses.complete(self.executor.api, self.after.best_guess, nodes, pods)
             if missed := sorted(node.name for node in without_node_ports(self.after.best_guess, nodes)):
-                yield f"no NodePort is served on {listed(missed)} now, as nodeport-addresses asks"
+                yield f"NodePorts are no longer served on {listed(missed)}, because of nodeport-addresses"

@@ -32,8 +32,11 @@ def review(api: Api, pod_spec: Json, replaced: Sequence[tuple[Node, Pod]]) -> It
         return
     used = _requested_by_node(api)
     if used is None:
-        message = "kube-proxy would request more, and without permission to list all pods the free room is not checked"
-        hint = "on a full node, the scheduler evicts other pods for it; see: kubectl describe nodes"
+        message = (
+            "kube-proxy would request more resources. Free capacity is not checked: no permission to "
+            "list pods in all namespaces"
+        )
+        hint = "on a full node, the scheduler evicts other pods to make room. See: kubectl describe nodes"
         yield Finding("warning", message, hint, FindingReason.NO_ROOM)
         return
     short: dict[str, list[str]] = defaultdict(list)
@@ -45,8 +48,8 @@ def review(api: Api, pod_spec: Json, replaced: Sequence[tuple[Node, Pod]]) -> It
     for resource, names in short.items():
         scale, unit = _UNITS.get(resource, _BYTES)
         message = (
-            f"kube-proxy would request {float(wanted[resource] / scale):g}{unit} of {resource}, "
-            f"which {listed(names)} can give only by evicting other pods"
+            f"kube-proxy would request {float(wanted[resource] / scale):g}{unit} of {resource}, so other "
+            f"pods would be evicted from {listed(names)}"
         )
         hint = f"request less, or make room first: kubectl describe node {names[0]}"
         yield Finding("objection", message, hint, FindingReason.NO_ROOM)

@@ -112,10 +112,10 @@ class StartingPoint:
         """Refuse unless each of these nodes is Ready and runs this kube-proxy."""
         for name in names:
             if name not in self.nodes or not self._is_member(self.nodes[name]):
-                hint = f"it runs on {listed([member.name for member in self.members])}"
+                hint = f"the DaemonSet runs on {listed([member.name for member in self.members])}"
                 raise Refused(f'no node "{name}" runs this kube-proxy', hint)
             if not self.nodes[name].node.ready:
-                raise Refused(f"{name} is NotReady, so nothing can be verified there", "choose another node")
+                raise Refused(f"{name} is NotReady, so a change cannot be verified on it", "choose another node")
 
     def matching(self, selector: str) -> list[str]:
         """Return the Ready nodes with these labels, or refuse if there is none."""

@@ -51,7 +51,11 @@ def inherit(start: StartingPoint, old: Change, new: Change, *, is_in_trial: bool
     new = replace(
         new, edits=(*inherited, *new.edits), previous_token=old.previous_token, strategy=old.strategy, since=old.since
     )
-    fate = "a rollback reverses both" if inherited or not old.edits else "its edits are not in place, and are dropped"
+    fate = (
+        "a rollback reverts both changes"
+        if inherited or not old.edits
+        else "its edits are not in the cluster, and are discarded"
+    )
     return new, [
         Finding("note", f"this takes over the unfinished {old.label}: {fate}", reason=FindingReason.TAKES_OVER)
     ]

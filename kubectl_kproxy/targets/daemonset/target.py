@@ -95,8 +95,8 @@ class DaemonSetTarget:
     def _reopen(self, change: Change, after: Installation, rewrite: Rewrite) -> DaemonSetJob:
         has_own_pods = change.nodes or trials.find_pods(self._start.pods.items.values(), change.token)
         if self.run.policy.no_wait and has_own_pods:
-            message = f"--no-wait leaves the work to the controller, which cannot finish change {change.id}"
-            raise Refused(message, "drop the flag")
+            message = f"--no-wait cannot be used, because the controller cannot finish change {change.id}"
+            raise Refused(message, "remove the flag")
         return DaemonSetJob(
             start=self._start,
             record=self.run.record,
@@ -113,5 +113,5 @@ def _replay(change: Change, now: Installation) -> Installation:
     after, conflicts = edits.forward(now, change.edits)
     if conflicts:
         message = f"someone else has changed {listed(list(map(str, conflicts)))} since change {change.id} began"
-        raise Refused(message, "make the change again, or take back the rest: kubectl kproxy undo")
+        raise Refused(message, "make the change again, or undo the other edits: kubectl kproxy undo")
     return after

@@ -59,7 +59,7 @@ def credential_obstacle(live: Installation, after: Installation) -> str:
     for name, key in changed_files(live, after):
         text = after.configmaps[name]["data"][key]
         if redact_file(text) != text:
-            return f"its pod would hold a copy of the credential in configmap/{name} {key}"
+            return f"the trial pod would contain a copy of the credential in configmap/{name} {key}"
     return ""
 
 

@@ -128,7 +128,7 @@ class Writer:
                     self.live.workload["metadata"][k] == before[k] for k in ("uid", "generation")
                 ):
                     raise
-        raise Overridden("something else keeps writing kube-proxy's objects")
+        raise Overridden("another tool keeps changing the ConfigMap or the DaemonSet")
 
 
 def watched_configmaps(live: Installation, change: Change) -> list[str]:

@@ -121,7 +121,7 @@ def find(texts: Mapping[str, str], daemonset: str | None = None) -> Documents:
     for name in texts:
         if all(each.file != name for each in holders):
             kinds = listed(sorted({each.kind for each in found if each.file == name})) or "no Kubernetes object"
-            raise Refused(f"{name} has no kube-proxy in it: it holds {kinds}", f"give the file with {_WANTED}")
+            raise Refused(f"{name} does not contain kube-proxy: it contains {kinds}", f"give the file with {_WANTED}")
     versions = (each.data.get("kubernetesVersion") for each in found if each.kind == "ClusterConfiguration")
     parsed = (Version.parse(re.sub("^(stable|latest)-", "v", str(text))) for text in versions)
     version = next((each for each in parsed if each.readable), None)
@@ -151,4 +151,4 @@ def _refuse_template(name: str, text: str, *patterns: re.Pattern[str]) -> None:
     for pattern in patterns:
         if match := pattern.search(text):
             example = match[match.lastindex or 0].strip()[:40]
-            raise Refused(f"{name} is a template, and not a manifest: it has {example}", _RENDER)
+            raise Refused(f"{name} is a template, not a manifest: it contains {example}", _RENDER)

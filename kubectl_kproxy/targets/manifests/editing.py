@@ -119,14 +119,14 @@ def _as_patches(session: Session, found: list[Json], own: source.Source | None) 
             message = f"the patch of {each['kind'].lower()}/{each['metadata']['name']} would print a credential"
             raise Refused(message, "change the manifest itself instead, with --edit FILE")
     if not found:
-        session.progress.say("nothing to patch: these settings are configured already")
+        session.progress.say("nothing to patch: these settings are already configured")
     return Document(text=go_yaml.dump(*found))
 
 
 def _save(report: FileEdit, texts: dict[str, str], earlier: dict[str, bytes], *, is_dry: bool) -> FileEdit:
     report.files = list(texts)
     if not texts:
-        report.summary = f"nothing to do: these settings are in {listed(list(earlier))} already"
+        report.summary = f"nothing to do: these settings are already in {listed(list(earlier))}"
     elif is_dry:
         report.outcome = "dry-run"
         report.summary = f"dry run: the checks pass, and {listed(report.files)} would be edited"

@@ -59,7 +59,9 @@ def write(texts: Mapping[str, str], earlier: Mapping[str, bytes]) -> None:
     except OSError as error:
         message = f"cannot write {name}: {error.strerror}"
         if written:
-            raise PartlyWritten(message, f"{listed(written)} has the change; fix that, and run this again") from None
+            raise PartlyWritten(
+                message, f"{listed(written)} was already edited. Fix the error, and run the command again"
+            ) from None
         raise Refused(message, "check the permissions of the file and its folder") from None
 
 

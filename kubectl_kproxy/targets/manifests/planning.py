@@ -26,7 +26,7 @@ def interpret(request: requests.Request, before: Installation, session: Session 
         case requests.SyncNoProxy():
             return _sync(request, before, _require(session, "no-proxy sync reads the addresses"), findings)
         case requests.Patch():
-            session = _require(session, "patch has its result worked out by the API server")
+            session = _require(session, "the API server computes the result of a patch")
             live = session.installation()
             return comparison.interpret_patch(live, patching.preview(session.api, live, request.patch))
     return request.settings

@@ -26,5 +26,5 @@ def read_settings(path: str) -> Settings:
     found = read([path], None)
     if isinstance(found, Documents):
         hint = "apply manifests with kubectl or your GitOps tool, then run: kubectl kproxy restart"
-        raise Refused(f"{found.names} holds manifests, and this command takes a settings file", hint)
+        raise Refused(f"{found.names} contains manifests, but this command takes a settings file", hint)
     return found

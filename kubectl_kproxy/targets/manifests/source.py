@@ -23,7 +23,7 @@ current-context: c
 contexts: [{name: c, context: {cluster: c}}]
 clusters: [{name: c, cluster: {server: "https://unknown.invalid"}}]
 """
-_ADD_FILE = "repeat --edit with the file that holds it"
+_ADD_FILE = "add another --edit with the file that contains it"
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,9 @@ class Source:
         for key, text in patch["data"].items():
             origin = self.origins[File(patch["metadata"]["name"], key)]
             if origin.key is None:
-                raise Refused(f"{origin} is no Kubernetes object, so it takes no patch", "drop --dry-run -o patch")
+                raise Refused(
+                    f"{origin} is not a Kubernetes object, so it cannot be patched", "drop --dry-run -o patch"
+                )
             metadata = patch["metadata"] | {"name": origin.holder.name}
             metadata["namespace"] = dig(origin.holder.data, "metadata", "namespace", default=metadata["namespace"])
             found.setdefault(origin.holder, patch | {"metadata": metadata, "data": {}})["data"][origin.key] = text
@@ -114,7 +116,7 @@ def assemble(documents: Documents, live: Installation | None) -> Source:
         installation = _with_file(installation, file, origin.text)
     installation = _complete(installation, documents, origins)
     if not (documents.daemonset or origins):
-        message = f"{documents.names} has no kube-proxy in it: daemonset/{installation.name} loads nothing from there"
+        message = f"{documents.names} does not contain kube-proxy: daemonset/{installation.name} loads nothing from it"
         raise Refused(message, "give the file with its DaemonSet or its ConfigMap")
     if documents.version and not documents.daemonset:
         installation = replace(installation, versions={installation.container["image"]: documents.version})

@@ -52,11 +52,11 @@ def _choose_by_history(session: Session, via: Via, request: Resume | Undo) -> li
 
 def _refuse_daemonset_flags(request: Request) -> None:
     if isinstance(request, SetValues) and (request.nodes or request.selector or request.seconds):
-        message = "a trial is a pod of the DaemonSet's, so --via takes no --for, --node or -l"
-        raise Refused(message, "--canary-only changes one node")
+        message = "--via cannot be used with --for, --node or -l, because a temporary change needs a DaemonSet"
+        raise Refused(message, "to change one node first, use --canary-only")
     if isinstance(request, Apply) and request.prune:
         hint = "unset the options by name: set-arg NAME- --via ..."
-        raise Refused("--prune knows only an installer's DaemonSet", hint)
+        raise Refused("--prune works only with a DaemonSet", hint)
 
 
 def _refuse_unused_via(session: Session, history: Sequence[Change]) -> None:
@@ -67,5 +67,5 @@ def _refuse_unused_via(session: Session, history: Sequence[Change]) -> None:
     if session.census.active and not any(change.on_nodes for change in history):
         name = "{namespace}/{name}".format_map(session.census.active[0]["metadata"])
         context = session.api.wire.context
-        message = f"--via has no use here: in the context {context}, the daemonset {name} runs kube-proxy"
-        raise Refused(message, "check --context; if this is the right cluster, drop --via")
+        message = f"--via is not needed: in the context {context}, the daemonset {name} runs kube-proxy"
+        raise Refused(message, "check --context. If this is the right cluster, remove --via")

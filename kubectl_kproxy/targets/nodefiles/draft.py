@@ -55,7 +55,7 @@ class NodeFilesDraft:
         """Object to leaving the unfinished change half made, which only --force accepts."""
         if not unfinished.on_nodes:
             raise Refused(f"{unfinished.label} is unfinished", unfinished.ways_out())
-        message = f"{unfinished.label} is unfinished, and one with other settings would leave it half made"
+        message = f"{unfinished.label} is unfinished, and a change with other settings would leave it partly applied"
         hint = unfinished.ways_out(self.access.via.flags)
         self.access.run.tell([Finding("objection", message, hint, FindingReason.UNFINISHED)])
 
@@ -70,7 +70,7 @@ class NodeFilesDraft:
         is_new = set(map(hidden, wanted)) != set(job.record.wanted)
         if is_new and not (run.policy.dry_run or self.undoes or run.record.unfinished):
             run.store.amend(replace(job.record, wanted=wanted))
-        return run.unchanged("nothing to change: the nodes' files say so already", job.found.verdicts)
+        return run.unchanged("nothing to change: the nodes' files already have these settings", job.found.verdicts)
 
     def open(self, unfinished: Change | None) -> NodeFilesJob:
         """Return the job. Its record has the unfinished change closed as it stands."""

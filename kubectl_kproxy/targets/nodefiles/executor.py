@@ -30,7 +30,10 @@ HOLDING = ("armed", "kept")
 _POLL_SECONDS = 3
 # Besides the canary and the nodes on trial, this many of the latest are watched for a late crash.
 _LATEST = 3
-_RESTORED = {"expired": "it was not confirmed in time", "rebooted": "it rebooted before it was confirmed"}
+_RESTORED = {
+    "expired": "the change was not confirmed in time",
+    "rebooted": "the node rebooted before the change was confirmed",
+}
 
 
 @dataclass(eq=False)
@@ -242,7 +245,8 @@ class NodeFilesExecutor:
         if outcome in HOLDING or self._is_rollback:
             return None
         return Verdict(
-            NodeReason.FILES_RESTORED, (_RESTORED.get(outcome, "the way there was lost as they were written"),)
+            NodeReason.FILES_RESTORED,
+            (_RESTORED.get(outcome, "the connection to the node was lost while the files were written"),),
         )
 
     def _state(self, work: Work, stop: threading.Event) -> ScriptAnswer:

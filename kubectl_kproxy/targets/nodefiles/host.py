@@ -45,11 +45,19 @@ class ScriptAnswer(defaultdict[str, list[str]]):
             if re.search(rf"""(?m)^[ \t]*(ExecStart|command)[ \t]*=["']?(\S*/)?{program}(["'\s]|$)""", text)
         }
         if len(found) != 1:
-            many = f"{' and '.join(each.name for each in found)} all run {program}, and only one can be this node's"
-            raise Refused(many if found else f"neither systemd nor OpenRC runs {program} there", "change it by hand")
+            many = (
+                f"{' and '.join(each.name for each in found)} all run {program}, so the node's own "
+                "service cannot be identified"
+            )
+            raise Refused(
+                many if found else f"neither systemd nor OpenRC runs {program} on the node",
+                "make the change on the node by hand",
+            )
         ((service, stale),) = found.items()
         if stale == "yes":
-            raise Refused(f"the unit {service.name} was edited, and not loaded", "run there: systemctl daemon-reload")
+            raise Refused(
+                f"the unit {service.name} was edited, but not reloaded", "run on the node: systemctl daemon-reload"
+            )
         return service
 
 

@@ -136,8 +136,8 @@ class NodeFilesJob(Job):
             canary = self.access.run.policy.canary_node
             if canary and canary not in self.found.works:
                 hint = f"choose from {listed(list(self.found.works))}"
-                raise Refused(f'"{canary}" is no Ready node that needs this change', hint)
-            message = f"this was built from {kind}'s source and tested on a stand-in: it has not met a real {kind}"
+                raise Refused(f'"{canary}" is not a Ready node that needs this change', hint)
+            message = f"support for {kind} was tested only on a stand-in, not on a real {kind} node"
             findings.append(Finding("note", message, "start with --canary-only", FindingReason.UNTRIED))
         findings += self.found.findings
         findings += self.found.absent(needs_all=bool(self.rollback_outcome or self.change.undoes))
@@ -151,9 +151,9 @@ class NodeFilesJob(Job):
         for name, work in self.found.works.items():
             verdict = self.found.verdicts[name]
             if verdict.reason is NodeReason.UNREADABLE and not self.rollback_outcome:
-                raise Refused(f"kube-proxy cannot be read on {name}: {verdict.facts[0]}", "install curl there")
+                raise Refused(f"kube-proxy cannot be read on {name}: {verdict.facts[0]}", "install curl on the node")
             if verdict.is_down and not work.outcome:
-                message = f"{name} does not work as it is: {verdict.detail}"
+                message = f"{name} is already failing: {verdict.detail}"
                 yield Finding("warning", message, reason=FindingReason.ALREADY_FAILING)
 
     def _review_old_rules(self) -> Iterator[Finding]:
@@ -172,12 +172,17 @@ class NodeFilesJob(Job):
         if not restarted:
             return
         if ill := [name for name in found.unwell if restarted != [name]]:
-            message = f"the control plane is not well on {listed(ill)}, and restarting it elsewhere may end the quorum"
-            yield Finding("objection", message, "mend that first", StopReason.SERVER_DOWN)
+            message = (
+                f"the control plane is unhealthy on {listed(ill)}, so restarting another member may lose the quorum"
+            )
+            yield Finding("objection", message, "fix that first", StopReason.SERVER_DOWN)
         if len(found.servers) < _SERVERS_FOR_QUORUM and self.task.kind not in ("RKE2", "pause-image"):
             verb = "is" if len(found.servers) == 1 else "may be"
-            message = f"the API server {verb} away while {listed(restarted)} restarts"
-            hint = f"a node that hears nothing for {roughly(self._timer_seconds)} (3 x --node-timeout) restores itself"
+            message = f"the API server {verb} unavailable while {listed(restarted)} restarts"
+            hint = (
+                "a node restores its files if the change is not confirmed within "
+                f"{roughly(self._timer_seconds)} (3 x --node-timeout)"
+            )
             yield Finding("warning", message, hint, StopReason.API_SERVER_AWAY)
 
     def _require_permissions(self) -> None:
@@ -185,11 +190,11 @@ class NodeFilesJob(Job):
         needs: list[access.Permission] = [("watch", "nodes", None, None)]
         needs.append(("patch", "configmaps", run.store.namespace, run.store.name))
         needs += [(verb, "pods", discovery.SYSTEM, None) for verb in _POD_VERBS.get(self.task.kind, ())]
-        access.require(run.session.api, needs, "this", "docs/nodes.md")
+        access.require(run.session.api, needs, "a change on the nodes", "")
         try:
             run.store.dry_run(self.record.with_success(self.change))
         except ApiError as error:
-            raise Refused(f"the API server would refuse this change: {error.message}", error.hint) from None
+            raise Refused(f"the API server would reject this change: {error.message}", error.hint) from None
 
     def _make_prober(self) -> tuple[Prober, list[Finding]]:
         """Return the prober, and a note if it cannot work although it should."""
@@ -201,7 +206,11 @@ class NodeFilesJob(Job):
         works = self.found.works.values()
         configs = [work.adapter.configuration(files) for work in works for files in (work.before, work.after)]
         prober = Prober(api, mirrors[0][0] if mirrors else None, list(filter(None, configs)), image=image)
-        why = prober.obstacle() if image or mirrors else "kube-proxy has no image here; --probe-image names one"
+        why = (
+            prober.obstacle()
+            if image or mirrors
+            else "this cluster has no kube-proxy image; name an image with --probe-image"
+        )
         if not why:
             return prober, []
         return prober, [Finding("note", f"traffic is not tested: {why}", reason=NodeReason.TRAFFIC_UNTESTED)]

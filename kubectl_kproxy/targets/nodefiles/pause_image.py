@@ -28,9 +28,15 @@ def plan(files: Files, config_path: str, running: str, repository: str, node: No
     text = files.get(config_path) or "version = 2\n"
     now = image_in_effect(text, config_path, running, node)
     if not now:
-        raise Refused("containerd names no pause image, so it does not serve the kubelet", "move it by hand")
+        raise Refused(
+            "containerd has no pause image configured, so the kubelet does not use this containerd",
+            "change the pause image by hand",
+        )
     if image_in(text, config_path, node) not in (None, now):
-        raise Refused(f"a file that {config_path} imports sets the pause image to {now}", "move it there by hand")
+        raise Refused(
+            f"a file that {config_path} imports sets the pause image to {now}",
+            "change the pause image in that file by hand",
+        )
     image = str(Image.parse(now).moved_to(repository))
     after = {config_path: _with_image(config_path, text, image, node)} if image != now else {}
     if (flags := files.get(KUBELET_FLAGS)) and _FLAG.search(flags):
@@ -76,7 +82,7 @@ def _with_image(path: str, text: str, image: str, node: Node) -> str:
                 return candidate
         except tomllib.TOMLDecodeError:
             continue
-    raise Refused(f"cannot edit {key} in {path} in place", "move it by hand")
+    raise Refused(f"cannot edit {key} in {path} in place", "change the pause image by hand")
 
 
 def _key(data: dict[str, Any], node: Node) -> tuple[str, ...]:
@@ -93,4 +99,4 @@ def _parsed(text: str, where: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise Refused(f"{where} is not valid TOML: {error}", "mend that file first") from None
+        raise Refused(f"{where} is not valid TOML: {error}", "fix that file first") from None

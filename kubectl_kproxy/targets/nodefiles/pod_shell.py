@@ -58,6 +58,6 @@ class PodShell:
         try:
             helper.wait_until_running(2 * self._seconds, stop)
         except NotStarted as error:
-            raise NoShell(f"its pod did not start: {error.message}", "check --probe-image") from None
+            raise NoShell(f"the helper pod did not start: {error.message}", "check --probe-image") from None
         self._pods[node.name] = (helper.name, until)
         return helper.name

@@ -31,11 +31,11 @@ def plan(setup: Setup, node: Node, asked: Settings, around: Surroundings) -> Fil
     wanted = {s.name: s.value for s in asked if s.kind == "env"}
     for setting in options:
         if variables.references(setting.value or ""):
-            raise Refused(f"{setup.product.name} expands no $(NAME) in {setting.name}", "give the value itself")
+            raise Refused(f"{setup.product.name} does not expand $(NAME) in {setting.name}", "give the value itself")
     _refuse_published_credentials(setup, asked)
     had = rancher.flags(setup.items(ARGUMENTS))
     if options and "config" in had:
-        raise Refused(f"kube-proxy reads {had['config'][-1]}, and ignores most flags beside it", "edit that file")
+        raise Refused(f"kube-proxy reads {had['config'][-1]}, and so ignores most flags", "edit that file")
     before = installation(setup, node)
     made = planner.plan(before, options)
     has = made.target.line.values()
@@ -46,7 +46,9 @@ def plan(setup: Setup, node: Node, asked: Settings, around: Surroundings) -> Fil
     ]
     result = FilePlan(findings=[each for each in found if each.reason is not FindingReason.PER_NODE_VALUE])
     if node.declared is not None and rancher.flags(node.declared) != had:
-        message = f"{ARGUMENTS} has been edited since the service started, and a restart loads that, also in a rollback"
+        message = (
+            f"{ARGUMENTS} was edited after the service started. Any restart loads that edit, also during a rollback"
+        )
         result.findings.append(Finding("warning", message, reason=FindingReason.OTHER_EDITS))
     setup = _with_items(setup, ARGUMENTS, {name: [f"{name}={v}" for v in new[name]] for name in new}, result)
     if setup.product.embeds:
@@ -69,9 +71,9 @@ def _refuse_published_credentials(setup: Setup, asked: Settings) -> None:
                 f"{setting.name} looks like a credential, and {product.name} would publish it in an annotation "
                 "of the Node, for everyone who may list nodes"
             )
-            hint = "put it into a file on the node, and set only that file's path"
+            hint = "put the value into a file on the node, and set only that file's path"
             if setting.name.lower() in _PROXIES:
-                hint = f"set it in /etc/default/{setup.service.name} on the node, which kube-proxy inherits"
+                hint = f"set the variable in /etc/default/{setup.service.name} on the node. kube-proxy inherits it"
             raise Refused(message, hint)
 
 
@@ -144,15 +146,15 @@ def _review(setup: Setup, before: Installation, new: FlagValues, wanted: Mapping
         yield Finding("note", message, hint, FindingReason.SHARED_PROCESS)
     if not product.embeds and given.get("proxy-mode") == ["nftables"]:
         message = "RKE2 calls nftables mode experimental, and Canal, Calico and Flannel each need a setting for it"
-        yield Finding("warning", message, "set it in their HelmChartConfig", FindingReason.NEIGHBOUR_NEEDS)
+        yield Finding("warning", message, "add that setting to their HelmChartConfig", FindingReason.NEIGHBOUR_NEEDS)
 
 
 def _with_items(setup: Setup, key: str, new: FlagValues, result: FilePlan) -> Setup:
     """Make our drop-in give each name exactly these items. Nobody else's file is edited."""
     new = {name: items for name, items in new.items() if [*items] != _named(setup.items(key), name)}
     if in_unit := [name for name in new if _named(setup.in_unit(key), name)]:
-        message = f"{in_unit[0]} is among the arguments of the unit {setup.service.name}, which beat every file"
-        raise Refused(message, f"take it out of the unit, or move it to {setup.config_path}")
+        message = f"{in_unit[0]} is an argument of the unit {setup.service.name}, which overrides every file"
+        raise Refused(message, f"remove the argument from the unit, or move it to {setup.config_path}")
     if not new:
         return setup
     path = setup.own_path()
@@ -161,8 +163,10 @@ def _with_items(setup: Setup, key: str, new: FlagValues, result: FilePlan) -> Se
     wanted = [item for item in now if rancher.name_of(item) not in new] + [i for items in new.values() for i in items]
     own = _added(earlier, now, wanted, new, key)
     if own is None:
-        message = f"+ cannot take an item away, so {path} restates all of {key}, and hides that key in earlier files"
-        result.findings.append(Finding("warning", message, "from now on, change it there", FindingReason.LIST_RESTATED))
+        message = f"+ cannot remove an item, so {path} repeats all of {key}, and overrides that key in earlier files"
+        result.findings.append(
+            Finding("warning", message, "from now on, change that key in this file", FindingReason.LIST_RESTATED)
+        )
     entries = {key: wanted, f"{key}+": None} if own is None else {key: None, f"{key}+": own or None}
     after = replace(setup, files={**setup.files, path: _written(setup.files.get(path), entries)})
     result.files |= node_files.changed(setup.files, after.files)

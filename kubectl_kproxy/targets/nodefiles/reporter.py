@@ -16,7 +16,7 @@ from kubectl_kproxy.targets.nodefiles.via import Via
 
 _RESULTS = {
     "static-pods": "verified with the static pods' new NO_PROXY",
-    "pause-image": "verified with the moved pause image",
+    "pause-image": "verified with the new pause image",
 }
 
 
@@ -33,7 +33,9 @@ class NodeFilesReporter:
         """Return the causes, and the files that could not be restored."""
         lines = narration.causes(causes, "the change")  # what exits there is k3s, the kubelet or containerd
         if self.executor.conflicts:
-            lines.append(f"someone else has edited {listed(self.executor.conflicts)} meanwhile, so that stays as it is")
+            lines.append(
+                f"someone else has edited {listed(self.executor.conflicts)} since, so those lines were not restored"
+            )
         return "\n".join(lines)
 
     def conclude(self, state: Rollout, change: Change) -> Remarks:
@@ -43,12 +45,12 @@ class NodeFilesReporter:
         meanwhile = ""
         if armed := [name for name, work in self.found.works.items() if work.outcome == "armed"]:
             timer = roughly(self.executor.seconds)
-            meanwhile = f"within {timer}, {listed(armed)} will go back to the earlier files unaided"
+            meanwhile = f"within {timer}, {listed(armed)} will restore the earlier files automatically"
         return Remarks(
             result=_RESULTS.get(self.task.kind, ""),
             unchanged={} if is_rollback else unchanged,
             meanwhile=meanwhile,
-            nothing_restored=f"change {change.id} is on no node",
+            nothing_restored=f"no node has change {change.id}",
             last_lines=[] if is_rollback else self.executor.traffic.summary(),
             flags=self.via.flags,
         )

@@ -21,7 +21,7 @@ def plan(manifests: Files, add: Sequence[str], remove: Sequence[str]) -> FilePla
             continue
         has_proxy = True
         if None in (have.get(name, "") for name in no_proxy.NAMES):
-            raise Refused(f"NO_PROXY in {path} has a valueFrom, which a static pod cannot follow", "mend that first")
+            raise Refused(f"NO_PROXY in {path} uses valueFrom, which a static pod does not support", "fix that first")
         new = text
         for name in [name for name in no_proxy.NAMES if name in have] or no_proxy.NAMES[:1]:
             old = no_proxy.split(have.get(name) or "")
@@ -30,7 +30,7 @@ def plan(manifests: Files, add: Sequence[str], remove: Sequence[str]) -> FilePla
         if new != text:
             result.files[path] = new
     if not has_proxy:
-        message = "no static pod has a proxy variable, so NO_PROXY would mean nothing to them"
+        message = "no static pod has a proxy variable, so NO_PROXY would have no effect"
         result.findings.append(Finding("note", message, reason=FindingReason.NO_EFFECT))
     return result
 
@@ -40,9 +40,9 @@ def pod(path: str, text: str) -> Json:
     try:
         found = go_yaml.load(text)
         if not (dig(found, "metadata", "name") and dig(found, "spec", "containers", 0, "name")):
-            raise ValueError("it is no pod")
+            raise ValueError("the file is not a Pod manifest")
     except ValueError as error:
-        raise Refused(f"{path} cannot be read: {error}", "mend that file first") from None
+        raise Refused(f"{path} cannot be read: {error}", "fix that file first") from None
     return dict(found)
 
 

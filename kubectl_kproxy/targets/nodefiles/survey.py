@@ -48,10 +48,10 @@ class SurveyResult:
         if not (names := [name for name, each in self.verdicts.items() if each.reason is NodeReason.NOT_READY]):
             return []
         if needs_all:
-            message = f"{listed(names)}: NotReady and out of reach, and may keep the change"
-            return [Finding("objection", message, "bring it back first", NodeReason.NOT_READY)]
-        hint = "once it is Ready, run the same command again"
-        return [Finding("warning", f"{listed(names)}: NotReady, and so left as it is", hint, NodeReason.NOT_READY)]
+            message = f"{listed(names)}: NotReady and unreachable, so the change may stay in place"
+            return [Finding("objection", message, "make the node Ready first", NodeReason.NOT_READY)]
+        hint = "when the node is Ready, run the same command again"
+        return [Finding("warning", f"{listed(names)}: NotReady, so not changed", hint, NodeReason.NOT_READY)]
 
 
 @dataclass
@@ -114,8 +114,8 @@ class FileSurvey:
             where = "" if len(names) >= len(found.works) else f"on {listed(names)}: "
             found.findings.append(replace(finding, message=where + finding.message))
         if self.undone and (rest := [n for n, each in found.verdicts.items() if each.reason is NodeReason.NOT_WANTED]):
-            message = f"change {self.undone.id} wrote nothing on {listed(rest)}, so nothing is undone there"
-            hint = "if a later `apply` brought the same settings there, undo that too: kubectl kproxy history"
+            message = f"change {self.undone.id} did not change {listed(rest)}, so nothing is undone on those nodes"
+            hint = "if a later `apply` added the same settings, undo that change too: kubectl kproxy history"
             found.findings.append(Finding("warning", message, hint, FindingReason.NO_EFFECT))
         found.verdicts = {
             name: each for name, each in found.verdicts.items() if each.reason is not NodeReason.NOT_WANTED
@@ -136,7 +136,10 @@ class FileSurvey:
         token = str(self.change.token)
         hello = host.ask(("hello",), ("saved", token), stop=stop)
         if hello.word("armed") not in ("", token):
-            raise Refused("an earlier change is still on trial there", "it restores itself soon; then try again")
+            raise Refused(
+                "an earlier change on the node is not confirmed yet",
+                "wait until the node restores its files, then try again",
+            )
         outcome = hello.word("outcome")
         adapter = _ADAPTERS[self.assignment.task.kind](self.assignment, host)
         seen = _Seen(adapter=adapter, identity=(hello.word("hostname"), hello.word("machine")))
@@ -192,7 +195,7 @@ def _require_all(seen: dict[str, _Seen]) -> None:
             for (is_unreached, why), names in errors.items()
         ]
         first = next(each.error for each in seen.values() if each.error)
-        raise Refused("\n".join(lines[:5]), "\n".join(filter(None, [first.hint, "nothing was written"])))
+        raise Refused("\n".join(lines[:5]), "\n".join(filter(None, [first.hint, "nothing was changed"])))
     for (hostname, _), names in machines.items():
         if len(names) > 1:
             raise Refused(f"--via leads to the same machine, {hostname}, for {listed(names)}", "check --via")

@@ -28,7 +28,10 @@ class NodeFilesTarget:
     def __init__(self, session: Session, policy: Policy, request: Request, *, via: Via) -> None:
         for flag, is_given in {"--no-wait": policy.no_wait, "--no-rollback": policy.no_rollback}.items():
             if is_given:
-                raise Refused(f"a node restores itself unless it is seen working, so {flag} cannot hold", "drop it")
+                raise Refused(
+                    f"--via cannot be used with {flag}, because a node restores its files unless it is verified",
+                    "remove the flag",
+                )
         location = session.record_location
         self.run = Run(session, policy, location)
         self.run.report.version = str(session.census.version)
@@ -70,8 +73,10 @@ class NodeFilesTarget:
         _require_on_nodes(change)
         asked = () if change.undoes else settings or change.settings
         if hidden := [setting.name for setting in asked if is_redacted(setting.value)]:
-            hint = f"run the command again, or take it back: kubectl kproxy undo {change.id} {self._access.via.flags}"
-            raise Refused(f"{hidden[0]} has a credential, which is never stored", hint)
+            hint = (
+                f"run the command again, or undo the change: kubectl kproxy undo {change.id} {self._access.via.flags}"
+            )
+            raise Refused(f"{hidden[0]} contains a credential, which is never stored", hint)
         self.run.name_settings(asked)
         return self._access.read_job(self.run.record, change, asked).introduced()
 
@@ -93,12 +98,14 @@ class NodeFilesTarget:
         asked = self.run.record.wanted if request.path is None else request.settings
         withheld = [setting for setting in asked if is_redacted(setting.value)]
         for setting in withheld:
-            message = f"{setting.name} has a credential, which is never stored"
-            finding = Finding("warning", message, "give it again, with set-env", FindingReason.CREDENTIAL_NEEDED)
+            message = f"{setting.name} contains a credential, which is never stored"
+            finding = Finding("warning", message, "give the value again, with set-env", FindingReason.CREDENTIAL_NEEDED)
             self.run.tell([finding if request.path is None else replace(finding, level="objection")])
         if withheld:
             words = " ".join(f"{setting.name}=VALUE" for setting in withheld)
-            self.run.hint_for_withheld = f"for the rest: kubectl kproxy set-env {words} {self._access.via.flags}"
+            self.run.hint_for_withheld = (
+                f"for the remaining variables: kubectl kproxy set-env {words} {self._access.via.flags}"
+            )
         return tuple(setting for setting in asked if setting not in withheld)
 
 
@@ -128,5 +135,5 @@ def _require_on_nodes(unfinished: Change) -> None:
 def _refuse_unplaced(product: str, asked: Settings) -> None:
     for setting in durability.without_credentials(asked):
         if setting.kind not in ("arg", "stray", "env"):
-            hint = "only options and plain variables can be set there"
-            raise Refused(f"{product}'s files have no place for {setting}", hint)
+            hint = "only options and plain variables can be set on the nodes"
+            raise Refused(f"{product}'s files do not support {setting}", hint)

@@ -19,7 +19,7 @@ _SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "--")
 _HINTS = {
     r"[Hh]ost key": "check the host key of {node}, and accept it by logging in once",
     r"sudo": "the user needs sudo without a password, or set `User root` for {node} in your ssh config",
-    r"Permission denied \(": "no password is asked for: load a key into your agent, or name one in your ssh config",
+    r"Permission denied \(": "passwords are not supported: load a key into your ssh agent, or name one in ssh_config",
     r"^ssh: ": "check that `ssh {node}` works: a Host entry in your ssh config can name its address, port or jump host",
 }
 
@@ -46,7 +46,9 @@ class Via:
             raise Refused("--via pod needs an image with sh and nsenter", "add --probe-image IMAGE, such as busybox")
         if self.text not in ("ssh", "pod") and not any(re.search(r"\{(node|address)\}", w) for w in self._words):
             hint = "write ssh, pod, or a command that gives a root shell, such as 'docker exec -i {node} sh'"
-            raise Refused("--via names neither {node} nor {address}, so it would reach the same place each time", hint)
+            raise Refused(
+                "--via contains neither {node} nor {address}, so it would reach the same machine for every node", hint
+            )
 
     @property
     def flags(self) -> str:

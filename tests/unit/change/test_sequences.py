@@ -146,7 +146,7 @@ def test_a_rollback_says_which_earlier_edits_it_has_made_live(world):
     edit_config(world, "clientConnection:", "clientConnection:\n  burst: 33")
     report = world.run("set-env A=1 --check false").report
     assert (report.exit_code, report.outcome, variables(world)) == (4, "overridden", {})
-    assert "now live on node1: kube-api-burst=33 (instead of 10)" in report.error
+    assert "now in effect on node1: kube-api-burst=33 (instead of 10)" in report.error
     assert world.run(report.hint.partition("kubectl kproxy ")[2]).exit == 0
     assert world.run("verify kube-api-burst=10").exit == 0
 
@@ -168,7 +168,7 @@ def test_resume_checks_the_file_again_and_trusts_no_pod_that_is_older(world):
     world.run("set-arg v=2 --canary-only --no-trial")
     edit_config(world, "mode: iptables", "mode: banana")
     for line in ("resume", "undo"):
-        assert "would not start with what is already set" in refusal(world, line)
+        assert "would not start with the current configuration" in refusal(world, line)
     edit_config(world, "mode: banana", "mode: iptables")
     assert set(world.run("resume").touched) == NODES
 
@@ -184,7 +184,7 @@ def test_a_command_with_nothing_to_edit_does_not_roll_out_a_halted_change(world)
     world.run("set-env BAD=1 --check false --no-rollback --no-trial")
     for line in (f"set-image {world.configured.image}", "no-proxy add a.example"):
         assert "change 2 (set-env BAD=1) is unfinished" in refusal(world, line)
-    assert "are unused" in world.run("undo --check false").text
+    assert "are ignored" in world.run("undo --check false").text
 
 
 @both_ways
@@ -193,7 +193,7 @@ def test_a_command_with_nothing_to_edit_does_not_roll_out_a_halted_change(world)
 )
 def test_a_paused_undo(world, flag, then, left, first):
     world.run("set-env A=1")
-    assert "take it back with `kubectl kproxy undo 2`" in world.run(f"undo --canary-only {flag}").report.hint
+    assert "roll it back with `kubectl kproxy undo 2`" in world.run(f"undo --canary-only {flag}").report.hint
     assert world.run(then).exit == 0
     assert variables(world) == world.run("export settings").json["env"] == left
     assert history(world)[0] == ("set-env A=1", first)
@@ -245,7 +245,7 @@ def test_a_credential_that_was_never_written_cannot_be_resumed(world):
     assert (world.run("undo").exit, variables(world)) == (0, {"API_TOKEN": "one"})
 
 
-@pytest.mark.parametrize("permissions", [ADMIN, RELEASED], ids=["trial", "no trial"])
+@pytest.mark.parametrize("permissions", [ADMIN, RELEASED], ids=["trial", "cannot use a trial pod"])
 def test_undo_is_unproven_while_the_canarys_kubelet_does_not_act(world, permissions):
     world.run(f"{GOOD} --canary-only", permissions=permissions)
     run = world.run("undo --node-timeout 1s", f.KubeletStalls("node1"))

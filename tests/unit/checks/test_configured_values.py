@@ -91,7 +91,9 @@ def test_the_service_range_is_no_cluster_cidr():
 )
 def test_load_balancers_check_the_health_port(setting, services, warns):
     text = said(kubeadm(), f"set-arg {setting}", load_balancers=services)
-    assert ("warning: load balancers' health checks on port 10256 of each node will fail: shop/web" in text) == warns
+    assert (
+        "warning: load balancers check port 10256 of each node, and those health checks will fail: shop/web" in text
+    ) == warns
 
 
 @pytest.mark.parametrize(

@@ -29,36 +29,36 @@ LOCALHOST_GATE = "feature-gates=KubeProxyNFTablesLocalhostNodePorts=true"
 SAYS = [
     (kubeadm(), "mode=ipvs", "note", "no new connection is lost"),
     (kubeadm(more=IPVS), "mode=iptables", "note", "no new connection is lost"),
-    (kubeadm(more=IPVS), "mode=iptables", "warning", "open through IPVS are reset"),
+    (kubeadm(more=IPVS), "mode=iptables", "warning", "open connections through IPVS are reset"),
     (kubeadm(more=IPVS), "mode=nftables", "warning", "up to a minute with 2,000"),
     (kubeadm(more=IPVS), "mode=nftables", "warning", "on secondary addresses (such as 203.0.113.1 of node1"),
     (kubeadm(more=IPVS), "mode=nftables", "note", "the oldest is 6.1"),
     (kubeadm(), "mode=ipvs", "warning", "stop answering on localhost: web/shop"),
     (kubeadm(), "mode=ipvs ipvs-scheduler=sh", "note", "ip_vs_sh"),
-    (kubeadm(), "mode=ipvs", "warning", "gone in 1.43"),
-    (TUNED, "mode=nftables", "warning", "ipvs-scheduler=lc is lost"),
-    (TUNED, "mode=iptables", "warning", "ipvs-strict-arp=true is lost"),
-    (TUNED, "mode=iptables", "warning", "ipvs-tcp-timeout=15m is lost"),
+    (kubeadm(), "mode=ipvs", "warning", "removed in 1.43"),
+    (TUNED, "mode=nftables", "warning", "ipvs-scheduler=lc will have no effect"),
+    (TUNED, "mode=iptables", "warning", "ipvs-strict-arp=true will have no effect"),
+    (TUNED, "mode=iptables", "warning", "ipvs-tcp-timeout=15m will have no effect"),
     (SPARING, "mode=nftables", "objection", "flushes all of IPVS"),
     (V36, "conntrack-max-per-core=131072", "objection", "node2 and node3 would not get up to 3145728"),
     (V36, "conntrack-max-per-core=65536 conntrack-min=2000000", "objection", "max-per-core=1 conntrack-min=2000000"),
-    (kubeadm("", version="v1.36.0"), "conntrack-max-per-core=1024", "warning", "smaller conntrack table is not proven"),
+    (kubeadm("", version="v1.36.0"), "conntrack-max-per-core=1024", "warning", "table cannot be verified"),
     (V36, "nodeport-addresses=localhost", "refused", "1.37 or later"),
     (V37, "nodeport-addresses=localhost", "objection", "matches no listed address of any node"),
-    (V38, "mode=ipvs ipvs-scheduler=new", "note", "left to the canary"),
+    (V38, "mode=ipvs ipvs-scheduler=new", "note", "only the canary can check"),
     (V37, "nodeport-addresses=primary,primary", "refused", "given twice"),
     (V37, "nodeport-addresses=everything", "refused", "nor one of primary, localhost, all"),
-    (NFTABLES_37, "nodeport-addresses=primary,localhost", "warning", "no NodePort on localhost"),
+    (NFTABLES_37, "nodeport-addresses=primary,localhost", "warning", "does not serve NodePorts on localhost"),
     (NFTABLES_37, f"nodeport-addresses=primary,localhost {LOCALHOST_GATE}", "note", "TCP only"),
     (V37, "mode=nftables", "warning", "keeps localhost"),
     (V37, "mode=ipvs feature-gates=KubeProxyIPVS=false", "objection", "needs the feature gate KubeProxyIPVS"),
     (kubeadm(version="v1.40.0"), "mode=ipvs", "objection", "needs the feature gate KubeProxyIPVS"),
-    (V36, "feature-gates=KubeProxyIPVS=true", "objection", "came in 1.37"),
+    (V36, "feature-gates=KubeProxyIPVS=true", "objection", "added in 1.37"),
 ]  # fmt: skip
 DOES_NOT_SAY = [
     (kubeadm(), "mode=ipvs", "loses new connections"),
     (TUNED, "mode=iptables", "ipvs-udp-timeout"),
-    (kubeadm(more=IPVS + "ipvs: {scheduler: rr}\n"), "mode=iptables", "is lost:"),
+    (kubeadm(more=IPVS + "ipvs: {scheduler: rr}\n"), "mode=iptables", "will have no effect"),
     (kubeadm(more=IPVS), "mode=nftables", "localhost"),
     (kubeadm(more="mode: nftables\n"), "mode=ipvs", "stop answering"),
     (kubeadm(more="nodePortAddresses: [192.0.2.0/24]\n"), "mode=nftables", "stop answering"),
@@ -109,9 +109,9 @@ SPEAKER = neighbour("mirror.example/metallb/speaker:v0.15.2")
         (SPEAKER, "iptables", "mode=ipvs", "ipvs-strict-arp=true"),
         (SPEAKER, "iptables", "mode=ipvs ipvs-strict-arp=true", None),
         (SPEAKER, "iptables", "mode=nftables", None),
-        (neighbour(f"{VPC_CNI}:v1.22.9-eksbuild.1"), "iptables", "mode=nftables", "objection: beside nftables mode"),
-        (neighbour(f"{VPC_CNI}:v1.9.0"), "ipvs", "mode=nftables", "objection: beside nftables mode"),
-        (neighbour(f"{VPC_CNI}:stable"), "iptables", "mode=nftables", "warning: beside nftables mode"),
+        (neighbour(f"{VPC_CNI}:v1.22.9-eksbuild.1"), "iptables", "mode=nftables", "objection: in nftables mode"),
+        (neighbour(f"{VPC_CNI}:v1.9.0"), "ipvs", "mode=nftables", "objection: in nftables mode"),
+        (neighbour(f"{VPC_CNI}:stable"), "iptables", "mode=nftables", "warning: in nftables mode"),
         (neighbour(f"{VPC_CNI}:v1.23.0-eksbuild.1"), "iptables", "mode=nftables", None),
         (neighbour(f"{VPC_CNI}:v1.22.9"), "iptables", "mode=ipvs", None),
         (neighbour(ROUTER), "iptables", "mode=nftables", "objection: kube-router serves Services"),
@@ -129,7 +129,7 @@ def test_what_other_network_programs_need(other, old, words, text):
 
 @pytest.mark.parametrize(
     ("installation", "text"),
-    [(kubeadm(more=IPVS), "deprecated"), (V37, "no mode is set"), (NFTABLES_37, None), (V36, None)],
+    [(kubeadm(more=IPVS), "deprecated"), (V37, "proxy-mode is not set"), (NFTABLES_37, None), (V36, None)],
 )
 def test_the_outlook_of_a_mode(installation, text):
     found = [text in finding.message for finding in mode_switch.outlook(installation.configuration)]
@@ -179,7 +179,7 @@ def beyond(installation, word):
 def test_beyond_the_table_a_new_field_is_written_and_has_to_be_seen_running():
     plan, (option,) = beyond(V38, "nftables.flowOffloadAfter=90s")
     assert plan.target.configuration.file["nftables"] == {"flowOffloadAfter": "90s"}
-    assert "left to the canary" in plan.findings[0].message
+    assert "only the canary can check" in plan.findings[0].message
     seen = running.value(option, Reading(0, {}, {}, config={"nftables": {"flowOffloadAfter": "1m30s"}}))
     assert running.matches(option, "90s", seen)
     assert running.value(option, Reading(0, {}, {}, config={"nftables": {}})) is running.NOT_SHOWN
@@ -197,7 +197,7 @@ def test_beyond_the_table_a_new_flag_or_word_is_written():
         (V37, "nftables.flowOffloadAfter=90s", "has no option"),
         (V37, "proxy-mode=bpf", "expected one of"),
         (V38, "metricsBindAddresses=0.0.0.0", "has no option"),
-        (V38, "flow-offload=3", "next to --config"),
+        (V38, "flow-offload=3", "when --config is set"),
         (V38, "conntrack-min=-1", "0 or more"),
     ],
 )

@@ -24,12 +24,12 @@ SAYS = [
     (kubeadm(), "set-arg metrics-bind-address=0.0.0.0:10256", "objection", "cannot share"),
     (kubeadm(), "set-arg metrics-bind-address=192.0.2.2", "objection", "the address of node2"),
     (kubeadm(), "set-arg metrics-bind-address=::1:9999", "objection", "[::1]:9999"),
-    (kubeadm(), "set-arg metrics-bind-address=", "note", "does not turn it off"),
+    (kubeadm(), "set-arg metrics-bind-address=", "note", "does not disable the option"),
     (kubeadm(), "set-arg metrics-bind-address", "refused", "needs a value"),
-    (kubeadm(), "set-arg hostname-override=node1", "objection", "every node shares"),
-    (kubeadm(), "set-arg ipvs-strict-arp=true", "note", "only ipvs mode reads"),
+    (kubeadm(), "set-arg hostname-override=node1", "objection", "all nodes share"),
+    (kubeadm(), "set-arg ipvs-strict-arp=true", "note", "only ipvs mode uses"),
     (kubeadm(), "set-arg ipvs-strict-arp=maybe", "refused", "true or false"),
-    (kubeadm(), "set-arg ipvs-scheduler=round", "objection", "does not check"),
+    (kubeadm(), "set-arg ipvs-scheduler=round", "objection", "does not validate"),
     (kubeadm(), "set-arg metricsBindAddresses=0.0.0.0", "refused", "did you mean metrics-bind-address?"),
     (kubeadm(), "set-arg metricsBindAddresses-", "refused", "did you mean metrics-bind-address?"),
     (kubeadm(), "set-arg syncPeriod=1m", "refused", "ipvs-sync-period or nftables.syncPeriod"),
@@ -43,14 +43,19 @@ SAYS = [
     (kubeadm(), "set-arg conntrack-min=1048576", "warning", "no effect while"),
     (kubeadm(), "set-arg cleanup=true", "refused", "would exit"),
     (kubeadm(), "set-arg config-", "objection", "would go back to its default"),
-    (kubeadm(), "set-arg kubeconfig-", "objection", "until a node reboots"),
-    (talos(), "set-arg kubeconfig-", "objection", "until a node reboots"),
-    (kubeadm(), "set-arg kubeconfig=/var/lib/kube-proxy/none", "objection", "is no key of configmap"),
+    (kubeadm(), "set-arg kubeconfig-", "objection", "when a node reboots"),
+    (talos(), "set-arg kubeconfig-", "objection", "when a node reboots"),
+    (kubeadm(), "set-arg kubeconfig=/var/lib/kube-proxy/none", "objection", "is not a key of configmap"),
     (kubeadm(more="apiVersion: kubeproxy.config.k8s.io/v1beta1\n"), "set-arg v=2", "objection", "lacks `apiVersion"),
     (kubeadm(), "set-arg detect-local-mode=NodeCIDR", "objection", "no pod CIDR"),
-    (kubeadm(), "set-env A=$(B) B=1", "warning", "stays as it is typed"),
-    (kubeadm(), "set-env B=1 A=$(B)", "note", "puts the value of B"),
-    (kubeadm(env=[("B", "b"), ("NO_PROXY", "$(B)")]), "set-env NO_PROXY=b,c", "warning", "no longer follow $(B)"),
+    (kubeadm(), "set-env A=$(B) B=1", "warning", "is not expanded"),
+    (kubeadm(), "set-env B=1 A=$(B)", "note", "with the value of B"),
+    (
+        kubeadm(env=[("B", "b"), ("NO_PROXY", "$(B)")]),
+        "set-env NO_PROXY=b,c",
+        "warning",
+        "no longer take its value from $(B)",
+    ),
     (kubeadm(), "set-image v1.34.2", "refused", "is a tag, not an image"),
     (kubeadm(), "set-arg logtostderr", "refused", "1.21-1.25"),
     (kubeadm(more="oomScoreAdj: high\n"), "set-arg profiling", "objection", "set-arg oom-score-adj-"),
@@ -65,7 +70,12 @@ SAYS = [
     (kubeadm(), "set-env HTTPS_PROXY=http://u:secret@proxy.invalid:3128", "objection", "no-proxy add 192.0.2.100"),
     (PROXIED, "set-env NO_PROXY=.svc", "objection", "through the proxy"),
     (PROXIED, "set-server https://api.example:6443", "objection", "no-proxy add api.example"),
-    (kubeadm(env=[("no_proxy", "a")]), "set-env NO_PROXY=192.0.2.0/24,.svc", "warning", "differ, and NO_PROXY wins"),
+    (
+        kubeadm(env=[("no_proxy", "a")]),
+        "set-env NO_PROXY=192.0.2.0/24,.svc",
+        "warning",
+        "differ. kube-proxy uses NO_PROXY",
+    ),
     (kubeadm(), "set-env NO_PROXY=10.0.*", "objection", "10.0.0.0/16"),
     (kubeadm(), f"set-env NO_PROXY={'a' * 131072}", "refused", "128 KiB"),
     (kubeadm(version="v1.28.0"), "set-arg mode=nftables", "refused", "1.29 or later"),
@@ -81,9 +91,9 @@ SAYS = [
     (kubeadm(), "set-server http://api.example", "refused", "https"),
     (kubeadm(), "set-server https://u:p@api.example", "refused", "password"),
     (kubeadm(), "set-image --repository https://mirror.example", "refused", "not a repository"),
-    (kubeadm(), f"{IMAGE}:v1.35.0", "objection", "does not fit the API server"),
+    (kubeadm(), f"{IMAGE}:v1.35.0", "objection", "is outside the version skew"),
     (kubeadm(), f"{IMAGE}:v1.30.0", "objection", "from the kubelet"),
-    (kubeadm(), f"{IMAGE}:nightly", "warning", "left to the canary"),
+    (kubeadm(), f"{IMAGE}:nightly", "warning", "only the canary can check"),
     (kubeadm(version="v1.25.3", flags=["--logtostderr"]), f"{IMAGE}:v1.34.3", "objection", "has no flag --logtostderr"),
     (
         kubeadm(version="v1.25.3", more="udpIdleTimeout: 1s\n"),
@@ -126,10 +136,12 @@ def test_it_has_no_objection(installation, line):
 def test_what_the_nodes_show_before_nftables():
     line = "set-arg mode=nftables"
     old = [replace(NODES[0], kernel="5.4.0-100-generic"), *NODES[1:]]
-    assert "objection: nftables mode needs Linux 5.13 or later, unlike node1 (5.4" in said(kubeadm(), line, nodes=old)
+    assert "objection: nftables mode needs Linux 5.13 or later. The kernel is too old on node1 (5.4" in said(
+        kubeadm(), line, nodes=old
+    )
     assert "on localhost and on secondary addresses: web/shop" in said(kubeadm(), line, node_port_services=["web/shop"])
     counted = {"node2": Reading(0, {}, {}, localhost_nodeport_packets=3)}
-    assert "localhost NodePorts are in use on node2" in said(kubeadm(), line, readings=counted)
+    assert "connections to NodePorts on localhost on node2" in said(kubeadm(), line, readings=counted)
     assert "warning" not in said(kubeadm(), line, enters_nodes=True)
 
 

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+import generate_docs
 import toolchain
 from kubectl_kproxy.cli import completion, flags, index, parser
 from kubectl_kproxy.cli.console import Console
@@ -42,10 +43,16 @@ def test_the_index_lists_every_command_and_help_fits_80_columns(kproxy):
     assert [line for line in lines if len(line) > 80 and "kubectl kproxy " not in line] == []
 
 
-def test_the_reference_names_every_command_and_flag():
-    text = (toolchain.ROOT / "docs/commands.md").read_text()
-    words = {*VERBS, *(flag.opts[-1] for verb in VERBS.values() for flag in verb.flags.values())}
-    assert {word for word in words if not re.search(rf"[` \[]{word}\b", text)} == set()
+@pytest.mark.parametrize("path", generate_docs.files(), ids=lambda path: path.name)
+def test_make_docs_has_been_run(path):
+    assert path.read_text() == generate_docs.files()[path]
+
+
+def test_the_help_of_a_changing_command_leads_with_five_flags(kproxy):
+    out = kproxy("set-arg --help")[1]
+    first = out.partition("[flags]\n\n")[2].partition("\n\n")[0]
+    assert re.findall(r"(?m)^  (--[\w-]+)", first) == list(flags.COMMON)
+    assert "kubectl kproxy explain" in out
 
 
 def test_flags_stand_before_or_after_the_command_and_ours_win():
@@ -68,10 +75,10 @@ def test_flags_stand_before_or_after_the_command_and_ours_win():
         ("set-arg v=1 --dry-run=maybe", "client, server or none"),
         ("set-arg v=1 --soak 10", "with a unit"),
         ("set-arg v=1 --max-unavailable 0", "1 or more"),
-        ("set-arg v=1 --no-wait --check true", "knows no --check"),
+        ("set-arg v=1 --no-wait --check true", "cannot be used with --check"),
         ("set-mode ebpf", "iptables, ipvs or nftables"),
-        ("set-mode ipvs nftables", "too many arguments"),
-        ("status --bogus", "no such option: --bogus"),
+        ("set-mode ipvs nftables", 'unexpected argument "nftables"'),
+        ("status --bogus", "status has no flag --bogus"),
         ("status --node", "requires an argument"),
         ("get -o wide", "json or yaml"),
         ("undo last", "expected a number"),
@@ -83,7 +90,7 @@ def test_flags_stand_before_or_after_the_command_and_ours_win():
         ("-v 6 set-arg profiling", "-v is kube-proxy's option"),
         ("status --as ann --as-user-extra scope", "expected KEY=VALUE"),
         ("status -s https://127.0.0.1:9 --as-uid 1", "add --as USER"),
-        ("status -s https://127.0.0.1:9 --token a --username b", "exclude each other"),
+        ("status -s https://127.0.0.1:9 --token a --username b", "cannot be used"),
         ("explain ipvs-strct-arp", "did you mean ipvs-strict-arp?"),
         ("status", "no cluster is configured"),
     ],
@@ -115,7 +122,7 @@ def test_the_helm_command_never_goes_to_another_cluster(kproxy, tmp_path, given,
     defaults = "--defaults --server https://api.example --kubernetes-version 1.34.3"
     _, out, _ = kproxy(f"export helm --dir {tmp_path} {defaults} {given}")
     assert f"--take-ownership {for_helm}\n" in out
-    assert ("Helm has no such flag as --cluster=other" in out) == ("--cluster" in given)
+    assert ("Helm has no flag --cluster=other" in out) == ("--cluster" in given)
 
 
 @pytest.mark.parametrize(

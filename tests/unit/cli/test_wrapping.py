@@ -58,7 +58,7 @@ def test_a_spare_column_goes_only_for_want_of_room_and_that_is_said(monkeypatch,
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     text = layout.table(("NAME", "FIELD", "TYPE"), [("conntrack-min", "conntrack.min", "number")], spare="FIELD")
-    assert ("conntrack.min" in text, "FIELD is left out" in text) == (is_shown, not is_shown)
+    assert ("conntrack.min" in text, "FIELD does not fit" in text) == (is_shown, not is_shown)
 
 
 def test_a_table_in_a_pipe_keeps_a_values_own_spaces():

@@ -51,7 +51,7 @@ def test_describe_refuses_what_is_no_service(world, word):
 def test_without_a_permission_the_rules_are_not_checked(world, without):
     run = world.run("probe", f.LosesRule("node2"), permissions=Permissions(without=[without]))
     assert (run.exit, set(rules(run).values())) == (0, {"unchecked"})
-    assert "rules.yaml" in run.text and "tested: the rules" not in run.text
+    assert "export rbac --role rules" in run.text and "tested: the rules" not in run.text
 
 
 @pytest.mark.parametrize("printed", ["*nat\n:KUBE-SERVICES -\n", "\x1b[2J\0", "*nat\n-A NOWHERE -j DROP\nCOMMIT"])
@@ -99,13 +99,13 @@ def test_a_dump_without_exec_has_the_rest_and_says_what_it_lacks(world, tmp_path
     with tarfile.open(tmp_path / "case.tar.gz") as archive:
         names = archive.getnames()
     assert "case/nodes/node1/metrics.txt" in names and not [name for name in names if "iptables" in name]
-    assert "no permission for pods/exec" in run.text
+    assert "no permission to create pods/exec" in run.text
     assert world.run(f"dump --file {tmp_path}/no/such/folder.tar.gz").exit == 2
 
 
 def test_a_network_policy_that_denies_the_probes_pod_fails_nothing(world):
     run = world.run("probe", f.DeniesEgress())
-    assert (run.exit, "a NetworkPolicy in kube-system may be meant to block it" in " ".join(run.text.split())) == (
+    assert (run.exit, "a NetworkPolicy in kube-system may block it on purpose" in " ".join(run.text.split())) == (
         0,
         True,
     )

@@ -158,5 +158,5 @@ def test_they_stay_if_the_usual_variant_has_none():
 def test_the_legacy_tables_are_unknown_without_their_tool_and_never_taken_when_cut():
     version = {"version": Output(0, "iptables v1.8.9 (nf_tables)")}
     assert leftovers("ipvs", version | {"iptables-legacy": NOT_FOUND}).missing_tools == ["iptables-legacy-save"]
-    with pytest.raises(ValueError, match="its end is missing"):
+    with pytest.raises(ValueError, match="the end of the output is missing"):
         leftovers("ipvs", version | {"iptables-legacy": Output(0, LEGACY + LEGACY[:30])}).require_whole()

@@ -30,7 +30,7 @@ def test_each_move_and_its_undo_leave_only_the_running_mode(world, old, new):
     assert world.run(f"set-mode {old}").exit == 0
     run = world.run(f"set-mode {new}")
     assert (run.exit, held(world)) == (0, only(new))
-    assert "no rule of another mode is left on node1, node2 and node3" in run.text
+    assert "no rules of another mode remain on node1, node2 and node3" in run.text
     assert (world.run("undo").exit, held(world)) == (0, only(old))
     assert not [name for name in world.server.objects["pods"] if "cleanup" in name]
 
@@ -59,7 +59,7 @@ def test_a_killed_cleanup_leaves_no_object_for_long(world):
 
 @pytest.mark.parametrize(
     ("flags", "options", "why"),
-    [("--keep-rules", {}, "--keep-rules"), ("", {"permissions": RELEASED}, "no right to create pods")],
+    [("--keep-rules", {}, "--keep-rules"), ("", {"permissions": RELEASED}, "no permission to create pods")],
 )
 def test_rules_that_stay_are_announced_and_named_and_cleanup_removes_them(world, flags, options, why):
     assert f"the iptables rules stay ({why}" in world.run(f"set-mode ipvs --dry-run {flags}", **options).text
@@ -82,7 +82,7 @@ def test_a_node_that_cannot_be_cleaned_is_named(world):
     world.nodes["node3"].kernel.is_stuck = True
     run = world.run("set-mode iptables --force")
     assert run.reasons("oldRules") == {"node1": "OldRulesRemoved", "node2": "SharedIPVS", "node3": "CleanupFailed"}
-    assert "may be left on node2 and node3" in run.report.summary and "Device or resource busy" in run.text
+    assert "may remain on node2 and node3" in run.report.summary and "Device or resource busy" in run.text
     assert world.nodes["node2"].kernel.has_stranger
 
 
@@ -100,8 +100,8 @@ def test_what_an_image_has_no_tool_to_list_is_unknown(world, tools):
     world.nodes["node2"].kernel.missing_tools = tools
     run = world.run("set-mode iptables")
     assert (run.states("oldRules")["node2"], held(world)) == ("unknown", only("iptables"))
-    assert f"the image lacks {' and '.join(tools)}" in run.text
-    assert "may be left on node2" in run.report.summary
+    assert f"the image has no {' and '.join(tools)}" in run.text
+    assert "may remain on node2" in run.report.summary
     assert world.run("cleanup").exit == (5 if "nft" in tools else 0)
 
 
@@ -128,7 +128,7 @@ def test_a_dump_that_the_runtime_has_cut_is_taken_again_and_never_believed(world
     world.run("set-mode ipvs --keep-rules")
     world.nodes["node1"].kernel.cut_dumps = cuts
     run = world.run("cleanup")
-    assert (run.exit, held(world)["node1"], "its end is missing" in run.text) == (code, left, code == 4)
+    assert (run.exit, held(world)["node1"], "the end of the output is missing" in run.text) == (code, left, code == 4)
 
 
 def test_cleanup_stops_at_a_first_node_that_fails(world):
@@ -176,7 +176,9 @@ def test_a_capped_conntrack_table_is_not_verified(world):
 
 
 def test_a_trial_that_runs_out_leaves_rules_which_is_said_first(world):
-    assert "when a trial runs out, its ipvs rules stay" in world.run("set-mode ipvs --node node2 --for 30s").text
+    assert (
+        "when the temporary change ends, the ipvs rules stay" in world.run("set-mode ipvs --node node2 --for 30s").text
+    )
     world.wait(120)
     assert held(world)["node2"] == {"iptables", "ipvs"}
     assert (world.run("cleanup").exit, held(world)) == (0, only("iptables"))

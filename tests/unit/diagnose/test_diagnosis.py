@@ -5,12 +5,14 @@ from dataclasses import replace
 import pytest
 
 from kubectl_kproxy.diagnose.advice import Advisor
-from kubectl_kproxy.model import Finding, Healthz, NoReading, Reading
+from kubectl_kproxy.distributions import stock
+from kubectl_kproxy.model import Finding, Healthz, NoReading, Reading, Setting
 from kubectl_kproxy.observe.evidence import Evidence
 from kubectl_kproxy.observe.inventory import KubeProxy
 from kubectl_kproxy.observe.judge import judge
 from kubectl_kproxy.observe.reasons import NodeReason
-from kubectl_kproxy.observe.verdicts import Verdict
+from kubectl_kproxy.observe.verdicts import Verdict, as_rows, describe_shortfalls
+from kubectl_kproxy.plan.drift import Drift
 from kubectl_kproxy.reasons import FindingReason
 from kubectl_kproxy.syntax import logs, metrics
 from tests.simulator.world import World
@@ -35,7 +37,7 @@ FAILED_AT_600 = f"1970-01-01T00:10:00Z {FAILURE}"
         (Evidence(NODE, None, WAITING, healthz=Healthz(630, 630)), NodeReason.VERIFIED, ""),
         (Evidence(NODE, None, WAITING, healthz=Healthz(900, 900)), NodeReason.RULES_LAG, "not synced for 5m"),
         (Evidence(NODE, None, WAITING, healthz=Healthz(601, 500)), NodeReason.RULES_LAG, "not synced for 101s"),
-        (Evidence(DUAL, None, IPV6_FAILED, recent_log=FAILED_AT_600), NodeReason.SYNC_FAILS, "its rules for IPv6"),
+        (Evidence(DUAL, None, IPV6_FAILED, recent_log=FAILED_AT_600), NodeReason.SYNC_FAILS, "applied for IPv6"),
         (Evidence(DUAL, None, IPV6_FAILED, recent_log=FAILED_AT_400), NodeReason.SYNCS_FAILED_EARLIER, ""),
         (Evidence(NODE, None, IPV6_FAILED, recent_log=FAILED_AT_600), NodeReason.VERIFIED, ""),
         (
@@ -77,7 +79,7 @@ FOUND = 'I1229 02:03:22.3 1 server.go:219] "Successfully retrieved NodeIPs" Node
 )
 def test_the_name_that_it_goes_by(log, name):
     verdict = judge(Evidence(NODE, None, WELL, start_of_log=log))
-    assert verdict.detail == (f'it calls itself {name}, and its Node is "node1"' if name else "")
+    assert verdict.detail == (f'kube-proxy identifies its node as {name}, but the Node is "node1"' if name else "")
 
 
 @pytest.mark.parametrize(
@@ -130,7 +132,11 @@ def test_a_restart_is_advised_only_where_it_is_safe(reason):
     ("verdict", "blockers", "words"),
     [
         (Verdict(NodeReason.RULES_STALE), [("warning", FindingReason.SYNCS_SELDOM)], "minimum sync period"),
-        (Verdict(NodeReason.NO_API_SERVER, quote='services is forbidden: User "x" cannot list'), [], "rights first"),
+        (
+            Verdict(NodeReason.NO_API_SERVER, quote='services is forbidden: User "x" cannot list'),
+            [],
+            "First restore its RBAC permissions",
+        ),
         (Verdict(NodeReason.SYNC_FAILS), [], "logs --node node1"),
         (Verdict(NodeReason.FORWARDING_BLOCKED), [], "FORWARD"),
         (Verdict(NodeReason.OOM_KILLED), [], "the node itself ran out of memory"),
@@ -159,3 +165,37 @@ def test_a_node_without_inotify_instances_gets_its_first_error_and_no_advice_to_
         run = world.run("status")
     assert (run.exit, "too many open files" in run.text, "max_user_instances" in run.text) == (1, True, True)
     assert "kproxy undo" not in run.text and "kproxy set-arg" not in run.text
+
+
+@pytest.mark.parametrize(("manager", "is_kubeadms"), [("kubeadm", True), ("kubectl-set", False)])
+def test_a_proxy_variable_that_kubeadm_wrote_is_no_edit_by_hand(manager, is_kubeadms):
+    live = kubeadm(env=[("NO_PROXY", "corp.example")])
+    container = {'k:{"name":"kube-proxy"}': {"f:env": {'k:{"name":"NO_PROXY"}': {}}}}
+    live.workload["metadata"]["managedFields"] = [
+        {"manager": "kubeadm", "fieldsV1": {"f:spec": {"f:selector": {}}}},
+        {"manager": manager, "fieldsV1": {"f:spec": {"f:template": {"f:spec": {"f:containers": container}}}}},
+    ]
+    assert Drift(live, stock.Stock()).is_from_installer(Setting("env", "NO_PROXY", "corp.example")) is is_kubeadms
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "exit status 4: iptables-restore v1.8.9 (nf_tables): line {}: CHAIN_ADD failed",
+        "Error occurred at line: {} Try `iptables-restore -h'",
+        "/dev/stdin:{}:1-24: Error: Could not process rule",
+    ],
+)
+def test_failures_that_differ_only_in_a_line_number_are_listed_once(template):
+    failures = {f"node{n}": Verdict(NodeReason.SYNC_FAILS, quote=template.format(n * 7)) for n in (1, 2)}
+    failures["node3"] = Verdict(NodeReason.SYNC_FAILS, quote="exit status 1")
+    lines = describe_shortfalls(as_rows(failures))
+    assert [line.partition(" failing")[0] for line in lines] == ["node1 and node2", "node3"]
+
+
+def test_a_quoted_go_error_has_no_url():
+    error = 'failed to list *v1.Node: Get \\"https://10.0.0.1:6444/api/v1/nodes?limit=500\\": dial tcp 10.0.0.1:6444'
+    line = f'E1229 02:03:21.2 1 reflector.go:205] "Failed to watch" err="{error}"'
+    assert logs.trouble(line) == "failed to list *v1.Node: dial tcp 10.0.0.1:6444"
+    pull = Verdict(NodeReason.IMAGE_PULL_FAILS, ('ErrImagePull: Head "https://mirror.example/v2/x": no such host',))
+    assert pull.detail == "ErrImagePull: no such host"

@@ -113,12 +113,13 @@ def test_what_k3s_cannot_take_gets_no_recipe():
     assert "the kubelet's port" in refusal("set-arg metrics-bind-address=0.0.0.0:10250").message
     assert "needs Linux 5.13" in refusal("set-arg mode=nftables", kernel="5.4.0").message
     for line in ("set-server https://a.example", "set-arg metrics-bind-address=$(POD_IP):10249"):
-        assert "Not expressed" in refusal(line).hint
+        assert "Not exported" in refusal(line).hint
         assert "systemctl" not in refusal(line).hint
 
 
 @pytest.mark.parametrize(
-    ("line", "way"), [("set-env A=1", "k3s.service.env"), ("set-arg mode-", "remove it where"), ("", "kube-proxy-arg")]
+    ("line", "way"),
+    [("set-env A=1", "k3s.service.env"), ("set-arg mode-", "remove the setting where"), ("", "kube-proxy-arg")],
 )
 def test_what_k3s_takes_only_by_hand_comes_with_the_restart(line, way):
     assert way in refusal(line).hint
@@ -152,7 +153,12 @@ def test_talos_is_told_to_keep_a_moved_repository():
 @pytest.mark.parametrize(
     ("form", "line", "document", "words"),
     [
-        (forms.k3s, "set-arg v=4 profiling", {"kube-proxy-arg+": ["profiling=true"], "v": 4}, "log alike"),
+        (
+            forms.k3s,
+            "set-arg v=4 profiling",
+            {"kube-proxy-arg+": ["profiling=true"], "v": 4},
+            "apply to all its components",
+        ),
         (forms.k3s, "set-arg logging-format=json", None, "would stop k3s"),
         (
             forms.k3s,
@@ -164,8 +170,13 @@ def test_talos_is_told_to_keep_a_moved_repository():
         (forms.rke2, "set-arg healthz-bind-address=0.0.0.0:1", None, "would kill"),
         (forms.rke2, "set-image r/kube-proxy:v1.34.1", {"kube-proxy-image": "r/kube-proxy:v1.34.1"}, "rke2-agent"),
         (forms.microk8s, "set-arg v=4", "--v=4", "every component"),
-        (forms.microk8s, "set-arg hostname-override=a$b", None, "no quotes, spaces or $"),
-        (forms.eks, "set-arg mode=ipvs", {"mode": "ipvs"}, "restart\n# Then check it: kubectl kproxy verify proxy-"),
+        (forms.microk8s, "set-arg hostname-override=a$b", None, "does not allow quotes, spaces or $"),
+        (
+            forms.eks,
+            "set-arg mode=ipvs",
+            {"mode": "ipvs"},
+            "restart\n# Then verify the nodes: kubectl kproxy verify proxy-",
+        ),
         (forms.eks, "set-arg profiling", None, "NONE the next update can then fail"),
         (forms.self_managed_eks, "set-arg mode=ipvs", None, "there is no add-on to update"),
         (
@@ -186,7 +197,7 @@ def test_a_form_avoids_what_its_distribution_does_not_survive(form, line, docume
     "form", ["talos", "k3s", "rke2", "microk8s", "rke1", "eks", "aks", "k0s", "kops", "gardener", "openshift"]
 )
 def test_a_form_for_a_running_cluster_has_its_way_back(form):
-    assert "To go back" in str(getattr(forms, form)(request(asked("set-arg mode=ipvs"))))
+    assert "To roll back" in str(getattr(forms, form)(request(asked("set-arg mode=ipvs"))))
 
 
 def test_the_refusal_on_k3s_offers_the_way_to_the_nodes_only_where_that_works():

@@ -56,7 +56,7 @@ CASES = {
     "KUBECTL_KUBERC=false": (DENY, "login", "", {"KUBECTL_KUBERC": "false"}, True, ""),
     "KUBERC beats the default": (HEAD, "login", "", {"KUBERC": "deny"}, False, "deny does not allow"),
     "--kuberc beats KUBERC": (DENY, "login", "--kuberc plain", {"KUBERC": "deny"}, True, ""),
-    "--kuberc and KUBERC=off": (HEAD, "login", "--kuberc plain", {"KUBERC": "off"}, False, "exclude each other"),
+    "--kuberc and KUBERC=off": (HEAD, "login", "--kuberc plain", {"KUBERC": "off"}, False, "cannot be used"),
     "a named file is missing": (HEAD, "login", "--kuberc none", {}, False, "error: cannot read the kuberc none"),
     "a named file is broken": ("a: [", "login", "", {"KUBERC": ".kube/kuberc"}, False, "error: cannot read the kuberc"),
     "the default file is broken": ("a: [", "login", "", {}, True, "warning: cannot read the kuberc"),

@@ -58,8 +58,8 @@ def test_an_init_container_with_a_file():
         with_init("kube-proxy", "--init-only", f"--config={at}/config.conf") for at in ("/var/lib/kube-proxy", "/own")
     )
     assert changes(same, "set-arg mode=ipvs") == changes(own, "set-arg mode=ipvs") == {"mode": "ipvs"}
-    assert "a file of its own" in said(own, "set-arg mode=ipvs")
-    assert "a file of its own" not in said(same, "set-arg mode=ipvs")
+    assert "from its own file" in said(own, "set-arg mode=ipvs")
+    assert "from its own file" not in said(same, "set-arg mode=ipvs")
 
 
 def test_beside_a_rendered_file_only_a_flag_that_beats_it_is_set():
@@ -67,7 +67,7 @@ def test_beside_a_rendered_file_only_a_flag_that_beats_it_is_set():
     assert changes(rendered(), "set-arg v=4") == {"--v": ["4"]}
     assert changes(rendered("--v=4"), "set-arg v-") == {"--v": None}
     assert said(rendered(), "set-arg v=-1").startswith("refused: invalid value")
-    assert said(rendered(), "set-arg profiling=true").startswith("refused: cannot trace")
+    assert said(rendered(), "set-arg profiling=true").startswith("refused: cannot find the settings")
     assert said(rendered(), f"set-server {server}").endswith(f"set-arg master={server}")
     assert changes(rendered(), f"set-arg master={server}") == {"--master": [server]}
     assert changes(rendered("--master=https://old.example"), f"set-server {server}") == {"--master": [server]}

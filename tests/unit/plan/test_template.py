@@ -153,7 +153,7 @@ SECRET = "env: {HTTPS_PROXY: {valueFrom: {secretKeyRef: {name: a, key: b}}}%s}"
         ("pod: {tolerations: [{key: gpu}, {operator: Exists}]}", ""),
         ("pod: {hostNetwork: false}", "objection: without hostNetwork"),
         ("pod: {priorityClassName: low}", "warning: without the priority"),
-        ("pod: {volumes: [{name: kube-proxy, configMap: {name: b}}]}", "objection: kube-proxy would take its settings"),
+        ("pod: {volumes: [{name: kube-proxy, configMap: {name: b}}]}", "objection: kube-proxy would read its settings"),
         ("pod: {containers: [{name: kube-proxy, image: a}]}", "refused: kube-proxy is kube-proxy's own container"),
         (
             "container: {resources: {limits: {memory: 64Mi}}}",
@@ -169,7 +169,7 @@ SECRET = "env: {HTTPS_PROXY: {valueFrom: {secretKeyRef: {name: a, key: b}}}%s}"
         (probe(port=10249, path="/healthz", host="127.0.0.1"), ""),
         (probe(port=8080), "objection: the livenessProbe would fail on every node: kube-proxy does not listen"),
         (probe(port="health"), "does not listen on port health"),
-        (probe(port=10249, path="/healthz"), "has port 10249 only on 127.0.0.1"),
+        (probe(port=10249, path="/healthz"), "listens on port 10249 only at 127.0.0.1"),
         (probe(path="/readyz"), "has no /readyz on port 10256"),
         (probe(scheme="HTTPS"), "serves plain HTTP"),
         (probe(path="/healthz"), "warning: /healthz also fails while a node is being deleted"),

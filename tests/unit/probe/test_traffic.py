@@ -57,7 +57,7 @@ def test_the_cause_follows_from_what_else_answers(dead, node_ports, cause):
     [
         (failing(), failing(), None, ""),
         (failing(), failing("new6"), None, "a new ClusterIP over IPv6"),
-        (None, failing("old"), None, "an old Service"),
+        (None, failing("old"), None, "an existing Service"),
         (failing("old"), failing("old"), None, ""),
         (failing("old"), failing("old own"), None, "shop/web:80"),
         (failing(), failing("port"), "198.51.100.0/24", ""),

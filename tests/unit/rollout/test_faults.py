@@ -14,7 +14,7 @@ NODES = {"node1", "node2", "node3"}
 GOOD = "set-arg profiling"
 OTHER_PORT = "set-arg metrics-bind-address=0.0.0.0:19249"
 NO_PORTS = [("get", "pods/portforward"), ("get", "pods/proxy")]
-both_ways = pytest.mark.parametrize("permissions", [ADMIN, RELEASED], ids=["trial", "no trial"])
+both_ways = pytest.mark.parametrize("permissions", [ADMIN, RELEASED], ids=["trial", "cannot use a trial pod"])
 
 
 def pods(world):
@@ -45,7 +45,7 @@ def test_as_on_real_nodes(world, twin):
 NO_NEW_PODS = {
     "the scheduler": (lambda: f.Pause("scheduler"), "is not scheduled"),
     "admission": (lambda: f.Admission("controller"), "has no kube-proxy pod"),
-    "a finalizer": (f.Finalizers, "does not go away"),
+    "a finalizer": (f.Finalizers, "is not deleted"),
 }
 
 
@@ -75,7 +75,7 @@ def test_a_pod_that_the_scheduler_has_set_aside_for_a_trial_pod_is_replaced(worl
 
 def test_after_a_restart_of_one_node_that_got_no_pod_the_next_is_refused(world):
     assert world.run("restart --node node1", f.Pause("scheduler")).exit == 4
-    assert "node1 should have a kube-proxy pod and got none" in world.run("restart --node node2").report.error
+    assert "has created no kube-proxy pod for node1" in world.run("restart --node node2").report.error
     assert (world.run(GOOD).exit, world.serving) == (4, {"node2", "node3"})
 
 
@@ -99,7 +99,7 @@ def test_without_the_right_to_label_a_tainted_nodes_pod_the_strategy_stays_and_t
 
 
 def test_the_controller_is_not_handed_a_pod_that_it_cannot_replace(world):
-    assert "would keep a new pod from node2" in world.run(f"{GOOD} --no-wait", f.Taint("node2")).report.error
+    assert "does not tolerate a taint on node2" in world.run(f"{GOOD} --no-wait", f.Taint("node2")).report.error
 
 
 @pytest.mark.parametrize("permissions", [ADMIN, Permissions(without=NO_PORTS)], ids=["by its port", "by its log"])
@@ -128,7 +128,7 @@ def test_a_node_that_is_lost_later_uses_up_the_budget_until_it_is_written_off():
             f"{GOOD} --check slow", f.Dies("node2").after_deletion(2, delay=3), permissions=RELEASED, check=50
         )
         assert (run.exit, outcome(world), set(run.touched)) == (4, "paused", {"node1", "node2"})
-        assert "node2 went NotReady after" in world.run("resume").report.error
+        assert "node2 became NotReady after" in world.run("resume").report.error
         assert world.run("resume --force").reasons()["node2"] == "NotReady"
         assert outcome(world) == "done"
 
@@ -251,7 +251,7 @@ def test_where_every_watch_fails_it_lists(world, permissions, api_faults):
 def test_where_nothing_can_be_seen_it_ends_and_names_the_node_that_it_touched(world):
     blind = [f.ApiFault("watches_fail").after_deletion(), f.Refuse("list", "pods").after_deletion()]
     run = world.run(GOOD, *blind, permissions=RELEASED)
-    assert (run.exit, run.reasons(), "never touched" in run.text) == (4, {"node1": "InFlight"}, False)
+    assert (run.exit, run.reasons(), "were not changed" in run.text) == (4, {"node1": "InFlight"}, False)
     assert world.clock.now < 150
 
 
@@ -371,7 +371,7 @@ def test_the_next_node_and_the_end_wait_for_a_late_report(world):
     run = world.run(f"{GOOD} --no-trial --probe none")
     assert (run.exit, run.touched["node3"] - run.touched["node2"] > 2.5) == (0, True)
     assert all(pod["status"]["ready"] for pod in world.control_plane.pods["node3"].values())
-    assert sum(1 for line in run.said if "verified" in line) == 3
+    assert sum(1 for line in run.said if " verified" in line and line.startswith("node")) == 3
 
 
 def test_a_check_waits_for_the_kubelets_report(world):
@@ -390,7 +390,7 @@ def test_a_crash_before_the_kubelets_first_report_costs_only_the_canary(world, f
 def test_a_request_that_hangs_does_not_outlive_the_lock(world):
     hang = f.ApiFault("hangs").when("after", "PATCH", "daemonsets", nth=2, delay=0.02).lasting(2)
     first = world.run(GOOD, hang, f.SecondOperator("undo").at(5), permissions=RELEASED)
-    took_over = next(line for line in world.lines if "taking back" in line)
+    took_over = next(line for line in world.lines if "undoing" in line)
     assert all(moment < float(took_over.split()[0]) for moment in first.touched.values())
     assert first.touched
 

@@ -95,7 +95,7 @@ MUTANTS = {
     "a rule that is lost passes": (3, RuleChecker, "_check_node", lambda *_: NodeCheck(), running("set-env WRONG=1")),
     "old rules are not seen": (11, Leftovers, "summary", "", running("set-mode ipvs")),
     "traffic is said to flow where it was not tested": (
-        11, TrafficWatch, "summary", lambda _: ["Service traffic flows on node3"], running(GOOD),
+        11, TrafficWatch, "summary", lambda _: ["Service traffic works on node3"], running(GOOD),
     ),
 }  # fmt: skip
 

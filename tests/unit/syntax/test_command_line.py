@@ -56,7 +56,7 @@ def test_a_shell_variable_reads_like_the_kubelets():
 
 @pytest.mark.parametrize("script", ["kube-proxy $FLAGS", "kube-proxy --v='2", "kube-proxy --v=1 || kube-proxy --v=2"])
 def test_flags_that_cannot_be_known(script):
-    with pytest.raises(ValueError, match="its "):
+    with pytest.raises(ValueError, match=r"known only when|unclosed quote|more than once"):
         line(["sh", "-c", script])
 
 
@@ -139,11 +139,11 @@ def test_a_path_is_followed_to_its_key():
 @pytest.mark.parametrize(
     ("path", "volume", "reason"),
     [
-        ("/q/a", ONE, "on no volume"),
-        ("/p/c", ONE, "no key of configmap one"),
+        ("/q/a", ONE, "not on a volume"),
+        ("/p/c", ONE, "not a key of configmap one"),
         ("/p/a", {"emptyDir": {}}, "emptyDir volume"),
     ],
 )
 def test_a_path_that_leads_nowhere(path, volume, reason):
-    with pytest.raises(LookupError if "no key" in reason else ValueError, match=reason):
+    with pytest.raises(LookupError if "not a key" in reason else ValueError, match=reason):
         traced(path, ({"mountPath": "/p"}, volume))

@@ -17,12 +17,12 @@ MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{', '.join([f'*a{n - 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (ALIASES + "nodePortAddresses: *a11\n", "its aliases stand for too many values"),
-        (MERGES, "its aliases stand for too many values"),
-        ("nodePortAddresses: &a [*a]\n", "its aliases stand for too many values"),
+        (ALIASES + "nodePortAddresses: *a11\n", "the aliases expand to too many values"),
+        (MERGES, "the aliases expand to too many values"),
+        ("nodePortAddresses: &a [*a]\n", "the aliases expand to too many values"),
         ("nodePortAddresses: " + "[" * 200_000, "nest"),
         ("nodePortAddresses:\n" + "- " * 200_000, "nest"),
-        ("mode: !!timestamp sesame\n", "a value does not fit its type"),
+        ("mode: !!timestamp sesame\n", "a value does not match its type"),
     ],
     ids=["aliases", "merges", "itself", "brackets", "dashes", "tag"],
 )
@@ -42,7 +42,7 @@ def test_honest_aliases_are_read():
 
 
 def test_a_key_that_is_repeated_without_end():
-    with pytest.raises(Refused, match="over 10 times"):
+    with pytest.raises(Refused, match="more than 10 times"):
         config_text.put("kind: a\n" + "mode: a\n" * 200, ("mode",), None)
 
 

@@ -17,8 +17,8 @@ from kubectl_kproxy.targets.nodefiles.pause_image import KUBELET_FLAGS
 
 _CONFIG = "/etc/containerd/config.toml"
 _BY_HAND = {
-    "cri-o": "set pause_image under [crio.image] in a file of /etc/crio/crio.conf.d, then: systemctl reload crio",
-    "docker": "set --pod-infra-container-image in the unit of cri-dockerd, and restart that",
+    "cri-o": "set pause_image under [crio.image] in a file in /etc/crio/crio.conf.d, then run: systemctl reload crio",
+    "docker": "set --pod-infra-container-image in the unit of cri-dockerd, and restart cri-dockerd",
 }
 
 
@@ -28,8 +28,10 @@ class ContainerdAdapter(NodeAdapter):
     def __init__(self, assignment: Assignment, host: Host) -> None:
         super().__init__(assignment, host)
         if (runtime := host.node.runtime) != "containerd":
-            message = f"it runs {runtime or 'an unknown runtime'}, and only containerd's pause image can be moved"
-            raise Refused(message, _BY_HAND.get(runtime, "move it in that runtime's config"))
+            message = (
+                f"the node runs {runtime or 'an unknown runtime'}, and only containerd's pause image can be changed"
+            )
+            raise Refused(message, _BY_HAND.get(runtime, "change the pause image in that runtime's config"))
         words = [part for word in host.ask(("services", runtime)).service(runtime).words for part in word.split("=", 1)]
         self._path = next((value for flag, value in pairwise(words) if flag in ("--config", "-c")), _CONFIG)
         found = host.ask(("files", self._path, KUBELET_FLAGS), ("containerd_config", self._path))
@@ -52,7 +54,7 @@ class ContainerdAdapter(NodeAdapter):
                 with helper_pod.idle_pod(self.assignment.session.api, discovery.SYSTEM, self.node.name, image, stop):
                     pass
             except Refused as error:
-                hint = "check that the repository has it, and that the nodes can pull from there"
+                hint = "check that the repository has the image, and that the nodes can pull from it"
                 raise Refused(f"{image} was not pulled: {error.message}", hint) from None
 
     def verify(self, old: Files, new: Files, since: float | None, stop: threading.Event) -> Verdict:

@@ -36,7 +36,7 @@ class ControlPlaneAdapter(NodeAdapter):
     def plan(self) -> FilePlan:
         """Return the manifests with the entries added and removed."""
         if not self.files:
-            raise Refused(f"{self._folder} has no manifest of kubeadm's", "drop --static-pods")
+            raise Refused(f"{self._folder} has no kubeadm manifest", "drop --static-pods")
         return static_pods.plan(self.files, self.assignment.task.add, self.assignment.task.remove)
 
     def units(self, changed: Collection[str]) -> list[str]:
@@ -57,8 +57,8 @@ class ControlPlaneAdapter(NodeAdapter):
                 return Verdict(NodeReason.COMPONENT_DOWN, (name, error.message))
             pod = objects.pod(mirror, wanted["spec"]["containers"][0]["name"])
             if static_pods.proxies(mirror) != static_pods.proxies(wanted) or pod.deleting:
-                return Verdict(NodeReason.COMPONENT_DOWN, (name, "its pod does not have the manifest's variables"))
+                return Verdict(NodeReason.COMPONENT_DOWN, (name, "the pod does not have the manifest's variables"))
             conditions = dig(mirror, "status", "conditions", default=[])
             if pod.state != "running" or not any((c["type"], c["status"]) == ("Ready", "True") for c in conditions):
-                return Verdict(NodeReason.COMPONENT_DOWN, (name, pod.message or "its pod is not Ready"))
+                return Verdict(NodeReason.COMPONENT_DOWN, (name, pod.message or "the pod is not Ready"))
         return VERIFIED

@@ -44,7 +44,10 @@ class RancherAdapter(NodeAdapter):
     def plan(self) -> FilePlan:
         """Return the files with the settings in them."""
         if self._setup.switches("disable-kube-proxy"):
-            raise Refused("kube-proxy is turned off there, with disable-kube-proxy", "change what serves Services")
+            raise Refused(
+                "kube-proxy is disabled on the node, with disable-kube-proxy",
+                "configure the component that replaces kube-proxy instead",
+            )
         return rancher_files.plan(self._setup, self.node, self.assignment.asked, self.assignment.around)
 
     def units(self, changed: Collection[str]) -> list[str]:
@@ -95,7 +98,7 @@ class RancherAdapter(NodeAdapter):
         found = self.host.ask(("pages", url), ("environment", unit), stop=stop)
         environment = dict(entry.partition("=")[::2] for entry in found.one("environment").split("\0"))
         if not found["metrics"]:
-            unreadable = NoReading("unreachable", "it has neither curl nor wget")
+            unreadable = NoReading("unreachable", "the node has neither curl nor wget")
             return self.assignment.session.reader.read_kubelet(self.node.name) or unreadable, environment
         pages = [found.one(page).encode(errors="surrogateescape") for page in ("metrics", "proxyMode", "configz")]
         if not pages[0]:

@@ -83,8 +83,8 @@ def test_a_larger_request_that_would_evict_is_refused(world, side):
     line = patch("resources", {side: {"cpu": "500m"}})
     run = world.run(line, f.Full("node3", "cpu"))
     assert (run.exit, reasons(run)[-1]) == (2, "NoRoom")
-    assert "500m of cpu, which node3 can give only by evicting" in run.report.error
-    assert "the free room is not checked" in world.run(f"{line} --dry-run", permissions=RELEASED).text
+    assert "500m of cpu, so other pods would be evicted from node3" in run.report.error
+    assert "Free capacity is not checked" in world.run(f"{line} --dry-run", permissions=RELEASED).text
 
 
 # Traffic.
@@ -210,7 +210,7 @@ def test_a_quota_that_is_only_full_costs_the_trial(world):
 )
 def test_what_admission_adds_is_noted_and_fails_nothing(world, permissions, line, noted):
     run = world.run(line, f.Mutates(), permissions=permissions)
-    assert (run.exit, run.text.count(f"admission changes {noted}")) == (0, 1)
+    assert (run.exit, run.text.count(f"an admission webhook or policy changes {noted}")) == (0, 1)
     assert (world.run(line).writes, world.run("status").exit) == ([], 0)
     assert world.run("undo", permissions=permissions).exit == 0
     assert world.run(f"{line} --check false", permissions=permissions).exit == 3
@@ -232,7 +232,7 @@ def test_a_value_that_admission_replaces_is_refused_or_unproven_and_can_be_undon
         return None
 
     policy = type("Policy", (f.Mutates,), {"_admit": override})
-    assert "admission changes A to 2" in world.run("set-env A=1", policy()).report.error
+    assert "an admission webhook or policy changes A to 2" in world.run("set-env A=1", policy()).report.error
     run = world.run("set-env A=1", permissions=RELEASED)
     assert (run.exit, set(run.reasons().values())) == (5, {"ChangedByAdmission"})
     assert world.run("undo").exit == 0
@@ -260,7 +260,7 @@ def test_a_scheduler_that_has_cost_a_node_which_then_died_costs_no_second_one(wo
     )
     assert (first.exit, world.changes[-1]["outcome"]) == (4, "rolled-back")
     run = world.run(GOOD)
-    assert (run.exit, "no scheduler has looked at pod" in run.report.error) == (2, True)
+    assert (run.exit, "is waiting for a scheduler" in run.report.error) == (2, True)
 
 
 def test_ctrl_c_does_not_wait_for_a_check_that_hangs(world):
@@ -320,7 +320,7 @@ def test_a_pod_range_that_comes_to_cover_the_nodes_is_an_objection(world, lines)
     local_service(world)
     *earlier, run = map(world.run, lines)
     assert ([each.exit for each in earlier], run.exit) == ([0] * len(earlier), 2)
-    assert "externalTrafficPolicy is Local: shop/ingress" in run.report.error
+    assert "externalTrafficPolicy Local: shop/ingress" in run.report.error
 
 
 def test_but_not_without_such_a_service_or_when_it_covers_them_already(world):
@@ -351,8 +351,8 @@ def test_the_conntrack_tables_size_is_shown_and_has_a_floor(world, values, exit,
 def test_syncs_that_fail_everywhere_are_named_first_and_not_blamed_on_the_change(world):
     run = world.run(GOOD, *everywhere(f.SyncsFail))
     warning = next(at for at, line in enumerate(run.said) if "already failing on node1, node2 and node3" in line)
-    assert "cannot apply its rules" in run.said[warning]
-    assert warning < next(at for at, line in enumerate(run.said) if line.startswith("trying it on one node"))
+    assert "the rules cannot be applied" in run.said[warning]
+    assert warning < next(at for at, line in enumerate(run.said) if line.startswith("the canary is a trial pod"))
     assert run.report.error.startswith("kube-proxy still fails on node1 (canary), as it did before this change")
     assert set(run.touched) == {"node1"}
 

@@ -51,8 +51,8 @@ def test_a_signal_removes_them_at_once(world):
 
 def test_where_they_cannot_be_written_the_gap_is_estimated(world):
     text = " ".join(world.run(f"{SWITCH} --dry-run", f.SlowSyncs("node2", 12), permissions=RELEASED).text.split())
-    assert "about 13s to 39s, going by a sync time of 12.0s and 2 endpoints" in text
-    assert "no right to create pods" in text
+    assert "about 13s to 39s, estimated from a sync time of 12.0s and 2 endpoints" in text
+    assert "no permission to create pods" in text
 
 
 def test_a_full_node_switches_with_a_warning_and_evicts_nothing(world):

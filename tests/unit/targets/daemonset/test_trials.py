@@ -163,7 +163,7 @@ def test_the_controllers_back_off_after_trials_that_expired_does_not_fail_a_chan
 def test_without_a_trial_it_says_what_that_means(world, flag, permissions):
     run = world.run(f"{GOOD} {flag}", **permissions)
     assert (run.exit, deletions(run)) == (0, sorted(NODES))
-    assert "any pod that starts gets the change too" in run.text
+    assert "Any pod that starts before the canary is verified also gets the change" in run.text
 
 
 def test_a_temporary_change_shows_everywhere_and_the_cluster_ends_it(world):
@@ -176,10 +176,7 @@ def test_a_temporary_change_shows_everywhere_and_the_cluster_ends_it(world):
         look = world.run(line)
         (note,) = [each for each in look.json["findings"] if each["level"] != "note" or each["reason"] == "Trial"]
         assert (look.exit, note["reason"]) == (0, "Trial")
-        assert (
-            f"operator is trying `set-arg v=5 profiling=true --for 15m00s` on node2 until {entry['until']}"
-            in note["message"]
-        )
+        assert f"by operator runs temporarily on node2 until {entry['until']}" in note["message"]
     assert world.run("export settings").json == {"format": 2}
     world.wait(15 * 60 + 5)
     assert (shared(world), differing(world), history(world)[0][1]) == (before, set(), "ended")
@@ -191,7 +188,7 @@ def test_repeating_it_restarts_nothing_and_another_replaces_it(world):
     again = world.run(VERBOSE)
     assert (again.exit, again.writes) == (0, [])
     other = world.run("set-env A=1 --node node2 --for 5m")
-    assert (other.exit, "this ends a trial" in other.text) == (0, True)
+    assert (other.exit, "this ends temporary change" in other.text) == (0, True)
     assert world.nodes["node2"].working.settings.config == world.configured.config
     assert [outcome for _, outcome in history(world)] == ["ended", "trial"]
 
@@ -201,7 +198,7 @@ def test_what_ends_it_early(world, line):
     world.run(VERBOSE)
     run = world.run(line)
     assert (run.exit, differing(world), history(world)[0][1] != "trial") == (0, set(), True)
-    assert "this ends a trial" in run.text
+    assert "this ends temporary change" in run.text
 
 
 def test_several_nodes_go_one_first_and_a_failure_ends_it_on_all():
@@ -225,19 +222,19 @@ def test_a_value_for_one_node_and_what_expiry_cannot_undo(world):
     assert [world.run(f"{own} {more}").exit for more in ("", "--node node1 --node node2 --for 1m")] == [2, 2]
     assert world.run(f"{own} --node node2 --for 1m").exit == 0
     run = world.run("set-arg conntrack-tcp-be-liberal --node node1 --for 1m --dry-run")
-    assert "when the trial ends, the kernel keeps" in run.text
+    assert "when the temporary change ends, the kernel keeps" in run.text
 
 
 @pytest.mark.parametrize(
     ("flags", "why"),
     [
-        ("--node node1", "needs an end"),
-        ("-l a=b", "needs an end"),
+        ("--node node1", "need --for"),
+        ("-l a=b", "need --for"),
         ("--for 1m", "--for needs --node or -l"),
         ("--node node9 --for 1m", 'no node "node9"'),
         ("-l a=b --for 1m", "no Ready node"),
-        ("--node node1 --for 1m --no-wait", "takes no --no-wait"),
-        ("--node node1 --for 1m --soak 2m", "before its --soak"),
+        ("--node node1 --for 1m --no-wait", "cannot be used with --no-wait"),
+        ("--node node1 --for 1m --soak 2m", "before --soak"),
     ],
 )
 def test_a_temporary_change_that_makes_no_sense(world, flags, why):
@@ -246,7 +243,7 @@ def test_a_temporary_change_that_makes_no_sense(world, flags, why):
 
 
 def test_a_temporary_change_needs_the_right_to_create_pods(world):
-    assert "no right to create pods" in world.run(VERBOSE, permissions=RELEASED).report.error
+    assert "no permission to create pods" in world.run(VERBOSE, permissions=RELEASED).report.error
 
 
 @pytest.mark.parametrize(
@@ -256,7 +253,7 @@ def test_a_temporary_change_needs_the_right_to_create_pods(world):
 def test_traffic_is_probed_on_the_canary_and_the_first_of_each_kind(flag, probed):
     with World(4, kinds=2) as world:
         run = world.run(f"{GOOD} {flag}")
-        assert run.report.summary.partition("Service traffic flows on ")[2].partition("\n")[0] == probed
+        assert run.report.summary.partition("Service traffic works on ")[2].partition("\n")[0] == probed
         assert [list(world.server.objects[kind]) for kind in ("services", "jobs")] == [["kubernetes"], []]
 
 
@@ -403,7 +400,7 @@ def test_history_shows_where_a_canary_is_held_and_until_when(world):
 
 def test_a_check_that_hangs_fails_the_change(world):
     run = world.run(f"{GOOD} --no-trial --check hangs", check=1e6)
-    assert (run.exit, run.report.error) == (3, "--check has not ended after 1h00m")
+    assert (run.exit, run.report.error) == (3, "the --check command did not finish within 1h00m")
 
 
 SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}

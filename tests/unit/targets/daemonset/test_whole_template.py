@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from tests.simulator.faults import SyncsFail
 from tests.simulator.world import World
 
 TOLERATES = {"tolerations": [{"key": "gpu", "operator": "Exists"}]}
@@ -12,6 +13,9 @@ TOLERATES = {"tolerations": [{"key": "gpu", "operator": "Exists"}]}
 
 def patch(**spec):
     return f"patch --type merge -p {shlex.quote(json.dumps({'spec': {'template': {'spec': spec}}}))}"
+
+
+PRIORITY = "{spec: {template: {spec: {priorityClassName: %s}}}}"
 
 
 def by_hand(world, **template):
@@ -98,7 +102,7 @@ def test_a_file_may_lower_a_limit_below_a_request_that_is_pruned(world, tmp_path
     [
         ("--type merge", "needs either -p or --patch-file"),
         ("--type merge -p '{'", "the patch line 1"),
-        ("--type merge -p '[]'", "is a mapping"),
+        ("--type merge -p '[]'", "must be a mapping"),
         ("--type json -p '[{op: add}]'", "each with op and path"),
         ("--type json --patch-file /nonexistent", "cannot read /nonexistent"),
     ],
@@ -119,7 +123,19 @@ def test_status_warns_of_an_edit_by_hand_until_it_is_adopted_and_fails_once_it_i
     assert (code, findings["HandEdit"].endswith("not made with this plugin: annotations.a")) == (0, True)
     (tmp_path / "f").write_text(world.run("export settings --live").report.text)
     assert world.run(f"apply -f {tmp_path}/f").touched == {}
-    assert found() == (0, {"Overwritten": "the next `kubeadm upgrade` will lose annotations.a"})
+    assert found() == (0, {})
     by_hand(world, metadata={"annotations": None})
     code, findings = found()
     assert (code, list(findings)) == (1, ["SettingsLost"])
+
+
+def test_status_leaves_out_the_upgrade_warning_during_an_outage(world):
+    by_hand(world, metadata={"annotations": {"a": "b"}})
+    assert "kubeadm upgrade` will revert" in world.run("status").text
+    run = world.run("status", SyncsFail("node2"))
+    assert (run.exit, "will revert" in run.text, "HandEdit" in reasons(run)) == (1, False, True)
+
+
+def test_a_value_that_kubeadm_writes_itself_gets_no_upgrade_note(world):
+    assert "will revert priorityClassName" in world.run(f"patch -p '{PRIORITY % 'other'}' --force").text
+    assert "will revert" not in world.run(f"patch -p '{PRIORITY % 'system-node-critical'}'").text

@@ -142,10 +142,10 @@ def test_rke2_gets_a_variable_for_kube_proxy_alone_and_as_typed():
 @pytest.mark.parametrize(
     ("files", "words", "line", "why"),
     [
-        ({}, "--kube-proxy-arg proxy-mode=iptables", "set-arg mode=ipvs", "arguments of the unit"),
+        ({}, "--kube-proxy-arg proxy-mode=iptables", "set-arg mode=ipvs", "argument of the unit"),
         ({"1.yaml": "a: ["}, "", "set-arg mode=ipvs", "would stop the service"),
         ({CONFIG: "kube-proxy-arg: [config=/f]"}, "", "set-arg mode=ipvs", "reads /f"),
-        ({}, "", "set-arg hostname-override=$(NODE)", "expands no"),
+        ({}, "", "set-arg hostname-override=$(NODE)", "does not expand"),
         ({}, "", "set-env OWN-", "only in the unit"),
         ({}, "", "set-env a.b=1", "cannot have a variable"),
     ],

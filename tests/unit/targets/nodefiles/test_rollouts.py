@@ -86,7 +86,7 @@ def test_no_server_is_restarted_while_another_is_down():
         run = world.run(f"{CHANGE} --soak 2m", on_write(dies := f.Dies("node3")))
         assert (run.exit, list(run.touched)) == (4, ["node4"])
         assert "while node3 is NotReady" in run.report.error
-        assert "not well on node3" in world.run(f"resume {VIA}").report.error
+        assert "unhealthy on node3" in world.run(f"resume {VIA}").report.error
         dies.heal()
         world.wait(30)
         assert list(world.run(f"resume {VIA}").touched) == ["node1", "node2", "node3"]
@@ -123,7 +123,10 @@ def test_a_credential_is_asked_for_again_to_resume():
         assert "never stored" in world.run(f"resume {VIA}").report.error
         assert (world.run(line).exit, len(world.changes)) == (0, 1)
         run = world.run(f"apply {VIA}")
-        assert (run.exit, run.report.hint) == (5, "for the rest: kubectl kproxy set-env UPSTREAM=VALUE --via COMMAND")
+        assert (run.exit, run.report.hint) == (
+            5,
+            "for the remaining variables: kubectl kproxy set-env UPSTREAM=VALUE --via COMMAND",
+        )
 
 
 def test_a_node_that_joins_is_the_only_one_that_apply_restarts():
@@ -136,7 +139,7 @@ def test_a_node_that_joins_is_the_only_one_that_apply_restarts():
         assert list(world.run(f"restart --node node3 {VIA}").touched) == ["node3"]
         run = world.run(f"undo 1 {VIA}")
         assert (run.exit, list(run.states())) == (0, ["node1", "node2", "node3"])
-        assert "wrote nothing on node4" in run.text
+        assert "did not change node4" in run.text
 
 
 def test_a_rollback_takes_only_its_own_lines_out_of_a_file_that_was_edited_meanwhile():
@@ -156,16 +159,16 @@ def test_a_file_that_is_edited_between_the_reading_and_the_write_is_kept():
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("set-arg profiling --via true", "names neither"),
+        ("set-arg profiling --via true", "contains neither"),
         ('set-arg profiling --via "a \'{node}"', "cannot be split"),
         ("set-arg profiling --via pod", "needs an image"),
         ("set-arg profiling --probe-image a", "add --via"),
-        (f"{CHANGE} --no-wait", "cannot hold"),
-        (f"{CHANGE} --node node1 --for 5m", "takes no --for"),
-        (f"{CHANGE} --canary-node node9", "no Ready node"),
+        (f"{CHANGE} --no-wait", "--via cannot be used with"),
+        (f"{CHANGE} --node node1 --for 5m", "cannot be used with --for"),
+        (f"{CHANGE} --canary-node node9", "not a Ready node"),
         (f"set-arg v=2 {VIA}", "would stop k3s"),
         (f"restart --node node9 {VIA}", "no Ready Linux node"),
-        ("no-proxy sync --static-pods", "needs a way there"),
+        ("no-proxy sync --static-pods", "needs --via"),
         (f"no-proxy sync {VIA}", "add --static-pods"),
         (f"set-image a/kube-proxy:v1 --pause-image {VIA}", "add --repository"),
     ],
@@ -206,7 +209,7 @@ def test_an_edited_file_is_not_taken_for_the_paused_change(tmp_path, first, then
 
     with K3s() as world:
         assert apply(first, "--canary-only").exit == 4
-        assert "one with other settings" in apply(then).report.error
+        assert "a change with other settings" in apply(then).report.error
         assert apply(then, "--force").exit == 0
         name, _, value = then.partition(": ")
         assert {node.working.settings.variable(name) for node in world.nodes.values()} == {value}
