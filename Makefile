@@ -33,8 +33,8 @@ lint: .venv/ready  ## ruff, strict mypy and the import order
 binary: .venv/ready  ## dist/kubectl-kproxy
 	$(BIN)/python build/freeze.py
 
-demo: binary  ## the main job on a throwaway cluster
-	PYTHONPATH=build $(BIN)/python -m tests.demo
+demo: binary  ## the main job on a throwaway cluster; ARGS=--shell opens a shell on it
+	PYTHONPATH=build $(BIN)/python -m tests.demo $(ARGS)
 
 docs: .venv/ready  ## the pages and manifests in docs/ that are generated from the code
 	$(BIN)/python build/generate_docs.py

@@ -20,7 +20,8 @@ Files = Annotated[
     Option("-f", "--filename", metavar="FILE", help="a settings file, or manifests (can be repeated); - for stdin"),
 ]
 ProbeTimeout = Annotated[
-    Seconds, Option(metavar="D", parser=positive_duration, help="how long to wait for each connection (default 10s)")
+    Seconds,
+    Option(metavar="DURATION", parser=positive_duration, help="how long to wait for each connection (default 10s)"),
 ]
 ProbeImage = Annotated[
     Text, Option(metavar="IMAGE", help="also connect from a pod, using this image; it needs sh and nc")
@@ -35,7 +36,8 @@ class RolloutFlags:
     canary_node: Annotated[Text, Option(metavar="NODE", help="the node to change first")] = None
     canary_only: Annotated[bool, Option("--canary-only", help="pause after the canary (exit 4)")] = False
     soak: Annotated[
-        Seconds, Option(metavar="D", parser=values.duration, help="watch the canary for this long before continuing")
+        Seconds,
+        Option(metavar="DURATION", parser=values.duration, help="watch the canary for this long before continuing"),
     ] = None
     check: Annotated[
         Text, Option(metavar="CMD", help="your own test, run after each batch of nodes; KPROXY_NODES has their names")
@@ -51,13 +53,13 @@ class RolloutFlags:
     node_timeout: Annotated[
         Seconds,
         Option(
-            metavar="D",
+            metavar="DURATION",
             parser=values.positive_duration,
             help="how long a new kube-proxy may take to respond (default 30s)",
         ),
     ] = None
     timeout: Annotated[
-        Seconds, Option(metavar="D", parser=values.duration, help="stop after this long, as Ctrl-C would")
+        Seconds, Option(metavar="DURATION", parser=values.duration, help="stop after this long, as Ctrl-C would")
     ] = None
     no_rollback: Annotated[bool, Option("--no-rollback", help="leave a failed change in place (exit 4)")] = False
     no_trial: Annotated[
@@ -108,7 +110,7 @@ class TemporaryFlags:
         Seconds,
         Option(
             "--for",
-            metavar="D",
+            metavar="DURATION",
             parser=values.positive_duration,
             help="end the temporary change after this long, such as 15m",
         ),
@@ -238,7 +240,9 @@ class ConnectionFlags:
     cache_dir: Annotated[Text, Option(metavar="DIR", help="has no effect: nothing is cached")] = None
     request_timeout: Annotated[
         Seconds,
-        Option(metavar="D", parser=values.duration_or_seconds, help="the time limit for one request (default 30s)"),
+        Option(
+            metavar="DURATION", parser=values.duration_or_seconds, help="the time limit for one request (default 30s)"
+        ),
     ] = None
 
 

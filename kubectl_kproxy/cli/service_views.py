@@ -19,10 +19,9 @@ _MOST_ENDPOINTS = 40
 def service(report: ServiceDescription) -> str:
     """Format the result of `describe service`. Nodes that are alike share a table."""
     words = [report.service, *(" ".join(frontend) for frontend in report.frontends)]
-    if report.internal_policy == "Local":
-        words.append("internalTrafficPolicy Local")
+    policies = ["internalTrafficPolicy Local"] if report.internal_policy == "Local" else []
     if report.external_policy:
-        words.append(f"externalTrafficPolicy {report.external_policy}")
+        policies.append(f"externalTrafficPolicy {report.external_policy}")
     alike: dict[tuple[EndpointRow, ...], list[str]] = defaultdict(list)
     same_rules: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for node in report.nodes:
@@ -30,7 +29,7 @@ def service(report: ServiceDescription) -> str:
         if node.raw_rules is not None:
             same_rules[node.raw_rules].append(node.traffic.name)
     return layout.paragraphs(
-        fitted("  ".join(words), sys.stdout),
+        fitted("\n".join("  ".join(line) for line in (words, policies)), sys.stdout),
         *(_endpoints(rows, names) for rows, names in alike.items() if rows),
         named_targets([node.traffic for node in report.nodes], with_endpoints=False),
         *(

@@ -41,7 +41,7 @@ class Verb:
         for title, source in [("Flags", self.function), *((str(group.__doc__), group) for group in self.groups)]:
             for each in parameters(source):
                 if isinstance(each, TyperOption) and each.name not in taken:
-                    found.setdefault(title, []).append(each)
+                    found.setdefault("Output" if each.name == "output" else title, []).append(each)
                     taken.add(str(each.name))
         return found
 

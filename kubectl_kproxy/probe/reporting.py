@@ -113,7 +113,7 @@ def _review_catalog(probed: Probed) -> Iterator[Finding]:
     catalog = probed.catalog
     named = {each.service.name for each in catalog.named}
     if down := [each.name for each in catalog.served if not has_ready_endpoint(each) and each.name not in named]:
-        yield Finding("note", f"no ready endpoint: {listed(down, 10)}", reason=FindingReason.NO_ENDPOINTS)
+        yield Finding("note", f"Services with no ready endpoint: {listed(down, 10)}", reason=FindingReason.NO_ENDPOINTS)
     kinds = {
         (attempt.destination.kind, attempt.destination.origin) for each in probed.ready for attempt in each.attempts
     }

@@ -21,7 +21,7 @@ def cleanup(
     ] = None,
     node_timeout: Annotated[
         float | None,
-        Option(metavar="D", parser=positive_duration, help="the time limit for each helper pod (default 2m)"),
+        Option(metavar="DURATION", parser=positive_duration, help="the time limit for each helper pod (default 2m)"),
     ] = None,
     force: Annotated[bool, Option("--force", help="flush IPVS even if other programs have virtual servers")] = False,
 ) -> Report:

@@ -29,7 +29,7 @@ def status(
     observe: Annotated[
         float | None,
         Option(
-            metavar="D",
+            metavar="DURATION",
             parser=duration,
             help="how long to watch nodes whose error counters are above zero (default 40s)",
         ),
@@ -95,7 +95,7 @@ def logs(
         bool, Option("-f", "--follow", help="keep printing new lines, also across restarts and rollouts")
     ] = False,
     since: Annotated[
-        float | None, Option(metavar="D", parser=positive_duration, help="only lines newer than this")
+        float | None, Option(metavar="DURATION", parser=positive_duration, help="only lines newer than this")
     ] = None,
     tail: Annotated[int | None, Option(metavar="N", parser=count, help="only the last lines of each node")] = None,
 ) -> Report:
@@ -156,7 +156,7 @@ def verify(
     words: Annotated[list[str] | None, Argument(metavar="NAME=VALUE")] = None,
     files: Files = None,
     timeout: Annotated[
-        float, Option(metavar="D", parser=duration, help="wait this long for the nodes to run the values")
+        float, Option(metavar="DURATION", parser=duration, help="wait this long for the nodes to run the values")
     ] = 0,
 ) -> Report:
     """Check that the nodes run the given values, or those of a file.
@@ -207,7 +207,8 @@ def history(
     call: Call,
     change: Annotated[int | None, Argument(metavar="ID", parser=change_id)] = None,
     since: Annotated[
-        float | None, Option(metavar="D", parser=positive_duration, help="only changes newer than this, such as 24h")
+        float | None,
+        Option(metavar="DURATION", parser=positive_duration, help="only changes newer than this, such as 24h"),
     ] = None,
 ) -> Report:
     """List the recorded changes and other tools' edits, or show one change.
