@@ -4,7 +4,7 @@ BIN := .venv/bin
 WORKERS ?= 3
 SEEDS ?= 1000
 
-.PHONY: test test-more test-vm unit simulate lint binary demo docs picture release bench clean
+.PHONY: test test-more test-vm unit simulate lint binary demo docs release bench clean
 
 # The clusters' programs outnumber the cores, so their idle threads would only spin.
 test test-more: export GOMAXPROCS ?= 1
@@ -38,9 +38,6 @@ demo: binary  ## the main job on a throwaway cluster; ARGS=--shell opens a shell
 
 docs: .venv/ready  ## the pages and manifests in docs/ that are generated from the code
 	$(BIN)/python build/generate_docs.py
-
-picture: binary  ## docs/picture.svg, from a real run
-	PYTHONPATH=build $(BIN)/python -m tests.picture
 
 release: binary  ## the archive, checksums and krew manifest, in dist/
 	$(BIN)/python build/release.py $(ARGS)

@@ -126,6 +126,7 @@ class Console:
 
     def diff(self, text: str) -> None:
         """Print a diff on stdout, unless that is reserved for JSON or YAML."""
+        self.close()  # the bar of an earlier cluster or change
         if not self.is_structured:
             emit(sys.stdout, coloured_diff(text))
 

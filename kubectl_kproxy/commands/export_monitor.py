@@ -21,7 +21,7 @@ from kubectl_kproxy.syntax.no_proxy import Address
 _SELECTED = Finding(
     "note",
     "Prometheus uses only the monitors that its selector matches",
-    "with kube-prometheus-stack, add --labels release=ITS_RELEASE, and turn off the chart's own kubeProxy monitor",
+    "with kube-prometheus-stack, add `--labels release=ITS_RELEASE`, and turn off the chart's own kubeProxy monitor",
     FindingReason.MONITOR_SELECTOR,
 )
 

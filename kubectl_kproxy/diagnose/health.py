@@ -48,7 +48,9 @@ def _review_processes(assessment: Assessment, advisor: Advisor) -> Iterator[Find
     groups: dict[object, list[KubeProxy]] = defaultdict(list)
     for verdict, group in assessment.groups().items():
         groups[
-            verdict.reason if verdict.has(Trait.PER_NODE) else (verdict.reason, logs.without_positions(verdict.detail))
+            verdict.reason
+            if verdict.has(Trait.PER_NODE)
+            else (verdict.reason, logs.without_particulars(verdict.detail))
         ] += group
     for group in list(groups.values())[:MOST_FINDINGS]:
         verdict = assessment.verdict(group[0])

@@ -29,7 +29,9 @@ def way_to_keep(setting: Setting, version: Version) -> str | None:
     if setting.kind == "server":
         return f"set controlPlaneEndpoint in the kubeadm-config ConfigMap, or {_APPLY}"
     if setting.kind == "env" and setting.name.lower().endswith("_proxy"):
-        return f"{'unset' if setting.value is None else 'export'} that in the shell that runs kubeadm, or {_APPLY}"
+        return (
+            f"{'unset' if setting.value is None else 'export'} the variable in the shell that runs kubeadm, or {_APPLY}"
+        )
     if setting.value is None:
         return None
     return _way_to_keep_option(setting, version) if setting.kind == "arg" else _way_to_restore(version)

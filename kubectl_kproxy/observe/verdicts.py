@@ -107,7 +107,7 @@ def describe_shortfalls(rows: Sequence[VerdictRow]) -> list[str]:
     groups: dict[tuple[str, str], list[VerdictRow]] = defaultdict(list)
     for row in rows:
         if row.state != "verified":
-            groups[row.state, logs.without_positions(row.detail)].append(row)
+            groups[row.state, logs.without_particulars(row.detail)].append(row)
     lines = []
     for (state, _), alike in groups.items():
         word = "failing" if state == "failed" else in_words(state)

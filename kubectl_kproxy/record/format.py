@@ -1,4 +1,4 @@
-"""The record as it is stored. Its keys are a promise, so each is written out. docs/record.md describes them."""
+"""The record as it is stored. Its keys are a promise, so each is written out. See docs/dev/record-format.md."""
 
 import json
 from collections.abc import Callable

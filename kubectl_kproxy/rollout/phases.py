@@ -1,6 +1,6 @@
 """The phases that a node goes through in each stage, and every transition between them.
 
-A phase that does not apply is passed through at once. The diagram in docs/architecture.md is checked against this file.
+A phase that does not apply is passed through at once. A test checks docs/dev/architecture.md against this file.
 """
 
 from dataclasses import dataclass

@@ -31,6 +31,16 @@ _NO_SUCH_NODE = re.compile(r'nodes? \\?"([\w.-]+)\\?" not found|Timed out waitin
 _EXIT = re.compile(
     r'"command failed"|kube-proxy exited|level=fatal|^(F\d{4} |Error: |panic: |unknown flag|containerd: )'
 )
+_PARTICULARS = re.compile(
+    "|".join([
+        # Where iptables-restore or nft failed in its input.
+        r"\b[Ll]ine:? \d+|(?<=stdin):\d+:[\d-]+",
+        # Which of kube-proxy's watches failed last.
+        r"\*v1\w*\.\w+|\(get [\w.]+\)",
+        # The node's own end of a connection.
+        r"\S+:\d+(?=->)",
+    ])
+)  # fmt: skip
 _KLOG = re.compile(r"([IWEF])\d{4} [\d:.]+ +\d+ \S+\] (.*)")
 _LONGEST = 400
 
@@ -106,9 +116,9 @@ def without_urls(error: str) -> str:
     return re.sub(r'\b(Get|Head|Post|Put|Patch|Delete) "https?://[^"]*": ', "", error)
 
 
-def without_positions(error: str) -> str:
-    """Remove the line and column numbers of iptables-restore and nft, which differ from node to node."""
-    return re.sub(r"(?i)\bline:? \d+|(?<=stdin):\d+:[\d-]+", "", error)
+def without_particulars(error: str) -> str:
+    """Remove what differs from node to node in one and the same failure."""
+    return _PARTICULARS.sub("", error)
 
 
 def _entries(log: str) -> list[str]:

@@ -112,8 +112,8 @@ def test_one_manifest_gathers_every_platform(tmp_path):
     assert [each["sha256"] for each in found] == [hashlib.sha256(str(each).encode()).hexdigest() for each in platforms]
 
 
-def test_the_release_workflow_passes_actionlint():
-    run(programs.tool("actionlint"), toolchain.ROOT / ".github/workflows/release.yaml")
+def test_the_workflows_pass_actionlint():
+    run(programs.tool("actionlint"), *(toolchain.ROOT / ".github/workflows").iterdir())
 
 
 @pytest.mark.more

@@ -1,18 +1,19 @@
-"""The commands of docs/runbooks.md, as they stand there."""
+"""The commands of the tutorial and the runbooks, as they stand there."""
 
 import re
 
 import pytest
 
 import toolchain
-from tests.harness import layouts, reconciler, several, traffic
+from tests import demo
+from tests.harness import layouts, manual, reconciler, several, traffic
 from tests.harness.cluster import SERVER
 from tests.harness.faults import meanwhile, with_rule
 from tests.harness.gateway import status
 from tests.harness.plugin import crash_every_pod, edit_config, finish, pod_ids, replaced
 from tests.harness.sandbox import wait_for
 
-SECTIONS = dict(re.findall(r"(?ms)^## (.*?)\n.*?```sh\n(.*?)```", (toolchain.ROOT / "docs/runbooks.md").read_text()))
+SECTIONS = manual.sections("docs/runbooks.md")
 VARIABLES = {
     "NODE": "node2",
     "NODE_CIDR": "10.231.0.0/24",
@@ -22,11 +23,11 @@ VARIABLES = {
 }
 ONLY_DRY = re.compile(r"set-arg .*(conntrack|ipvs)")
 INCIDENTS = (
-    "The API server's address has moved",
+    "The API server has a new address",
     "Every pod is crash-looping",
-    "Services are dead on one node",
+    "Services fail on one node",
     "DNS fails on one node",
-    "A NodePort is dead from outside",
+    "A NodePort fails from outside",
     "A Service works only sometimes",
 )
 TEAMS = ("Change kube-proxy under GitOps", "The same change on many clusters", "What changed?")
@@ -37,14 +38,12 @@ UPGRADE = ("Before an upgrade", "After an upgrade")
 def follow(cluster, kproxy, tmp_path):
     def run(title, **variables):
         """Return what the commands have printed."""
-        texts = []
-        for line in SECTIONS[title].splitlines():
-            command, _, code = line.partition("  # exit ")
-            if ONLY_DRY.search(command):
-                command += " --dry-run"
-            process = cluster.popen("sh", "-c", command, env=kproxy.environment | VARIABLES | variables, cwd=tmp_path)
-            texts.append(finish(process, int(code or 0)).text)
-        return "".join(texts)
+
+        def start(command):
+            command += " --dry-run" if ONLY_DRY.search(command) else ""
+            return cluster.popen("sh", "-c", command, env=kproxy.environment | VARIABLES | variables, cwd=tmp_path)
+
+        return manual.follow(SECTIONS[title], start)
 
     return run
 
@@ -52,6 +51,16 @@ def follow(cluster, kproxy, tmp_path):
 @pytest.mark.parametrize("title", [title for title in SECTIONS if title not in INCIDENTS + TEAMS + UPGRADE])
 def test_on_a_healthy_cluster(follow, title):
     follow(title)
+
+
+def test_the_tutorial_and_what_the_readme_shows(cluster, kproxy):
+    def start(command):
+        return cluster.popen("bash", "-c", f". {demo.BASHRC}; {command}", env=kproxy.environment)
+
+    printed = "".join(manual.follow(section, start) for section in manual.sections("docs/tutorial.md").values())
+    for page in ("README.md", "docs/services.md"):
+        shown = re.search(r"(?s)```console\n(.*?)```", (toolchain.ROOT / page).read_text())[1].splitlines()
+        assert manual.not_printed([line for line in shown if not line.startswith("$ ")], printed) == []
 
 
 def await_failed_requests(cluster, code):

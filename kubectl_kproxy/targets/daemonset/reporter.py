@@ -99,7 +99,7 @@ class DaemonSetReporter:
         else:
             text = "the ConfigMap and DaemonSet were not changed"
         if own := trials.find_pods(pods, change.token):
-            text += f"; the temporary change on {listed([pod.node for pod in own])} ends at {trials.ends(own)}"
+            text += f"; the trial pod on {listed([pod.node for pod in own])} ends at {trials.ends(own)}"
         return text
 
     def _describe_nodes(self, state: Rollout, change: Change) -> Iterator[str]:

@@ -169,3 +169,14 @@ def test_a_command_prints_what_its_golden_file_has(name, request, monkeypatch, t
     # A command, a line of a diff or of a log is never folded, so that it can be copied.
     too_long = [line for line in actual.splitlines() if len(line) > 80]
     assert [line for line in too_long if not re.search(r"kubectl |^[-+#]|^[IWE]\d{4} ", line)] == []
+
+
+def test_a_diff_does_not_share_a_line_with_an_earlier_progress_bar(monkeypatch):
+    terminal = Terminal(newline="\n")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stdout", terminal)
+    monkeypatch.setattr(sys, "stderr", terminal)
+    console = Console()
+    console.nodes(3, 3)
+    console.diff("a line\n")
+    assert terminal.screen() == "a line\n"

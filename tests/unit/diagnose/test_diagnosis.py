@@ -184,9 +184,11 @@ def test_a_proxy_variable_that_kubeadm_wrote_is_no_edit_by_hand(manager, is_kube
         "exit status 4: iptables-restore v1.8.9 (nf_tables): line {}: CHAIN_ADD failed",
         "Error occurred at line: {} Try `iptables-restore -h'",
         "/dev/stdin:{}:1-24: Error: Could not process rule",
+        "failed to list *v1.Kind{0}: an error on the server (get kind{0}s)",
+        "read tcp 192.0.2.{0}:510{0}->192.0.2.100:6443: connection reset by peer",
     ],
 )
-def test_failures_that_differ_only_in_a_line_number_are_listed_once(template):
+def test_failures_that_differ_only_in_particulars_are_listed_once(template):
     failures = {f"node{n}": Verdict(NodeReason.SYNC_FAILS, quote=template.format(n * 7)) for n in (1, 2)}
     failures["node3"] = Verdict(NodeReason.SYNC_FAILS, quote="exit status 1")
     lines = describe_shortfalls(as_rows(failures))

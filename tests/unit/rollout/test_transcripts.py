@@ -10,7 +10,7 @@ from kubectl_kproxy.rollout.progress import NodeProgress
 from tests.unit.rollout.transcript import play
 
 TRANSCRIPTS = sorted(Path(__file__).with_name("transcripts").glob("*.txt"))
-ARCHITECTURE = Path(__file__).parents[3] / "docs/architecture.md"
+ARCHITECTURE = Path(__file__).parents[3] / "docs/dev/architecture.md"
 
 
 @pytest.mark.parametrize("path", TRANSCRIPTS, ids=lambda path: path.stem)
