@@ -1,6 +1,6 @@
 """Scenarios that run both in the simulator and on real nodes, which keeps the simulator true to life.
 
-Each side supplies the trouble by its name. The cluster has three nodes, and `released` means the rights of the
+Each side supplies the trouble by its name. The cluster has three nodes, and `released` means the permissions of the
 first release, with which no trial is made.
 """
 

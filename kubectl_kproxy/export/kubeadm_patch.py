@@ -1,4 +1,4 @@
-"""What `kubeadm upgrade` would wipe from the DaemonSet, as the patch that kubeadm applies itself from 1.37."""
+"""What `kubeadm upgrade` would remove from the DaemonSet, as the patch that kubeadm applies itself from 1.37."""
 
 from typing import Any
 

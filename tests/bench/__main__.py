@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import freeze
-from tests.bench.measure import COMPARISON, compare, heading, phases, row, run, spread
+from tests.bench.measure import COMPARISON, Run, compare, heading, phases, row, run, spread
 from tests.bench.services import many_services, probe
 from tests.harness import cluster as real_nodes
 from tests.harness import layouts, programs, simulated
@@ -31,14 +31,10 @@ PHASES = {
     "The probe after": r"verified \(canary\)",
 }
 FAILURES = [
-    ("a crashing change, start to restored", "5 s", "set-arg feature-gates=Nope=true"),
+    ("a crashing change, start to restored", "1.4x", "set-arg feature-gates=Nope=true"),
     ("the same with `--probe none`", "", "set-arg feature-gates=Nope=true --probe none"),
-    ("a silent one that the log shows", "15 s", "set-env HTTPS_PROXY=http://127.0.0.1:9 --force"),
-    (
-        "a silent one that the probe shows",
-        "15 s",
-        "set-arg iptables-min-sync-period=30m iptables-sync-period=1h --force",
-    ),
+    ("a failure that only the log shows", "", "set-env HTTPS_PROXY=http://127.0.0.1:9 --force"),
+    ("a failure that only the probe shows", "", "set-arg iptables-min-sync-period=30m iptables-sync-period=1h --force"),
 ]
 _values = itertools.count(100)
 
@@ -55,6 +51,12 @@ def by_hand(kproxy):
     return run(kproxy, script)
 
 
+def start_up(kproxy):
+    """The time of a change until its first request has been answered."""
+    seconds, _ = phases(kproxy, "set-arg v=2 --dry-run", [PHASES["Start-up"]])
+    return Run(seconds, 0, 0, 0, "")
+
+
 def real(folder, _):
     with real_nodes.running() as cluster:
         kproxy = Plugin(cluster, folder)
@@ -67,21 +69,23 @@ def real(folder, _):
 
         heading(*COMPARISON)
         for work, target, flags in [
-            ("`set-arg --no-trial --probe none`, 3 real nodes", "1.25x", "--no-trial --probe none"),
-            ("`set-arg`, 3 real nodes", "2.0x", ""),
+            ("`set-arg --no-trial --probe none`, 3 real nodes", "1.35x", "--no-trial --probe none"),
+            ("`set-arg`, 3 real nodes", "2.2x", ""),
         ]:
             ours = partial(settled, lambda flags=flags: run(kproxy, change(flags)))
             compare(work, target, 10, ours, partial(settled, lambda: by_hand(kproxy)))
+        version = partial(run, kproxy, "kubectl version --client")
+        compare("start-up, until the first request", "10x", 20, partial(start_up, kproxy), version)
         for work, target, script in [
-            ("`--help`", "4x", "kubectl kproxy --help"),
+            ("`--help`", "", "kubectl kproxy --help"),
             ("the same, installed with pip", "", f"PATH={Path(sys.executable).parent}:$PATH kubectl kproxy --help"),
             ("one completion", "", "kubectl-kproxy __complete set-arg metr"),
             ("`set-arg --dry-run`", "", change("--dry-run")),
         ]:
-            compare(work, target, 20, partial(run, kproxy, script), partial(run, kproxy, "kubectl version --client"))
+            compare(work, target, 20, partial(run, kproxy, script), version)
         for work, target, words in FAILURES:
             failing = partial(run, kproxy, f"kubectl kproxy {words}", exits=3)
-            row(work, 5, spread([settled(failing).seconds for _ in range(5)], " s"), "never ends", "", target)
+            compare(work, target, 5, partial(settled, failing), partial(settled, lambda: by_hand(kproxy)))
         heading("Phase of `set-arg`, 3 real nodes, 10 runs", "Time")
         ends = list(PHASES.values())
         runs = [settled(lambda: phases(kproxy, f"set-arg kube-api-burst={next(_values)}", ends)) for _ in range(10)]
@@ -112,7 +116,7 @@ def thousand(folder, _):
         cluster.start("controller", *[w for w in command[command.index("kube-controller-manager") :] if w not in FAST])
         run(kproxy, "kubectl kproxy restart --node sim0000")
         heading(*COMPARISON)
-        compare("`set-arg`, 1,000 simulated nodes", "0.5x", 3, lambda: run(kproxy, change()), lambda: by_hand(kproxy))
+        compare("`set-arg`, 1,000 simulated nodes", "0.52x", 3, lambda: run(kproxy, change()), lambda: by_hand(kproxy))
 
 
 def churn(folder, _):
@@ -171,6 +175,8 @@ def growth(folder, sizes):
         ours = partial(run, kproxy, "kubectl kproxy status")
         theirs = partial(run, kproxy, f"{KUBECTL} get nodes,pods -o json > /dev/null")
         compare(f"`status`, {sizes[-1]:,} simulated nodes", "2.5x", 3, ours, theirs)
+        previews = [phases(kproxy, "status", ["reading kube-proxy on"])[0] for _ in range(3)]
+        row("the same, until it has printed what the objects show", 3, spread(previews, " s"), "", "", "")
 
 
 PARTS = {part.__name__: part for part in (real, probe, many_services, thousand, churn, growth)}

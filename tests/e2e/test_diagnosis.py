@@ -100,7 +100,7 @@ def test_settings_that_start_well_and_are_wrong(_simulated, kproxy):
     assert "two proxies run: kube-router" in found["TwoProxies"]
 
 
-def test_the_rights_of_kube_proxy_are_gone(sim, kproxy):
+def test_the_permissions_of_kube_proxy_are_gone(sim, kproxy):
     path = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
     binding = sim.api("GET", f"{path}/kubeadm:node-proxier")
     sim.api("DELETE", f"{path}/kubeadm:node-proxier")
@@ -114,7 +114,7 @@ def test_the_rights_of_kube_proxy_are_gone(sim, kproxy):
         assert "kubectl kproxy" not in "".join(found.values())
         assert "may not list or watch" in kproxy.refuses("restart").err
         follow(kproxy, found["RightsMissing"])
-        wait_for(lambda: list(by_reason(kproxy("status -o json", exits=1))) == ["NotLoaded"], "the rights")
+        wait_for(lambda: list(by_reason(kproxy("status -o json", exits=1))) == ["NotLoaded"], "the permissions")
     finally:
         sim.api("DELETE", f"{path}/kube-proxy-node-proxier")
         sim.api("POST", path, binding | {"metadata": {"name": "kubeadm:node-proxier"}})

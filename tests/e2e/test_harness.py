@@ -30,7 +30,7 @@ def test_an_old_kubelet_lets_go_of_pods_that_are_removed_while_they_start(capabl
             assert (cluster.pods(), cluster.configmap("kubeconfig-in-cluster")) == ({}, None)
 
 
-def test_a_dial_from_before_the_service_does_not_cost_a_later_one_from_the_same_port(cluster):
+def test_a_connection_from_before_the_service_does_not_cost_a_later_one_from_the_same_port(cluster):
     def connects():
         with cluster.nodes["node3"].network(), socket.socket() as client:
             client.settimeout(1)

@@ -38,7 +38,7 @@ def test_a_daemonset(bare, kproxy, layout, source):
 
 
 @pytest.mark.more
-def test_what_is_ignored_is_reported_with_the_command_that_mends_it(bare, kproxy):
+def test_what_is_ignored_is_reported_with_the_command_that_fixes_it(bare, kproxy):
     objects = layouts.kubeadm(bare)
     layouts.container(objects[0])["command"].append("--proxy-mode=nftables")
     objects[1]["data"]["config.conf"] += "\nEnableProfiling: true\n"

@@ -74,7 +74,7 @@ def test_cleanup_after_kube_proxy_is_removed_spares_one_that_no_object_shows(clu
         cluster.nodes["node1"].sh(f"{IPTABLES} -t nat -F CNI-DN; {IPTABLES} -t nat -X CNI-DN")
 
 
-def test_cleanup_is_refused_without_the_rights_and_while_a_change_runs(cluster, kproxy, tmp_path):
+def test_cleanup_is_refused_without_the_permissions_and_while_a_change_runs(cluster, kproxy, tmp_path):
     assert "no permission to create pods" in kproxy.refuses("cleanup", env=users.from_the_docs(cluster, "change")).err
     assert "is not an image" in kproxy.refuses("cleanup --image https://example").err
     assert 'no Linux node "node9"' in kproxy.refuses("cleanup --node node9").err

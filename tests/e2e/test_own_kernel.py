@@ -24,7 +24,7 @@ SERVICES = "/api/v1/namespaces/default/services"
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 VERSIONS = (25, 29, programs.LATEST)
 PATIENT = "--node-timeout 5m -o json"
-# The probe's pods alone take minutes there, and this test dials for itself.
+# The probe's pods alone take minutes there, and this test connects for itself.
 QUICK = f"{PATIENT} --no-trial --probe none"
 # Read here without the plugin's own table.
 MARKS = {
@@ -189,7 +189,7 @@ def test_on_a_kernel_with_ipvs(scene):
     result = scene.switch("iptables", f"{PATIENT} --no-trial")
     assert "kube-ipvs0" in result.json["oldRules"][0]["detail"]
     assert "Service traffic works on node1\ntested: the rules" in result.json["summary"]
-    a_failed_switch_is_taken_back(scene)
+    a_failed_switch_is_rolled_back(scene)
     another_programs_virtual_server_is_spared(scene)
     assert scene.cluster.daemonset()["spec"]["template"]["spec"] == template
 
@@ -202,7 +202,7 @@ def the_conntrack_table_is_sized(scene):
     assert scene.sysctl(size) == 150000 * vm.CORES
 
 
-def a_failed_switch_is_taken_back(scene):
+def a_failed_switch_is_rolled_back(scene):
     before = contents(scene.cluster)
     number = scene.unused.pop()
     result = scene.kproxy(f"set-arg proxy-mode=ipvs ipvs-strict-arp=true --check false {QUICK}", exits=3)

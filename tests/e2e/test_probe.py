@@ -57,7 +57,7 @@ def test_faults_are_told_apart(cluster, kproxy):
 
 
 @pytest.mark.more
-def test_nftables_with_a_range_that_misses_a_node_and_with_the_rights_of_the_docs(bare, kproxy):
+def test_nftables_with_a_range_that_misses_a_node_and_with_the_permissions_of_the_docs(bare, kproxy):
     objects = layouts.kubeadm(bare)
     objects[1]["data"]["config.conf"] = objects[1]["data"]["config.conf"].replace('mode: ""', "mode: nftables")
     layouts.install(bare, objects)
@@ -126,7 +126,7 @@ def test_a_pod_that_the_kubelet_rejects_is_no_failure(sim, sim_kproxy):
     assert leftovers(sim) == []
 
 
-def test_without_the_rights_nothing_is_made(sim, sim_kproxy):
+def test_without_the_permissions_nothing_is_made(sim, sim_kproxy):
     result = sim_kproxy("probe", exits=5, env=users.from_the_docs(sim, "probe", without=[("delete", "services")]))
     assert "no permission to delete services in kube-system" in result.out
     assert leftovers(sim) == []

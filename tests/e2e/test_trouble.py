@@ -1,4 +1,4 @@
-"""Other writers, missing rights, dead nodes and a failing API server, on real nodes."""
+"""Other writers, missing permissions, dead nodes and a failing API server, on real nodes."""
 
 import itertools
 import json
@@ -192,7 +192,7 @@ def test_without_port_forward_the_rollout_works_and_is_unproven(cluster, kproxy)
     assert pod_ids(cluster) == pods
 
 
-def test_the_documented_rights_are_enough(cluster, kproxy):
+def test_the_documented_permissions_are_enough(cluster, kproxy):
     changer = users.from_the_docs(cluster, "change")
     for line in ("set-mode nftables", "set-env TOKEN=one", "set-env TOKEN=two", "undo", "no-proxy sync --dry-run"):
         assert "cannot" not in kproxy(line, env=changer).err

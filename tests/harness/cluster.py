@@ -167,7 +167,7 @@ class Cluster(Sandbox):
             self.api("DELETE", f"{CORE}/pods/kube-apiserver-node1?gracePeriodSeconds=0")
 
     def _ask_kubeadm(self):
-        """The DaemonSet and ConfigMaps that real kubeadm installs. Only the ServiceAccount and its rights stay.
+        """The DaemonSet and ConfigMaps that real kubeadm installs. Only the ServiceAccount and its permissions stay.
 
         No controller runs yet, so no pod is made just to be deleted.
         """

@@ -1,4 +1,4 @@
-"""A seed decides everything: the cluster, the commands, their flags and rights, and the faults.
+"""A seed decides everything: the cluster, the commands, their flags and permissions, and the faults.
 
 After the commands, every fault passes. `resume` or `undo` then has to finish the rest, and nothing may be left over.
 """

@@ -1,4 +1,4 @@
-"""The API server: objects with versions, patches with preconditions, dry runs, rights, admission and watches.
+"""The API server: objects with versions, patches with preconditions, dry runs, permissions, admission and watches.
 
 A stored object is never changed, only replaced, so it can be handed out without a copy.
 """

@@ -1,4 +1,4 @@
-"""One process's connection to the simulated API server. Requests take time, need rights, and can go wrong."""
+"""One process's connection to the simulated API server. Requests take time, need permissions, and can go wrong."""
 
 import json
 import queue

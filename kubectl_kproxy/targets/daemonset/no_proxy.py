@@ -75,7 +75,7 @@ def _sync(start: StartingPoint, request: SyncNoProxy) -> EditedList:
 
 
 def _read_present(start: StartingPoint) -> list[str]:
-    """Return the live list, with what the record wants and an upgrade has wiped: a new list replaces the record's."""
+    """Return the live list, with what the record wants and an upgrade has removed: a new list replaces the record's."""
     paused = takeover.paused_in_trial(start)
     live = no_proxy_list.both(paused.target if paused else start.installation)
     wanted = start.record.intended.wanted

@@ -1,4 +1,4 @@
-"""What the probe's dials mean."""
+"""What the probe's connections mean."""
 
 import pytest
 

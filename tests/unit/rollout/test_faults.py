@@ -1,4 +1,4 @@
-"""Rollouts under chosen faults, in the simulator. With RELEASED rights, the canary is no trial."""
+"""Rollouts under chosen faults, in the simulator. With RELEASED permissions, the canary is no trial."""
 
 import itertools
 

@@ -84,7 +84,7 @@ def test_a_patch_never_prints_a_credential(owned):
     assert (run.exit, "would print a credential" in run.report.error) == (2, True)
 
 
-def test_verify_sees_a_value_that_git_has_taken_back_and_a_node_still_runs(owned, tmp_path):
+def test_verify_sees_a_value_that_git_has_reverted_and_a_node_still_runs(owned, tmp_path):
     commit(owned, GOOD)
     owned.run("restart")
     commit(owned, "")

@@ -209,7 +209,7 @@ def test_several_nodes_go_one_first_and_a_failure_ends_it_on_all():
         assert world.run(line.replace("A=1", "BREAK=1")).touched.keys() == {"node1"}
 
 
-def test_it_works_where_a_lasting_edit_is_refused(world):
+def test_it_works_where_a_permanent_edit_is_refused(world):
     world.server.patch("configmaps", "kube-proxy", {"immutable": True}, "argo")
     world.server.patch(
         "daemonsets", "kube-proxy", {"metadata": {"labels": {"addonmanager.kubernetes.io/mode": "Reconcile"}}}, "argo"
@@ -420,7 +420,7 @@ def test_answers_that_are_lost_do_not_lose_the_race(world):
     assert world.run(GOOD, f.ApiFault("loss_rate", 1)).exit == 0
 
 
-def test_a_probe_whose_answers_are_lost_still_ends_by_itself_with_the_rights_of_the_docs():
+def test_a_probe_whose_answers_are_lost_still_ends_by_itself_with_the_permissions_of_the_docs():
     made = []
     for seed in range(8):
         with World(1, seed=seed) as world:
