@@ -59,7 +59,7 @@ def service(cluster):
         cluster.api("POST", _SLICES, {"metadata": metadata, "addressType": "IPv4", **backend})
         try:
             wait_for(lambda: answering(cluster) == set(cluster.nodes), "the Service")
-            # A connection that came before the rules is tracked for two minutes, and its source port gets no NAT meanwhile.
+            # A connection from before the rules is tracked for two minutes, and its port gets no NAT meanwhile.
             for node in cluster.nodes.values():
                 node.sh(f"conntrack -D -p tcp -d {CLUSTER_IP} --state SYN_SENT || [ $? = 1 ]")
             yield
