@@ -35,7 +35,7 @@ _FLUSHES = "which kube-proxy deletes in ipvs mode, and at every start in nftable
 # fmt: off
 NEEDS = (
     Need(_CALICO, ".*>nftables", "nftables mode needs Calico's nftables data plane",
-         "set linuxDataplane: Nftables in Calico's Installation, or nftablesMode: Enabled in its " "FelixConfiguration",
+         "set linuxDataplane: Nftables in the Installation, or nftablesMode: Enabled in the FelixConfiguration",
          unless_with=_CALICO_NFTABLES),
     Need(_CALICO, "nftables>.*", "Calico's nftables data plane needs kube-proxy in nftables mode",
          "switch Calico to its iptables data plane too", only_with=_CALICO_NFTABLES),

@@ -38,7 +38,7 @@ def _judge_node(evidence: Evidence) -> Verdict | None:
     if name not in ("", node.name):
         return Verdict(NodeReason.WRONG_HOSTNAME, (f'"{name}"', node.name))
     if not name and node.addresses and logs.awaits_its_node(evidence.start_of_log):
-        return Verdict(NodeReason.WRONG_HOSTNAME, ("by a name that no Node has", node.name))
+        return Verdict(NodeReason.WRONG_HOSTNAME, ("an unknown name", node.name))
     return None
 
 

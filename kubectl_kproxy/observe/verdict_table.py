@@ -44,7 +44,7 @@ RULES = {
         Trait.IN_DOUBT,
         status="ok",
     ),
-    NodeReason.VALUE_NOT_SHOWN: VerdictRule(Grade.WORKING, "kube-proxy does not report {}"),
+    NodeReason.VALUE_NOT_SHOWN: VerdictRule(Grade.WORKING, "the node does not report {}"),
     NodeReason.SEEN_IN_LOG: VerdictRule(Grade.WORKING, "only the log could be checked: {}"),
     NodeReason.CHANGED_BY_ADMISSION: VerdictRule(
         Grade.WORKING, "an admission webhook or policy replaced the value of {} in the pod"

@@ -199,4 +199,4 @@ def test_with_an_image_like_that_of_eks_old_rules_are_unknown(cluster, kproxy):
     cluster.nodes["node3"].load(images.kube_proxy(cluster.minor, "eks"))
     image = images.kube_proxy_name(cluster.minor, "eks")
     (row,) = kproxy(f"cleanup --node node3 --image {image} -o json", exits=5).json["nodes"]
-    assert (row["state"], "the image has no nft and cat" in row["detail"]) == ("unknown", True)
+    assert (row["state"], "the image does not have nft and cat" in row["detail"]) == ("unknown", True)

@@ -229,6 +229,6 @@ def another_programs_virtual_server_is_spared(scene):
         scene.node.sh(leftovers if flavour == "eks" else ":")
         image = images.kube_proxy_name(programs.LATEST, flavour)
         (row,) = scene.kproxy(f"cleanup --image {image} --force {PATIENT}", exits=5).json["nodes"]
-        assert (row["state"], f"the image has no {missing}" in row["detail"]) == ("unknown", True)
+        assert (row["state"], f"the image does not have {missing}" in row["detail"]) == ("unknown", True)
         scene.holds_only("iptables")
     scene.await_answers({scene.steady: "old"})

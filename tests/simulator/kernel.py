@@ -50,7 +50,7 @@ class Kernel:
         self.things |= {thing for thing, owner in THINGS.items() if owner == mode}
 
     def run(self, container, files):
-        """The exit code and the output. The code is None if the image has no the program."""
+        """The exit code and the output. The code is None if the image lacks the program."""
         program, *words = container["command"]
         given = files.get(container["name"], "")
         if program in self.missing_tools:

@@ -167,7 +167,8 @@ def _unless_unknown(clean: Cleaned, missing_tools: str) -> Cleaned:
         return clean
     seen = clean.detail if clean.reason is CleanupReason.OLD_RULES_REMOVED else "no old rules were found"
     return Cleaned(
-        CleanupReason.OLD_RULES_UNKNOWN, f"{seen}, but the image has no {missing_tools}, so some rules cannot be listed"
+        CleanupReason.OLD_RULES_UNKNOWN,
+        f"{seen}, but the image does not have {missing_tools}, so some rules cannot be listed",
     )
 
 

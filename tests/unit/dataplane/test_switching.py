@@ -100,7 +100,7 @@ def test_what_an_image_has_no_tool_to_list_is_unknown(world, tools):
     world.nodes["node2"].kernel.missing_tools = tools
     run = world.run("set-mode iptables")
     assert (run.states("oldRules")["node2"], held(world)) == ("unknown", only("iptables"))
-    assert f"the image has no {' and '.join(tools)}" in run.text
+    assert f"the image does not have {' and '.join(tools)}" in run.text
     assert "may remain on node2" in run.report.summary
     assert world.run("cleanup").exit == (5 if "nft" in tools else 0)
 

@@ -69,7 +69,7 @@ FOUND = 'I1229 02:03:22.3 1 server.go:219] "Successfully retrieved NodeIPs" Node
     ("log", "name"),
     [
         (SYNCED + GAVE_UP, '"other.example"'),
-        (SYNCED, "by a name that no Node has"),
+        (SYNCED, "an unknown name"),
         (NOT_FOUND % "other.example", '"other.example"'),
         (NOT_FOUND % "node1", None),
         (NOT_FOUND % "other.example" + FOUND, None),

@@ -76,7 +76,7 @@ class ContainerdAdapter(NodeAdapter):
         shown = {row.split()[1] for row in rows}
         if len(shown) > 1:
             return Verdict(NodeReason.WRONG_SANDBOX, (min(shown - {image}), image))
-        return VERIFIED if len(rows) > 1 else Verdict(NodeReason.VALUE_NOT_SHOWN, ("its sandbox to ctr",))
+        return VERIFIED if len(rows) > 1 else Verdict(NodeReason.VALUE_NOT_SHOWN, ("the new pod's pause image",))
 
     def _image(self, files: Files) -> str | None:
         return pause_image.image_in(files.get(self._path) or "", self._path, self.node)
