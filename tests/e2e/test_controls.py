@@ -220,10 +220,11 @@ def test_status_names_a_missing_configmap_and_pods_of_an_older_template(sim, kpr
     assert "no new pod can start" in kproxy("status", exits=1).out
 
 
-def test_verify_does_not_pass_a_ready_node_that_has_no_kube_proxy(sim, kproxy):
+def test_verify_does_not_pass_a_named_node_that_has_no_kube_proxy(sim, kproxy):
     sim.kubectl("patch daemonset kube-proxy -p", '{"spec": {"template": {"spec": {"nodeSelector": {"pool": "a"}}}}}')
     sim.kubectl("label node sim1 pool=a")
     kproxy("verify proxy-mode=iptables -l pool=a --timeout 60s")
     wait_for(lambda: list(sim.pods()) == ["sim1"], "the other pods to go")
     simulated.settle(sim)
-    assert "1 of 3 Ready nodes" in kproxy("verify proxy-mode=iptables", exits=5).out
+    assert "not counted: sim2 and sim3" in kproxy("verify proxy-mode=iptables").text
+    assert "1 of 2 Ready nodes" in kproxy("verify proxy-mode=iptables --node sim1 --node sim2", exits=5).out
