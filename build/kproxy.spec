@@ -8,7 +8,7 @@ root = Path(SPECPATH).parent
 # each start. tests/e2e/test_packaging.py holds this list to that.
 UNUSED = """
     rich pygments markdown_it setuptools pkg_resources tkinter unittest doctest pdb sqlite3 xml xmlrpc curses readline
-    tzdata pyexpat asyncio multiprocessing ctypes _ctypes lzma _lzma bz2 _bz2 _uuid _multibytecodec
+    tzdata pyexpat asyncio multiprocessing ctypes _ctypes _multibytecodec
     _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp _codecs_kr _codecs_tw
 """.split()
 

@@ -167,7 +167,8 @@ def _entering_nftables(new: Configuration, around: Surroundings) -> Iterator[Fin
         message = "nftables mode does not open NodePorts in the node's firewall"
         yield Finding("note", message, reason=FindingReason.MODE_SWITCH)
     message = "kube-proxy releases before July 2026 can crash in nftables mode on a node that has nft 1.1.3 or later"
-    yield Finding("note", message, "to check, run on the node: nft --version", FindingReason.MODE_SWITCH)
+    hint = "if `nft --version` on a node shows that, upgrade kube-proxy to its latest patch release first"
+    yield Finding("note", message, hint, FindingReason.MODE_SWITCH)
     dropping = [name for name, reading in around.readings.items() if reading.invalid_packets]
     if dropping and not new.value(BY_FLAG["conntrack-tcp-be-liberal"]):
         message = f"iptables mode has dropped invalid packets on {listed(dropping)}. nftables mode does not drop them"
@@ -188,7 +189,7 @@ def _node_ports(
     hints = []
     if loses_localhost and new.mode == "nftables" and new.version.minor >= gates.LOCALHOST_NODE_PORTS.first:
         gate = f"feature-gates={gates.LOCALHOST_NODE_PORTS.name}=true"
-        hints.append(f"nodeport-addresses=primary,localhost with the alpha {gate} keeps localhost, for TCP")
+        hints.append(f"to keep localhost for TCP, also set nodeport-addresses=primary,localhost and the alpha {gate}")
     if later == ["primary"] != earlier:
         lost = [
             f"{address} of {node.name}"
@@ -198,11 +199,12 @@ def _node_ports(
         ]
         # A Node does not list every address, such as a virtual one that moves between nodes.
         where.append(f"on secondary addresses (such as {listed(lost, 3)})" if lost else "on secondary addresses")
-        hints.append("nodeport-addresses=0.0.0.0/0 keeps the other addresses")
+        command = f"kubectl kproxy set-arg proxy-mode={new.mode} nodeport-addresses=0.0.0.0/0 --dry-run"
+        hints.append(f"to keep secondary addresses, try: {command}")
     if where and services:
         message = f"NodePorts will stop answering on {' and '.join(where).removeprefix('on ')}: {listed(services)}"
         reason = FindingReason.LOCALHOST_NODE_PORTS if loses_localhost else FindingReason.NODE_PORTS_EXCLUDED
-        yield Finding("warning", message, "; ".join(hints), reason)
+        yield Finding("warning", message, "\n".join(hints), reason)
     if loses_localhost and (using := [name for name, each in readings.items() if each.localhost_nodeport_packets]):
         message = (
             f"kube-proxy has counted connections to NodePorts on localhost on {listed(using)}. "

@@ -51,11 +51,12 @@ def status(report: Status) -> str:
     """Format the result of `status`."""
     owner = f", with kube-proxy owned by {report.owner} ({report.owner_evidence})" if report.owner else ""
     workloads = report.workloads
+    noun = "selected node" if report.is_selection else "node"
     facts = layout.pairs({
         "Context": f"{report.context} ({report.server})",
         "Distribution": report.distribution + owner,
         "Runs as": [
-            " ".join(filter(None, [each.runs_as, each.name, f"{each.version}, on {counted(each.nodes, 'node')}"]))
+            " ".join(filter(None, [each.runs_as, each.name, f"{each.version}, on {counted(each.nodes, noun)}"]))
             for each in workloads
         ],
         "Settings in": list(dict.fromkeys(each.settings_in for each in workloads)),
@@ -119,7 +120,7 @@ def _page(node: StatusRow, page: Page, now: float) -> str:
         "Started": node.started and f"{_ago(node.started, now)} ago",
         "Restarts": node.pod and f"{node.restarts}{ending}",
         "Last sync": node.mode and (f"{_ago(node.synced, now)} ago" if node.synced else "never"),
-        "Lag": node.lag is not None and (f"changes have waited {age(node.lag)}" if node.lag else "none"),
+        "Sync lag": node.lag is not None and (f"changes have waited {age(node.lag)}" if node.lag else "none"),
         "Health port": node.health_port,
         "Values": node.mode and ([f"{name}={value}" for name, value in page.values.items()] or "all at their defaults"),
         "Recent errors": node.pod and (page.errors or "none"),

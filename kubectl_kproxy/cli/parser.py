@@ -21,6 +21,8 @@ from kubectl_kproxy.model import listed
 from kubectl_kproxy.reports.base import Report
 
 _DRY_RUN = {"client": "true", "server": "true", "none": "false"}
+# As in kubectl.
+_ALIASES = dict.fromkeys(("describe svc", "describe services"), "describe service")
 # What people know from other tools.
 _SYNONYMS = {
     **dict.fromkeys(("rollback", "revert"), "undo"),
@@ -28,6 +30,7 @@ _SYNONYMS = {
     **dict.fromkeys(("set", "edit"), "set-arg"),
     "continue": "resume",
     "test": "probe",
+    "describe node": "status --node NODE",
 }
 _SHORT = {"1": "true", "t": "true", "0": "false", "f": "false"}
 
@@ -82,7 +85,7 @@ def _run(call: Call) -> Report:
 def parse(words: Sequence[str], connect: Connect | None = None) -> Call:
     """Parse a command line, or refuse it."""
     name, rest = split(words)
-    verb = _find(name)
+    verb = _find(name, rest)
     see_help = f"see: kubectl kproxy {name} --help"
     if verb.takes_options and {"-v", "--v"} & set(takewhile(lambda word: word != name, words)):
         raise Refused(
@@ -134,7 +137,7 @@ def _split(words: Sequence[str], verb: Verb | None) -> tuple[str, list[str]]:
             name = f"{name} {word}".strip()
         else:
             rest.append(word)
-    return name, rest
+    return _ALIASES.get(name, name), rest
 
 
 def takes_value(verb: Verb | None, word: str) -> bool:
@@ -155,9 +158,10 @@ def wanted_output(words: Sequence[str]) -> str | None:
     return match[1] if match else None
 
 
-def _find(name: str) -> Verb:
+def _find(name: str, rest: Sequence[str]) -> Verb:
     if name not in VERBS:
-        near = listed(_near(name), word="or")
+        hyphenated = "-".join([name, *rest[:1]])
+        near = hyphenated if hyphenated in VERBS else listed(_near(name), word="or")
         raise Refused(f'unknown command "{name}"', f"did you mean {near}?" if near else "see: kubectl kproxy --help")
     return VERBS[name]
 

@@ -78,6 +78,7 @@ def run(
         nodes=rows,
         traffic=[reporting.row(each, traffic[each.node.name]) for each in subjects] if with_traffic else None,
         now=session.api.server_time,
+        is_selection=bool(selection.nodes or selection.selector),
         is_wide=is_wide,
     )
 

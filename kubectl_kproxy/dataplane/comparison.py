@@ -28,12 +28,16 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         if not self.service:
             return f"{self.frontend} belongs to no Service, and still leads to {name_backends(self.stale)}"
-        parts = [f"lacks {name_backends(self.missing)}"] if self.missing else []
+        parts = [f"is missing the {_name_endpoints(self.missing)}"] if self.missing else []
         if self.stale:
-            parts.append(f"leads to {name_backends(self.stale)}, which it should not")
+            parts.append(f"leads to the stale {_name_endpoints(self.stale)}")
         if self.lacks_masquerade:
             parts.append("is not masqueraded, so replies from other nodes are lost")
         return f"{self.frontend} {' and '.join(parts)}"
+
+
+def _name_endpoints(backends: Backends) -> str:
+    return f"endpoint{'s' if len(backends) > 1 else ''} {name_backends(backends)}"
 
 
 class StaleFlow(NamedTuple):

@@ -154,7 +154,7 @@ def _fatal(installation: Installation) -> Iterator[Finding]:
     for fault in validation.faults(installation.configuration):
         yield Finding(
             "problem",
-            f"a kube-proxy that starts now would crash: {fault.message}",
+            f"the configuration is invalid, so a new pod would crash: {fault.message}",
             fault.fix,
             reason=FindingReason.WOULD_NOT_START,
         )

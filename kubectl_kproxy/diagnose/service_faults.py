@@ -75,7 +75,7 @@ class ServiceFaults:
             others = dict.fromkeys(each.blocked_by for each in attempts if each.blocked_by not in verdict.quote)
             lines = [f"also blocked by: {cause}" for cause in others]
             if any(each.blocked_by for each in attempts):
-                lines.append("kube-proxy does not manage that, so a restart would not help. Fix it on the node")
+                lines.append("change that rule or sysctl on the node. Restarting kube-proxy would not help")
             else:
                 lines += [f"likely cause: {verdict.rule.likely_cause}", self.advise(verdict, group)]
             yield Finding("problem", message, "\n".join(filter(None, lines)), verdict.reason)

@@ -96,8 +96,9 @@ class Status(Report):
     nodes: list[StatusRow]
     # None if it was not tested.
     traffic: list[TrafficRow] | None
-    # For the text alone: the API server's time, which ages are counted from, and whether all columns are shown.
+    # For the text alone: the API server's time, which ages are counted from, and what the flags have asked for.
     now: float
+    is_selection: bool
     is_wide: bool
 
     def data(self) -> Json:

@@ -27,7 +27,7 @@ def test_what_the_next_pod_would_crash_on_gets_no_hint_to_restart(sim, kproxy):
     assert "kubeconfig.conf is not valid YAML" in fatal
     assert "`kubectl --context=kubernetes-super-admin@kubernetes -n kube-system edit configmap" in fix
     assert "configured as 33" in drift
-    assert "restart" not in later
+    assert later.startswith("do not restart") and "kubectl" not in later
 
 
 def test_the_hints_for_dead_flags_and_duplicate_keys_work_and_lose_nothing(_simulated, kproxy):
@@ -73,7 +73,7 @@ def test_a_bad_value_that_another_left_is_not_loaded(sim, kproxy):
     edit_config(sim, "nodePortAddresses: null", "nodePortAddresses: [198.51.100.0/24]")
     found = by_reason(kproxy("status -o json", exits=1))
     assert "problem: nodeport-addresses=198.51.100.0/24 matches no listed address of any node" in found["MissesNodes"]
-    assert "restart" not in "".join(found.values())
+    assert "restart" not in "".join(found.values()).replace("do not restart", "")
     assert "matches no listed address" in kproxy.refuses("restart").err
     kproxy("restart --force")
     found = by_reason(kproxy("status -o json", exits=1))

@@ -196,7 +196,7 @@ REFUSED = {
         layouts.kubeadm,
         {"labels": {"kustomize.toolkit.fluxcd.io/name": "x"}},
         None,
-        ["Flux restores"],
+        ["Flux manages this DaemonSet"],
     ),
     "kubeadm with the add-on manager": (layouts.kubeadm, {"labels": RECONCILED}, None, ["add-on manager"]),
     "GKE": (
@@ -235,8 +235,8 @@ REFUSED = {
         None,
         ["--metrics-bind-address=0.0.0.0:19249", "snap restart"],
     ),
-    "unknown with Cilium": (cilium, {}, None, ["Cilium serves Services"]),
-    "kubeadm with Calico": (idle("non-calico"), {}, None, ["Calico serves Services", "keep the node selector"]),
+    "unknown with Cilium": (cilium, {}, None, ["Cilium serves the Services"]),
+    "kubeadm with Calico": (idle("non-calico"), {}, None, ["Calico serves the Services", "keep the node selector"]),
     "unknown": (nothing, {}, None, ["no daemonset runs kube-proxy"]),
 }
 
@@ -272,7 +272,7 @@ def test_windows_beside_linux_is_left_alone(_simulated, sim_kproxy):
     simulated.install(_simulated, [*objects, another(objects[0], "kube-proxy-windows", os="windows")], nodes)
     result = sim_kproxy(f"{CHANGE} -o json")
     assert result.states() == {"sim1": "verified"}
-    assert "the Windows daemonset kube-proxy-windows mounts" in result.err
+    assert "the Windows daemonset kube-proxy-windows also mounts" in result.err
     assert written(_simulated)[1]["kube-proxy-windows"] == 1
 
 

@@ -140,7 +140,7 @@ def test_a_udp_flow_to_an_endpoint_that_is_gone(quiet, kproxy):
     text = findings(kproxy("status --probe --node node3 -o json", exits=1))["StaleUDPFlow"]
     assert "from 10.244.3.99 to kube-system/kube-dns at 10.96.0.10:53 still goes to 10.244.9.9:53" in text
     node.sh(f"conntrack -D {flow} || :; {insertion}")  # the probe's own Service has caused a sync
-    finish(quiet.popen("sh", "-c", text.partition("delete it: ")[2]), 0)
+    finish(quiet.popen("sh", "-c", text.partition("delete the conntrack entry: ")[2]), 0)
     assert "10.244.9.9" not in node.sh("conntrack -L")
 
 
@@ -267,7 +267,7 @@ def test_top_and_dump(bare, kproxy, tmp_path):
 
 def test_an_external_address_that_ipvs_would_capture(sim, sim_kproxy):
     with services.existing(sim, service("edge", externalIPs=["10.231.0.1"])):
-        assert "default/edge has 10.231.0.1, the address of sim" in " ".join(
+        assert "default/edge uses 10.231.0.1, the address of sim" in " ".join(
             sim_kproxy.refuses("set-mode ipvs --dry-run").err.split()
         )
 

@@ -42,7 +42,7 @@ def export(
         Option(
             "--role",
             metavar="ROLE",
-            help=f"for rbac: only look and this role ({', '.join(_ROLES[1:])}); can be repeated",
+            help=f"for rbac: print only this role ({', '.join(_ROLES[1:])}) and the read-only role `look`",
             **one_of(*_ROLES),
         ),
     ] = None,

@@ -27,7 +27,7 @@ def sysctls(leaving: Configuration, arriving: Configuration, nodes: Sequence[Nod
                 kept[name].append(value)
     if texts := [f"{name}={'/'.join(map(str, sorted(set(values))))}" for name, values in kept.items()]:
         hint = (
-            f"kube-proxy does not reset kernel values. To reset it, run on the node:\nsysctl -w {kernel.LOCALNET}=0"
+            f"resetting this is optional. To do so after the change, run on the node:\nsysctl -w {kernel.LOCALNET}=0"
             if kept.keys() == {kernel.LOCALNET}
             else "kube-proxy does not reset kernel values. To reset them, use sysctl -w on the node, or reboot it"
         )

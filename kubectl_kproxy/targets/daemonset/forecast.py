@@ -251,7 +251,7 @@ def _already_failing(found: Preflight, failing: list[str]) -> Finding:
     message = f"kube-proxy is already failing on {listed(failing)}: {verdict.detail}"
     if any(member.history.before and not member.was_failing for member in found.nodes.values()):
         return Finding("note", message, reason=FindingReason.ALREADY_FAILING)
-    hint = "no node works now. If this change does not fix that, the rollout stops at the first node"
+    hint = "kube-proxy works on no node. If the canary does not recover, the rollout stops"
     return Finding("warning", message, hint, FindingReason.ALREADY_FAILING)
 
 

@@ -231,4 +231,4 @@ class DaemonSetJob(Job):
 
 def _announce(trial: TrialSetup) -> str:
     deadline = counted(math.ceil(trial.seconds() / 60), "minute")
-    return f"the canary is a trial pod; if this command is killed, it ends within {deadline}"
+    return f"unless the rollout continues, the canary reverts by itself within {deadline}"

@@ -50,7 +50,7 @@ SAYS = [
     (V37, "nodeport-addresses=everything", "refused", "nor one of primary, localhost, all"),
     (NFTABLES_37, "nodeport-addresses=primary,localhost", "warning", "does not serve NodePorts on localhost"),
     (NFTABLES_37, f"nodeport-addresses=primary,localhost {LOCALHOST_GATE}", "note", "TCP only"),
-    (V37, "mode=nftables", "warning", "keeps localhost"),
+    (V37, "mode=nftables", "warning", "to keep localhost"),
     (V37, "mode=ipvs feature-gates=KubeProxyIPVS=false", "objection", "needs the feature gate KubeProxyIPVS"),
     (kubeadm(version="v1.40.0"), "mode=ipvs", "objection", "needs the feature gate KubeProxyIPVS"),
     (V36, "feature-gates=KubeProxyIPVS=true", "objection", "added in 1.37"),

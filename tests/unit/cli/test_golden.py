@@ -53,6 +53,7 @@ def cases():
         Case("set-mode nftables --dry-run", 0),
         Case("set-mode nftables", 0),
         Case("set-mode ebpf", 2),
+        Case("set mode nftables", 2),
         Case("set-image --repository mirror.example/k8s", 0),
         Case("set-image v1.34.2", 2),
         Case("set-server https://api.example:6443 --dry-run", 0),
@@ -85,10 +86,11 @@ def cases():
         Case("status", 1, after=(f"{METRICS} --canary-only",)),
         Case("status", 0, after=(faults.Dies("node7"),), nodes=200),
         Case("status node2", 2),
+        Case("describe node node2", 2),
         Case("probe --service shop/web", 0),
         Case("probe", 1, after=(faults.DropsTraffic("node2"),)),
         Case("probe shop/web", 2),
-        Case("describe service shop/web", 0),
+        Case("describe svc shop/web", 0),
         Case("describe service default/kubernetes", 1, after=(faults.LosesRule("node2"),)),
         Case("top", 0),
         Case("top --node node9", 2),
@@ -120,7 +122,7 @@ def cases():
 
 def command_of(case):
     name, _ = parser.split(shlex.split(case.line))
-    return "undo" if name == "rollback" else name
+    return {"rollback": "undo", "set": "set-mode", "describe node": "status"}.get(name, name)
 
 
 class Terminal(io.StringIO):

@@ -26,7 +26,7 @@ def test_a_missing_backend_is_found_and_the_advice_helps(world, mode):
     assert (world.run(f"set-mode {mode}").exit, world.run("probe").exit) == (0, 0)
     run = world.run("probe", f.LosesRule("node2"))
     assert (run.exit, rules(run)) == (1, {"node1": "ok", "node2": "failed", "node3": "ok"})
-    assert "lacks 192.0.2.101:443" in run.text and "kubectl kproxy restart --node node2" in run.text
+    assert "is missing the endpoint 192.0.2.101:443" in run.text and "kubectl kproxy restart --node node2" in run.text
     assert (world.run("restart --node node2").exit, world.run("probe").exit) == (0, 0)
 
 

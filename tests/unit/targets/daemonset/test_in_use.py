@@ -352,7 +352,7 @@ def test_syncs_that_fail_everywhere_are_named_first_and_not_blamed_on_the_change
     run = world.run(GOOD, *everywhere(f.SyncsFail))
     warning = next(at for at, line in enumerate(run.said) if "already failing on node1, node2 and node3" in line)
     assert "the rules cannot be applied" in run.said[warning]
-    assert warning < next(at for at, line in enumerate(run.said) if line.startswith("the canary is a trial pod"))
+    assert warning < next(at for at, line in enumerate(run.said) if "the canary reverts by itself" in line)
     assert run.report.error.startswith("kube-proxy still fails on node1 (canary), as it did before this change")
     assert set(run.touched) == {"node1"}
 
