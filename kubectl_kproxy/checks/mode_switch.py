@@ -81,7 +81,7 @@ def warn_of_gap(where: str, why: str, readings: Iterable[Reading], endpoints: in
     )
     how_long = estimate if basis else "a second with a few Services, and up to a minute with 2,000"
     message = f"{where} loses new connections until kube-proxy's first sync: {how_long}"
-    return Finding("warning", message, f"the new rules cannot be written in advance: {why}", FindingReason.SWITCH_GAP)
+    return Finding("warning", message, f"the new rules are not written in advance: {why}", FindingReason.SWITCH_GAP)
 
 
 def outlook(config: Configuration) -> Iterator[Finding]:

@@ -48,7 +48,7 @@ def test_a_change_that_fails_on_the_second_cluster_reports_both_truthfully(clust
 
         before = written(other)
         process = kproxy.start("set-arg v=2 --soak 1m --contexts prod-a,prod-b -o json", env=env)
-        wait_for(lambda: "watching node1" in process.stderr.readline(), "the soak")
+        wait_for(lambda: "node1 (canary): watching" in process.stderr.readline(), "the soak")
         deliver(process, signal.SIGINT)
         assert states(finish(process, 3)) == [("prod-a", "failed", 3), ("prod-b", "untouched", None)]
         assert written(other) == before

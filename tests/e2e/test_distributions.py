@@ -171,7 +171,8 @@ def test_edited_where_it_takes_effect(_simulated, sim_kproxy, name):
 def test_an_eks_add_on_is_known_by_its_field_manager(_simulated, sim_kproxy):
     install(_simulated, layouts.eks(_simulated))
     _simulated.kubectl("label daemonset kube-proxy a=b --field-manager=eks")
-    assert """--configuration-values '{"mode": "nftables"}'""" in sim_kproxy("set-mode nftables").err
+    advice = sim_kproxy("set-mode nftables").err
+    assert "--configuration-values file://" in advice and "mode: nftables" in advice
 
 
 RECONCILED = {"addonmanager.kubernetes.io/mode": "Reconcile"}
@@ -181,16 +182,16 @@ REFUSED = {
         layouts.talos,
         {"labels": RECONCILED | {"kubernetes.azure.com/managedby": "aks"}},
         None,
-        ["az aks update", "--force"],
+        ["az aks update", "--ignore-owner"],
     ),
-    "Kamaji": (layouts.kubeadm, {"labels": {"kamaji.clastix.io/project": "kamaji"}}, None, ["Kamaji restores"]),
+    "Kamaji": (layouts.kubeadm, {"labels": {"kamaji.clastix.io/project": "kamaji"}}, None, ["Kamaji manages"]),
     "Gardener": (gardener, {"labels": {"origin": "gardener"}}, None, ["is immutable", "Shoot"]),
-    "OpenShift": (openshift, {}, None, ["the network operator", "Not exported: metrics-bind-address"]),
+    "OpenShift": (openshift, {}, None, ["OpenShift manages", "Not exported: metrics-bind-address"]),
     "kubeadm with Argo CD": (
         layouts.kubeadm,
         {"annotations": {"argocd.argoproj.io/tracking-id": "x"}},
         None,
-        ["Argo CD", "metricsBindAddress: 0.0.0.0:19249"],
+        ["Argo CD manages", "--edit FILE"],
     ),
     "kubeadm with Flux": (
         layouts.kubeadm,

@@ -3,12 +3,12 @@
 import json
 import shlex
 import subprocess
-import sys
 from typing import NamedTuple
 
 import pytest
 
 import toolchain
+from tests.harness import releases
 from tests.harness.plugin import RECORD, Plugin, contents, finish
 
 pytestmark = pytest.mark.unprobed
@@ -36,7 +36,8 @@ def install(commit, cluster, folder):
         pytest.skip("this checkout has no history")
     subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
     launcher = folder / "kubectl-kproxy"
-    launcher.write_text(f'#!/bin/sh\ncd {shlex.quote(str(folder))}\nexec {sys.executable} -m kubectl_kproxy "$@"\n')
+    python = shlex.quote(str(releases.python(commit)))
+    launcher.write_text(f'#!/bin/sh\ncd {shlex.quote(str(folder))}\nexec {python} -m kubectl_kproxy "$@"\n')
     launcher.chmod(0o755)
     return Plugin(cluster, folder)
 

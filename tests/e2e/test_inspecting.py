@@ -27,7 +27,7 @@ def test_a_daemonset(bare, kproxy, layout, source):
     found = rows(kproxy("get conntrack-max-per-core kube-api-burst -o json"))
     assert found == [("0", source, "0", list(bare.nodes)), ("10", "default", "10", list(bare.nodes))]
     kproxy("verify conntrack-max-per-core=0 proxy-mode=iptables kube-api-burst-")
-    assert "it runs proxy-mode=iptables" in kproxy("verify proxy-mode=nftables", exits=1).out
+    assert "the process runs with proxy-mode=iptables" in kproxy("verify proxy-mode=nftables", exits=1).out
     assert kproxy("status -l kubernetes.io/hostname=node2 -o json").states() == {"node2": "ok"}
     assert written(bare) == before
     if layout is layouts.eks:

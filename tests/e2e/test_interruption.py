@@ -58,7 +58,7 @@ def test_a_dead_holders_lock_expires_for_another_machine(sim, sim_kproxy, sim_ga
 def test_one_ctrl_c_at_a_terminal_reaches_both_processes_and_counts_once(cluster, kproxy):
     before = contents(cluster)
     process = kproxy.start("set-arg profiling --soak 60s", start_new_session=True)
-    wait_for(lambda: "watching node1" in process.stderr.readline(), "the soak")
+    wait_for(lambda: "node1 (canary): watching" in process.stderr.readline(), "the soak")
     os.killpg(process.pid, signal.SIGINT)
     assert "rolled back" in finish(process, 3).out
     assert contents(cluster) == before

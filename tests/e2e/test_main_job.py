@@ -126,5 +126,5 @@ def test_older_versions(capable, no_ipvs, binary, minor):
         before = contents(cluster)
         pods = pod_ids(cluster)
         if minor == 25:
-            assert "it runs proxy-mode=iptables, not ipvs" in kproxy("set-mode ipvs", exits=3).err
+            assert "the process runs with proxy-mode=iptables, not ipvs" in kproxy("set-mode ipvs", exits=3).err
             assert (contents(cluster), len(replaced(cluster, pods))) == (before, 1)

@@ -93,7 +93,7 @@ def test_an_untouched_pod_whose_container_restarted_onto_the_new_file_is_replace
 def test_a_verified_node_that_crashes_later_fails_the_change(cluster, kproxy):
     node = cluster.nodes["node1"]
     process = kproxy.start("set-arg profiling --soak 60s")
-    wait_for(lambda: "watching node1" in process.stderr.readline(), "the soak")
+    wait_for(lambda: "node1 (canary): watching" in process.stderr.readline(), "the soak")
     node.sh(f"kill -9 {node.kube_proxy_pid()}")
     assert "failed on node1" in finish(process, 3).err
 
