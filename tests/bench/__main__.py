@@ -172,20 +172,37 @@ def growth(folder, sizes):
                 f"{many / few:g}x",
             )
             row(f"`set-arg`, {many:,} simulated nodes, to {few:,}", 3, *cells)
-        ours = partial(run, kproxy, "kubectl kproxy status")
+
+
+def status(folder, sizes):
+    with simulated.running(*FAST) as cluster:
+        kproxy = Plugin(cluster, folder)
+        start(cluster, sizes[-1])
+        runs = []
+
+        def ours():
+            runs.append(run(kproxy, "kubectl kproxy status"))
+            return runs[-1]
+
         theirs = partial(run, kproxy, f"{KUBECTL} get nodes,pods -o json > /dev/null")
+        heading(*COMPARISON)
         compare(f"`status`, {sizes[-1]:,} simulated nodes", "2.5x", 3, ours, theirs)
-        previews = [phases(kproxy, "status", ["reading kube-proxy on"])[0] for _ in range(3)]
-        row("the same, until it has printed what the objects show", 3, spread(previews, " s"), "", "", "")
+        heading("The same `status`", "Measured")
+        row("Memory", spread([each.megabytes for each in runs], " MB"))
+        row("Its CPU", spread([each.cpu for each in runs], " s"))
+        row("The cluster's CPU", spread([each.cluster_cpu for each in runs], " s"))
+        row("Until it prints what the objects show", spread(phases(kproxy, "status", ["reading kube-proxy"])[:1], " s"))
 
 
-PARTS = {part.__name__: part for part in (real, probe, many_services, thousand, churn, growth)}
+PARTS = {part.__name__: part for part in (real, probe, many_services, thousand, status, churn, growth)}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=sys.modules[__package__].__doc__)
     parser.add_argument("--only", choices=PARTS, action="append")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 5000], help="for growth")
+    parser.add_argument(
+        "--sizes", type=int, nargs="+", default=[1000, 5000], help="for growth; status takes the largest"
+    )
     given = parser.parse_args()
     if reason := programs.obstacle():
         sys.exit(f"the benchmark {reason}")
