@@ -125,7 +125,7 @@ class DaemonSetJob(Job):
         if not obstacle:
             return TRIAL, []
         message = (
-            f"the canary cannot use a trial pod ({obstacle}). "
+            f"the canary does not use a trial pod ({obstacle}). "
             "Any pod that starts before the canary is verified also gets the change"
         )
         return FORWARD, [Finding("note", message, reason=FindingReason.NO_TRIAL)]

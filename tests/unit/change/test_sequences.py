@@ -245,7 +245,7 @@ def test_a_credential_that_was_never_written_cannot_be_resumed(world):
     assert (world.run("undo").exit, variables(world)) == (0, {"API_TOKEN": "one"})
 
 
-@pytest.mark.parametrize("permissions", [ADMIN, RELEASED], ids=["trial", "cannot use a trial pod"])
+@pytest.mark.parametrize("permissions", [ADMIN, RELEASED], ids=["trial", "does not use a trial pod"])
 def test_undo_is_unproven_while_the_canarys_kubelet_does_not_act(world, permissions):
     world.run(f"{GOOD} --canary-only", permissions=permissions)
     run = world.run("undo --node-timeout 1s", f.KubeletStalls("node1"))

@@ -14,7 +14,7 @@ NODES = {"node1", "node2", "node3"}
 GOOD = "set-arg profiling"
 OTHER_PORT = "set-arg metrics-bind-address=0.0.0.0:19249"
 NO_PORTS = [("get", "pods/portforward"), ("get", "pods/proxy")]
-both_ways = pytest.mark.parametrize("permissions", [ADMIN, RELEASED], ids=["trial", "cannot use a trial pod"])
+both_ways = pytest.mark.parametrize("permissions", [ADMIN, RELEASED], ids=["trial", "does not use a trial pod"])
 
 
 def pods(world):
