@@ -70,6 +70,7 @@ class FindingReason(StrEnum):
     BREAKS_ON_UPGRADE = "BreaksOnUpgrade"
     DOES_NOT_FIT = "DoesNotFit"
     OVERWRITTEN = "Overwritten"
+    REPLACED_BY_OWNER = "ReplacedByOwner"
     CREDENTIAL_NEEDED = "CredentialNeeded"
     CREDENTIAL_HIDDEN = "CredentialHidden"
     NOT_EXPORTED = "NotExported"

@@ -23,7 +23,8 @@ _COLOURS = {
 }
 _COLUMNS = {"old": "EXISTING", "clusterIP": "CLUSTERIP", "nodePort": "NODEPORT", "dns": "DNS", "healthCheck": "HEALTH"}
 _STATES = ("ok", "untested", "failed")
-# Nobody needs these during an outage. The JSON report always has them.
+# Only `-o wide` and JSON always have these findings. The first would come on every run, and the others in an outage.
+_SAID_BY_THE_CHANGE = (FindingReason.OVERWRITTEN,)
 _ABOUT_UPGRADES = (FindingReason.HAND_EDIT, FindingReason.DEPRECATED)
 _RULES = {"ok": "ok", "failed": "wrong", "unchecked": "not checked"}
 
@@ -65,7 +66,8 @@ def status(report: Status) -> str:
     pages = [_page(node, node.page, report.now) for node in report.nodes if node.page]
     nodes = [_nodes(report)] if report.nodes and not pages else pages
     has_problems = report.exit_code == Exit.CHECK_FAILED
-    shown = [each for each in report.findings if not (has_problems and each.reason in _ABOUT_UPGRADES)]
+    hidden = (*_SAID_BY_THE_CHANGE, *(_ABOUT_UPGRADES if has_problems else ()))
+    shown = [each for each in report.findings if report.is_wide or each.reason not in hidden]
     is_untested = report.traffic is None and not has_problems and report.nodes
     return layout.paragraphs(
         _verdict(report),

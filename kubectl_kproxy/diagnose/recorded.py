@@ -74,6 +74,8 @@ def _review_settings(census: Census, installation: Installation, recorded: Setti
     if lost:
         message = f"settings made with this plugin have been lost: {_list_names(lost)}"
         yield Finding("problem", message, "kubectl kproxy apply", FindingReason.SETTINGS_LOST)
+    in_effect = tuple(setting for setting in recorded if setting not in (*lost, *sorted_out.withheld))
+    yield from owner.afterwards(installation, in_effect, census.drift(installation))
     yield from hand_edits.hand_edits(census, installation, recorded)
 
 
@@ -81,7 +83,7 @@ def _note_replaced(owner: Ownership, replaced: Settings) -> Iterator[Finding]:
     """Yield a note on recorded settings that the owner has replaced. The owner wins, so nothing is advised."""
     if replaced:
         message = f"{owner.claim}, and has replaced settings made with this plugin: {_list_names(replaced)}"
-        yield Finding("note", message, reason=FindingReason.OVERWRITTEN)
+        yield Finding("note", message, reason=FindingReason.REPLACED_BY_OWNER)
 
 
 def _list_names(settings: Settings) -> str:

@@ -14,6 +14,7 @@ from kubectl_kproxy.model import Edit, Finding, Setting, Settings, Version, edit
 from kubectl_kproxy.options.configuration import GATES, MODE, Configuration
 from kubectl_kproxy.options.table import gate
 from kubectl_kproxy.options.validation import NFTABLES_GATE
+from kubectl_kproxy.plan.drift import Drift
 from kubectl_kproxy.plan.installation import Installation
 from kubectl_kproxy.plan.settings import hidden, merged
 from kubectl_kproxy.reasons import FindingReason
@@ -90,7 +91,7 @@ class Ownership:
                 hint = f"make the change at its source:\n{self._form(installation, asked)}"
                 raise Refused(f"configmap/{name} is immutable", hint)
 
-    def afterwards(self, installation: Installation, asked: Settings) -> Iterator[Finding]:
+    def afterwards(self, installation: Installation, asked: Settings, drift: Drift) -> Iterator[Finding]:
         """Yield findings that say what will revert these settings, and how to keep them."""
         row = self.authority
         asked = without_credentials(tuple(s for s in asked if s.kind != "stray"))
@@ -98,7 +99,7 @@ class Ownership:
             return
         if row.keeps_file and installation.best_guess.file is not None:
             lost: dict[str, list[str]] = defaultdict(list)
-            for setting in asked:
+            for setting in (each for each in asked if not drift.is_default(each)):
                 if way := upgrades.way_to_keep(setting, installation.version):
                     lost[way].append(setting.name or f"the {setting.kind}")
             for way, what in lost.items():

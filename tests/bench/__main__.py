@@ -43,6 +43,11 @@ def change(more=""):
     return f"kubectl kproxy set-arg kube-api-burst={next(_values)} {more}"
 
 
+def change_without_probe(more=""):
+    """A simulated node runs no probe pod. With the probe on, nodes go one at a time until one does."""
+    return change(f"--probe none {more}")
+
+
 def by_hand(kproxy):
     text = kproxy.cluster.configmap()["data"]["config.conf"]
     patch = json.dumps({"data": {"config.conf": re.sub(r"burst: \d+", f"burst: {next(_values)}", text)}})
@@ -114,9 +119,10 @@ def thousand(folder, _):
         command = cluster.daemons["controller"].args
         cluster.stop("controller")
         cluster.start("controller", *[w for w in command[command.index("kube-controller-manager") :] if w not in FAST])
-        run(kproxy, "kubectl kproxy restart --node sim0000")
+        run(kproxy, "kubectl kproxy restart --node sim0000 --probe none")
         heading(*COMPARISON)
-        compare("`set-arg`, 1,000 simulated nodes", "0.52x", 3, lambda: run(kproxy, change()), lambda: by_hand(kproxy))
+        work = "`set-arg --probe none`, 1,000 simulated nodes"
+        compare(work, "0.52x", 3, lambda: run(kproxy, change_without_probe()), lambda: by_hand(kproxy))
 
 
 def churn(folder, _):
@@ -138,7 +144,7 @@ def churn(folder, _):
 
         thread = threading.Thread(target=disturb)
         thread.start()
-        result = run(Plugin(cluster, folder), change("-o json 2>/dev/null"), env=gateway.env)
+        result = run(Plugin(cluster, folder), change_without_probe("-o json 2>/dev/null"), env=gateway.env)
         thread.join()
         states = Counter(node["state"] for node in json.loads(result.output)["nodes"])
         heading("1,000 simulated nodes; 10 join, 10 leave and 10 die; 100 ms added to each request", "Time", "Nodes")
@@ -153,7 +159,7 @@ def growth(folder, sizes):
         times = {}
         for count in sizes:
             grow(cluster, count)
-            for name, script in (("`status`", lambda: "kubectl kproxy status"), ("`set-arg`", change)):
+            for name, script in (("`status`", lambda: "kubectl kproxy status"), ("`set-arg`", change_without_probe)):
                 runs = []
                 for _ in range(3):
                     runs.append(run(kproxy, f"{script()} --debug"))

@@ -65,7 +65,7 @@ def test_settings_survive_a_real_upgrade_from_1_33_to_1_34(capable, binary):
         kproxy("apply -f -", stdin="args: {profiling: true, v: 2}\nenv: {GOMAXPROCS: 2}\n")
         assert "pause image" in kproxy("set-image --repository mirror.test/k8s").err
         assert "is outside the version skew" in kproxy.refuses(f"set-image {images.kube_proxy_name(34)}").err
-        status = kproxy("status").out
+        status = kproxy("status -o wide").out
         history = kproxy.history()
         assert [
             name for name in ("v", "GOMAXPROCS", "the repository", "profiling") if f"will revert {name}\n" in status

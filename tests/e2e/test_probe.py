@@ -68,7 +68,7 @@ def test_nftables_with_a_range_that_misses_a_node_and_with_the_permissions_of_th
         result = kproxy(f"{PROBE} --service default/hello", exits=1, env=operator)
         assert failures(result) == {"node1": ("NodePortsExcluded", {("node", "nodePort")})}
         assert "default/hello:80" in [target["service"] for target in result.json["nodes"][0]["targets"]]
-        assert "it has 80" in kproxy.refuses("probe --service default/hello:81").err
+        assert "its ports: 80" in kproxy.refuses("probe --service default/hello:81").err
     text = kproxy("probe --node node2 --node node3", env=operator).out
     assert "Services work on 2 of 2 Ready nodes" in text
     assert "not tested: TCP from pods" in text and "TCP to a NodePort" in text

@@ -93,12 +93,8 @@ class DaemonSetDraft:
         """Return what will overwrite a permanent change, and how to keep it."""
         if self._intent.seconds or not self._plan.edits:
             return []
-        ownership = self._start.ownership
-        drift = self._start.session.census.drift(self._plan.target)
-        at_risk = tuple(
-            each for each in self.settings if not (ownership.authority.keeps_file and drift.is_default(each))
-        )
-        return list(ownership.afterwards(self._plan.target, at_risk))
+        target = self._plan.target
+        return list(self._start.ownership.afterwards(target, self.settings, self._start.session.census.drift(target)))
 
     @cached_property
     def _base(self) -> Plan | None:

@@ -129,4 +129,5 @@ def _record_as_wanted(start: StartingPoint, intent: Intent, permanent: Settings)
         run.tell([Finding("warning", message, error.hint, FindingReason.RECORDED)])
     else:
         noted = Finding("note", "the settings are now recorded for `apply`", reason=FindingReason.RECORDED)
-        run.tell([noted, *start.ownership.afterwards(start.installation, news)])
+        drift = start.session.census.drift(start.installation)
+        run.tell([noted, *start.ownership.afterwards(start.installation, news, drift)])

@@ -123,7 +123,8 @@ def test_status_warns_of_an_edit_by_hand_until_it_is_adopted_and_fails_once_it_i
     assert (code, findings["HandEdit"].endswith("not made with this plugin: annotations.a")) == (0, True)
     (tmp_path / "f").write_text(world.run("export settings --live").report.text)
     assert world.run(f"apply -f {tmp_path}/f").touched == {}
-    assert found() == (0, {})
+    assert found() == (0, {"Overwritten": "the next `kubeadm upgrade` will revert annotations.a"})
+    assert ["will revert" in world.run(line).text for line in ("status", "status -o wide")] == [False, True]
     by_hand(world, metadata={"annotations": None})
     code, findings = found()
     assert (code, list(findings)) == (1, ["SettingsLost"])
