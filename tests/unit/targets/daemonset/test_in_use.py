@@ -277,7 +277,7 @@ def test_a_first_sync_of_two_minutes_passes(world):
 
 def test_a_check_that_takes_ten_minutes_passes_and_the_trials_deadline_is_said(world):
     run = world.run(f"{GOOD} --check slow", check=600)
-    assert (run.exit, "ends within 67 minutes" in run.text) == (0, True)
+    assert (run.exit, "the canary reverts by itself within 67 minutes" in run.text) == (0, True)
 
 
 def test_an_old_pod_that_is_slow_to_end_does_not_fail_a_trial_that_needs_its_port(world):

@@ -62,7 +62,7 @@ def test_killed_during_the_trial_the_node_heals_within_the_time_that_was_said(li
         before = shared(world)
         minutes = 12 if line.startswith("set-image") else 7
         run = world.run(line, f.Kill().after_deletion(delay=delay))
-        assert f"ends within {minutes} minutes" in run.text
+        assert f"the canary reverts by itself within {minutes} minutes" in run.text
         world.wait(60 * minutes + 5)
         assert (shared(world), differing(world)) == (before, set())
 
