@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from kubectl_kproxy.model import Progress, counted, in_words, listed
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.observe.verdict_rule import Trait
-from kubectl_kproxy.rollout import actions
+from kubectl_kproxy.rollout import actions, ordering
 from kubectl_kproxy.rollout.causes import Cause, StopReason
 from kubectl_kproxy.rollout.state import Rollout
 from kubectl_kproxy.syntax.duration import roughly
 
 # Up to this many nodes, each gets a line of its own. Beyond it there is one for each twentieth.
 _FEW = 20
+# This many of the nodes that are tried as the canary get a line of their own.
+_FEW_CANDIDATES = 3
+_MORE_CANDIDATES = "trying more nodes as the canary"
+_ONE_AT_A_TIME = "changing one node at a time, until a node passes the traffic test (--probe none skips the test)"
 _SENTENCES = {
     StopReason.CHECK_FAILED: "the --check command exited with code {evidence} after {nodes}",
     StopReason.CHECK_HANGS: "the --check command did not finish within {evidence}",
@@ -56,16 +60,19 @@ class Narrator:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._shown_steps: set[tuple[str, str]] = set()
+        self._candidates: set[str] = set()
         self._verified_canaries: set[str] = set()
 
     def show_step(self, action: actions.NodeAction, state: Rollout) -> None:
-        """Say which step the canary is in, if the step can take a while. A repeated step is not said again."""
+        """Say which step the canary is in, or why the other nodes go slowly. A line is said once in each stage."""
         node = state.schedule.nodes.get(action.node.name)
-        if node and node.turn.is_canary and (step := _describe_step(action)):
-            line = f"{node.name} (canary): {step}"
-            if (state.stage.name, line) not in self._shown_steps:
-                self._shown_steps.add((state.stage.name, line))
-                self._progress.say(line)
+        if node and node.turn.is_canary:
+            line = self._describe_canary(action)
+        else:
+            line = _ONE_AT_A_TIME if _is_slowed_by_traffic(action, state) else ""
+        if line and (state.stage.name, line) not in self._shown_steps:
+            self._shown_steps.add((state.stage.name, line))
+            self._progress.say(line)
 
     def announce(self, news: actions.Announcement) -> None:
         """Print an announcement of the rollout."""
@@ -85,6 +92,14 @@ class Narrator:
                 # The report has the cause, but after many nodes it is long in coming.
                 say(f"rolling back: {sentence(cause)}" if passed > 3 else "rolling back")
 
+    def _describe_canary(self, action: actions.NodeAction) -> str:
+        if not (step := _describe_step(action)):
+            return ""
+        self._candidates.add(action.node.name)
+        if isinstance(action, actions.Survey) and len(self._candidates) > _FEW_CANDIDATES:
+            return _MORE_CANDIDATES
+        return f"{action.node.name} (canary): {step}"
+
     def _announce_verdict(self, news: actions.AnnounceVerdict) -> None:
         verdict = news.verdict
         if verdict.reason in (NodeReason.NOT_READY, NodeReason.WOULD_NOT_COME_BACK):
@@ -101,6 +116,12 @@ class Narrator:
         elif news.total > _FEW and _FEW * news.done // news.total > _FEW * (news.done - 1) // news.total:
             self._progress.say(f"{news.done} of {news.total} nodes {'restored' if news.is_rollback else 'done'}")
         self._progress.nodes(news.done, news.total)
+
+
+def _is_slowed_by_traffic(action: actions.NodeAction, state: Rollout) -> bool:
+    """Return whether a node is replaced alone only because no node has shown working traffic."""
+    has_room_for_more = state.config.budget > 1 and bool(state.schedule.queued)
+    return isinstance(action, actions.Replace) and has_room_for_more and ordering.awaits_traffic(state)
 
 
 def _describe_step(action: actions.NodeAction) -> str:

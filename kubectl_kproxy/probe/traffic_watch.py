@@ -46,9 +46,10 @@ class TrafficWatch:
     _after: dict[str, Traffic] = field(default_factory=dict)
     _failed_starts: set[str] = field(default_factory=set)
     _has_run: bool = False
+    _has_told_obstacle: bool = False
 
     def probe_before(self, subject: Subject, sync_seconds: float, stop: threading.Event) -> None:
-        """Record which traffic works on the node now, and report it if some does not."""
+        """Record which traffic works on the node now, and report what fails or cannot be tested."""
         node = subject.node
         if node.name in self._before:
             return
@@ -62,6 +63,10 @@ class TrafficWatch:
         if stop.is_set():
             return
         self._before[node.name] = _Before(traffic, sync_seconds)
+        if traffic.obstacle == "node" and not self._has_told_obstacle:
+            self._has_told_obstacle = True
+            message = f"Service traffic cannot be tested on {node.name}: {traffic.untested_because}"
+            self.tell(Finding("note", message, reason=NodeReason.NOT_PROBED))
         if traffic.failures:
             message = f"before the change, {describe_failures(node.name, traffic.failures)}"
             self.tell(Finding("warning", message, reason=FindingReason.ALREADY_FAILING))

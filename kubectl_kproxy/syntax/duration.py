@@ -24,12 +24,14 @@ def seconds(text: str) -> float:
 
 
 def roughly(span: float) -> str:
-    """Format a number of seconds in at most two units, such as 1m05s."""
+    """Format a number of seconds in at most two units, such as 1m05s or 15m."""
     minutes, rest = divmod(round(span), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:
-        return f"{hours}h{minutes:02}m"
-    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+        return f"{hours}h{minutes:02}m" if minutes else f"{hours}h"
+    if minutes:
+        return f"{minutes}m{rest:02}s" if rest else f"{minutes}m"
+    return f"{rest}s"
 
 
 def age(span: float) -> str:

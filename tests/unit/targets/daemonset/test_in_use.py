@@ -63,6 +63,21 @@ def test_with_no_room_for_the_probe_anywhere_that_is_said(world):
     assert "traffic was not tested on node1, node2 and node3: the probe pod does not run" in run.report.summary
 
 
+@pytest.mark.parametrize(
+    ("full", "flags", "is_slowed"),
+    [(12, "--max-unavailable 4", True), (11, "--max-unavailable 4", False), (12, "--max-unavailable 1", False)],
+)
+def test_a_rollout_that_full_nodes_slow_down_says_why_once(full, flags, is_slowed):
+    with World(12) as world:
+        run = world.run(f"{GOOD} {flags}", *(f.Full(f"node{at}") for at in range(1, full + 1)))
+        assert run.exit == 0
+        assert run.text.count("cannot be tested on node1: the probe pod does not run: Node didn't have enough") == 1
+        assert run.text.count("cannot be tested") == 1
+        assert run.text.count("testing Service traffic before the change") == 3
+        assert run.said.count("trying more nodes as the canary") == 1
+        assert run.text.count("changing one node at a time") == int(is_slowed)
+
+
 def test_a_probe_that_starts_nowhere_is_given_up_and_the_budget_is_used():
     with World(40) as world:
         run = world.run(f"{GOOD} --max-unavailable 10", f.ProbesCannotStart())

@@ -400,7 +400,7 @@ def test_history_shows_where_a_canary_is_held_and_until_when(world):
 
 def test_a_check_that_hangs_fails_the_change(world):
     run = world.run(f"{GOOD} --no-trial --check hangs", check=1e6)
-    assert (run.exit, run.report.error) == (3, "the --check command did not finish within 1h00m")
+    assert (run.exit, run.report.error) == (3, "the --check command did not finish within 1h")
 
 
 SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}

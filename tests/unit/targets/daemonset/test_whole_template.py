@@ -78,7 +78,7 @@ def test_pruning_forgets_what_the_file_lacks_and_undo_wants_it_again(world, tmp_
 def test_set_resources_is_recorded_as_it_is_typed_and_can_be_tried_on_one_node(world):
     before = world.contents
     assert world.run("set-resources --limits=memory=1Gi --node node2 --for 10m").exit == 0
-    assert (world.contents, world.changes[0]["command"]) == (before, "set-resources --limits=memory=1Gi --for 10m00s")
+    assert (world.contents, world.changes[0]["command"]) == (before, "set-resources --limits=memory=1Gi --for 10m")
 
 
 def test_variables_are_listed_without_their_credentials(world):
