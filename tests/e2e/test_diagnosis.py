@@ -216,7 +216,7 @@ def test_a_daemonset_whose_pods_cannot_be_created(sim, kproxy):
     sim.kubectl("delete pods --all")
     result = kproxy("status", exits=1)
     assert "kubectl -n kube-system describe daemonset" in result.out
-    assert "wants 0 pods" not in result.out
+    assert "is scheduled on no node" not in result.out
 
 
 def test_k3s_with_cilium_is_read_where_kube_proxy_still_runs(_simulated, kproxy):

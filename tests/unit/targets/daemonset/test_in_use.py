@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from kubectl_kproxy.plan.durability import Ownership
+from kubectl_kproxy.reasons import FindingReason
 from tests.simulator import faults as f
 from tests.simulator.wire import Permissions
 from tests.simulator.world import ADMIN, RELEASED, World
@@ -114,7 +115,8 @@ def test_a_long_sync_period_before_the_change_does_not_turn_the_traffic_test_off
 @pytest.mark.parametrize(("line", "exit", "touched"), [(SELDOM, 3, {"node1"}), (GOOD, 0, NODES)])
 def test_nor_do_slow_syncs(world, line, exit, touched):
     run = world.run(line, *everywhere(f.SlowSyncs, 45))
-    assert (run.exit, set(run.touched), "already cannot reach" in run.text) == (exit, touched, False)
+    assert (run.exit, set(run.touched)) == (exit, touched)
+    assert FindingReason.ALREADY_FAILING not in reasons(run)
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -365,6 +367,7 @@ def test_the_conntrack_tables_size_is_shown_and_has_a_floor(world, values, exit,
 
 def test_syncs_that_fail_everywhere_are_named_first_and_not_blamed_on_the_change(world):
     run = world.run(GOOD, *everywhere(f.SyncsFail))
+    assert FindingReason.ALREADY_FAILING in reasons(run)
     warning = next(at for at, line in enumerate(run.said) if "already failing on node1, node2 and node3" in line)
     assert "the rules cannot be applied" in run.said[warning]
     assert warning < next(at for at, line in enumerate(run.said) if "the canary reverts by itself" in line)
