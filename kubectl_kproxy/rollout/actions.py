@@ -62,8 +62,8 @@ class Replace(InstanceAction):
     """Delete the instance, in one try. In a trial, put ours in its place."""
 
     is_trial: bool
-    # Whether the controller made this instance before ours could arrive, as it may make the next one.
-    has_lost_race: bool
+    # How often the controller has made an instance before ours could arrive, if it made this one so.
+    lost_races: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -112,8 +112,8 @@ def awaiting_deletion(node: NodeProgress, phase: phases.AwaitingDeletion, view: 
         return conclude(node, Verdict(NodeReason.WRONG_TEMPLATE))
     node = node.with_turn(was_serving=node.turn.was_serving or not node.is_down, outdated=instance.id)
     node = node.with_history(deleted=instance.id).enter(phases.Deleting(instance.id, view.now))
-    has_lost_race = node.turn.starts > 0 and instance.is_scheduled and not instance.is_trial
-    return ask(node, actions.Replace, instance=instance, is_trial=view.goal.is_trial, has_lost_race=has_lost_race)
+    lost_races = node.turn.starts if instance.is_scheduled and not instance.is_trial else 0
+    return ask(node, actions.Replace, instance=instance, is_trial=view.goal.is_trial, lost_races=lost_races)
 
 
 def deleting(node: NodeProgress, phase: phases.Deleting, view: View) -> Move:

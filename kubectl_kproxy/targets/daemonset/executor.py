@@ -39,6 +39,7 @@ from kubectl_kproxy.targets.daemonset.prewarmer import Prewarmer
 from kubectl_kproxy.targets.daemonset.writer import Writer, culprit, watched_configmaps
 
 # The seconds by which a pod's deletion is sent ahead of its successor, when its answer is not waited for.
+# Each further lost race cuts it to a quarter, since a pod can end and be replaced in less time.
 _HEAD_START = 0.05
 
 
@@ -196,7 +197,7 @@ class DaemonSetExecutor:
         self.prewarmer.note_replacement(action.node)
         self.cleaner.expect(action.node, self._expected.installation)
         if action.is_trial:
-            self._swap(pod, is_hurried=action.has_lost_race)
+            self._swap(pod, action.lost_races)
         else:
             self._delete(pod)
 
@@ -391,12 +392,12 @@ class DaemonSetExecutor:
             if error.status not in (404, 409):
                 raise
 
-    def _swap(self, pod: Pod, *, is_hurried: bool) -> None:
+    def _swap(self, pod: Pod, lost_races: int) -> None:
         """Delete a pod and create the trial pod. That must arrive before the old pod is gone, so it retries at once."""
         own = self.trial_pod(pod.node)
         deletion = self.api.runtime.start(partial(twice, partial(self._delete, pod)))
-        if is_hurried:  # a round trip may be too long to wait, and the controller is there to remove a pod too many
-            self.api.runtime.sleep(_HEAD_START)
+        if lost_races:  # a round trip may be too long to wait, and the controller is there to remove a pod too many
+            self.api.runtime.sleep(_HEAD_START / 4 ** (lost_races - 1))
         else:
             deletion()
         try:

@@ -122,6 +122,14 @@ def test_a_trial_works_from_so_far_away_that_the_controller_is_quicker_than_a_ro
         assert (run.exit, differing(world)) == (0, set() if line == GOOD else {"node2"})
 
 
+@pytest.mark.parametrize("seconds", [0.1, 0.5])
+@pytest.mark.parametrize("seed", range(10))
+def test_a_trial_works_from_afar_on_a_node_whose_pods_end_at_once(seconds, seed):
+    with World(1, seed=seed) as world:
+        run = world.run(f"{GOOD} --probe none", f.ApiFault("distance", seconds), f.Slow("node1", times=0.001))
+        assert (run.exit, differing(world)) == (0, set())
+
+
 def test_when_the_race_is_lost_every_time_the_way_out_is_named(world):
     stalls = [f.Suspend(3).when("before", "POST", "pods", nth=nth) for nth in range(1, 8)]
     before = shared(world)
