@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import typer
 from typer.core import TyperArgument, TyperOption
@@ -30,7 +30,7 @@ _SYNONYMS = {
     **dict.fromkeys(("set", "edit"), "set-arg"),
     "continue": "resume",
     "test": "probe",
-    "describe node": "status --node NODE",
+    "describe node": "status",
 }
 _SHORT = {"1": "true", "t": "true", "0": "false", "f": "false"}
 
@@ -160,10 +160,23 @@ def wanted_output(words: Sequence[str]) -> str | None:
 
 def _find(name: str, rest: Sequence[str]) -> Verb:
     if name not in VERBS:
-        hyphenated = "-".join([name, *rest[:1]])
-        near = hyphenated if hyphenated in VERBS else listed(_near(name), word="or")
-        raise Refused(f'unknown command "{name}"', f"did you mean {near}?" if near else "see: kubectl kproxy --help")
+        raise Refused(f'unknown command "{name}"', _suggest_command(name, rest))
     return VERBS[name]
+
+
+def _suggest_command(name: str, rest: Sequence[str]) -> str:
+    """Return the hint for an unknown command."""
+    if name == "describe node" and (nodes := _arguments(VERBS["status"], rest)):
+        return _suggest_flag(VERBS["status"], nodes)
+    hyphenated = "-".join([name, *rest[:1]])
+    near = hyphenated if hyphenated in VERBS else listed(_near(name), word="or")
+    return f"did you mean {near}?" if near else "see: kubectl kproxy --help"
+
+
+def _arguments(verb: Verb, words: Sequence[str]) -> list[str]:
+    """Return the words that are neither flags nor their values."""
+    pairs = pairwise(["", *words])
+    return [word for before, word in pairs if not word.startswith("-") and not takes_value(verb, before)]
 
 
 def _near(name: str) -> list[str]:

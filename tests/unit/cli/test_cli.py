@@ -70,6 +70,8 @@ def test_flags_stand_before_or_after_the_command_and_ours_win():
     [
         ("set-args a=1", "did you mean set-arg?"),
         ("no-proxy", "no-proxy add, no-proxy remove"),
+        ("describe node", "did you mean status?"),
+        ("-n kube-system describe node a b", "did you mean: kubectl kproxy status --node a --node b"),
         ("set-arg", "set-arg needs NAME=VALUE"),
         ("set-arg v=1 --dryrun", "did you mean --dry-run?"),
         ("set-arg v=1 --dry-run=maybe", "client, server or none"),
