@@ -34,7 +34,9 @@ class Type:
     def decode(self, value: Any) -> Any:
         """Check a value from the config file as kube-proxy's decoder does."""
         if not self.fits(value):
-            raise ValueError(f"expected a {self.name}" + (", so quote it" if self.in_file == (str,) else ""))
+            if self.in_file == (str,):
+                raise ValueError(f"expected a {self.name}, so quote it")
+            raise ValueError(f"expected a {self.name}" + (", not a string" if isinstance(value, str) else ""))
         self.parse(self.text(value))
         return value
 

@@ -1,5 +1,6 @@
 """What kube-proxy would reject or ignore in a whole configuration."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from kubectl_kproxy.options import gates, names, table
 from kubectl_kproxy.options.configuration import Configuration
 from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.options.table import BY_FIELD, BY_FLAG
+from kubectl_kproxy.options.types import GATES
 from kubectl_kproxy.syntax import variables
 from kubectl_kproxy.syntax.duration import nanoseconds
 
@@ -25,13 +27,16 @@ class Fault:
 
     names: tuple[str, ...]
     message: str
+    # The NAME=VALUE that was clearly meant, if any. Unsetting the option would lose that value.
+    meant: str = ""
 
     @property
     def fix(self) -> str:
         """What to run to remove the fault."""
         if not self.names:
             return "edit the ConfigMap by hand, then run: kubectl kproxy restart"
-        return f"kubectl kproxy set-arg {self.names[0]}-"
+        setting = self.meant or f"{self.names[0]}-"
+        return f"kubectl kproxy set-arg {shlex.quote(setting)}"
 
 
 def faults(config: Configuration) -> list[Fault]:
@@ -104,9 +109,8 @@ def _in_file(config: Configuration) -> Iterator[Fault]:
             if value is not None or not is_nullable:
                 option.type.decode(value)
         except ValueError as error:
-            yield Fault(
-                (option.name,), f'invalid value "{"null" if value is None else value}" for {option.field}: {error}'
-            )
+            message = f'invalid value "{"null" if value is None else value}" for {option.field}: {error}'
+            yield Fault((option.name,), message, _meant(option, str(option.field), value, config.version))
 
 
 def _in_values(config: Configuration) -> Iterator[Fault]:
@@ -119,7 +123,23 @@ def _in_values(config: Configuration) -> Iterator[Fault]:
             if option.is_read_in(config.mode) or option.flag == "iptables-masquerade-bit":
                 option.require(value, config.version)
         except ValueError as error:
-            yield Fault((option.name,), f'invalid value "{option.text(value)}" for {option.name}: {error}')
+            message = f'invalid value "{option.text(value)}" for {option.name}: {error}'
+            yield Fault((option.name,), message, _meant(option, option.name, value, config.version))
+
+
+def _meant(option: Option, name: str, value: Any, version: Version) -> str:
+    """Return `name=VALUE` for the valid value that differs from this one only in quotes, case or spaces, or ""."""
+    if not isinstance(value, str) or option.type is GATES:  # gates are set one by one, inside a mapping
+        return ""
+    choices = {choice.lower(): choice for choice in option.choices}
+    text = choices.get(value.strip().lower(), value.strip())
+    try:
+        parsed = option.type.parse(text)
+        option.check(parsed, version)
+        option.caution(parsed, version)
+    except ValueError:
+        return ""
+    return f"{name}={option.text(parsed)}" if text else ""
 
 
 def _in_periods(config: Configuration) -> Iterator[Fault]:

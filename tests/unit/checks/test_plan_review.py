@@ -1,5 +1,6 @@
 """What is refused, objected to, or only said."""
 
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,7 @@ from kubectl_kproxy.distributions.request import nest
 from kubectl_kproxy.model import Reading, Version
 from kubectl_kproxy.options import table, validation
 from kubectl_kproxy.syntax import go_yaml
-from tests.unit.objects import NODES, kubeadm, said, talos
+from tests.unit.objects import NODES, kubeadm, planned, said, talos
 
 PROBED = kubeadm(livenessProbe={"httpGet": {"port": "health"}}, ports=[{"name": "health", "containerPort": 10256}])
 PROXIED = kubeadm(env=[("HTTPS_PROXY", "http://proxy:3128"), ("NO_PROXY", "192.0.2.0/24")])
@@ -157,3 +158,13 @@ def test_a_value_of_the_wrong_type_anywhere_in_the_file_is_no_crash(value):
         assert not is_named or "would not start" in said(installation, "set-env A=1")
         if isinstance(value, list | dict) and option.has_field(config.version):
             assert is_named, option.field
+
+
+@pytest.mark.parametrize("text", ["2", "true", "192.0.2.0/24", "A=true", "file=2", "", " JSON"])
+def test_the_advice_on_a_string_anywhere_in_the_file_removes_the_fault(text):
+    header = {"apiVersion": validation.API_VERSION, "kind": validation.KIND}
+    for option in table.BY_FIELD.values():
+        installation = kubeadm(go_yaml.dump(header | nest(option.field, text)))
+        for fault in validation.faults(installation.configuration):
+            fixed = planned(installation, shlex.join(shlex.split(fault.fix)[2:])).target
+            assert not validation.faults(fixed.configuration), fault

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 import yaml
@@ -200,3 +201,27 @@ def test_the_file_is_replaced_whole_through_a_link_and_keeps_its_mode(edit, tmp_
         assert reader.read() == CONFIG
     assert ("0.0.0.0" in real.read_text(), real.stat().st_mode & 0o777) == (True, 0o640)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["0.yaml", "real"]
+
+
+MISTYPED = [
+    ('conntrack: {maxPerCore: "0"}', {"conntrack": {"maxPerCore": 0}}),
+    ('iptables: {masqueradeAll: "true"}', {"iptables": {"masqueradeAll": True}}),
+    ('clientConnection: {qps: "7.5"}', {"clientConnection": {"qps": 7.5}}),
+    ('oomScoreAdj: "-998"', {"oomScoreAdj": -998}),
+    ("nodePortAddresses: 10.0.0.0/8", {"nodePortAddresses": ["10.0.0.0/8"]}),
+    ("mode: IPVS", {"mode": "ipvs"}),
+    ('mode: "nftables "', {"mode": "nftables"}),
+    ("detectLocalMode: nodecidr", {"detectLocalMode": "NodeCIDR"}),
+    ("mode: ebpf", {}),
+    ("oomScoreAdj: low", {}),
+]
+
+
+@pytest.mark.parametrize(("line", "meant"), MISTYPED)
+def test_the_advice_on_a_mistyped_value_keeps_what_was_meant(edit, line, meant):
+    text = f"{CONFIG}{line}\n"
+    code, said, _ = edit(METRICS, text)
+    assert code == 2
+    advice = re.search(r"kubectl kproxy (set-arg \S+) --edit", said)[1]
+    code, said, (after,) = edit(advice, text)
+    assert (code, yaml.safe_load(after)) == (0, yaml.safe_load(CONFIG) | meant), said
