@@ -235,7 +235,8 @@ def _not_loaded(members: list[KubeProxy], fix: str) -> Iterator[Finding]:
         # Of a plain process, and of a static pod that a wrapper starts, only the flags that we see are known.
         options = [o for o in table.OPTIONS if proxy.kind == "daemonset" or config.lookup(o)[1] == "flag"]
         for option, value, seen in find_mismatches(proxy.reading, config, options):
-            if seen is not running.NOT_SHOWN:
+            # A number or a boolean in quotes reads the same as the running one. `_fatal` reports it.
+            if seen is not running.NOT_SHOWN and option.text(value) != option.text(seen):
                 configured, runs = (option.text(each) or "empty" for each in (value, seen))
                 message = f"{option.name} is configured as {configured}, but runs as {runs}"
                 behind[message] += [each.node.name for each in group]

@@ -201,3 +201,14 @@ def test_a_quoted_go_error_has_no_url():
     assert logs.trouble(line) == "failed to list *v1.Node: dial tcp 10.0.0.1:6444"
     pull = Verdict(NodeReason.IMAGE_PULL_FAILS, ('ErrImagePull: Head "https://mirror.example/v2/x": no such host',))
     assert pull.detail == "ErrImagePull: no such host"
+
+
+def test_a_quoted_boolean_is_one_problem_whose_advice_keeps_the_value():
+    with World() as world:
+        text = f'{world.files["config.conf"]}enableProfiling: "false"\n'
+        world.server.patch("configmaps", "kube-proxy", {"data": {"config.conf": text}}, "colleague")
+        status = world.run("status")
+    problems = [each for each in status.report.findings if each.level == "problem"]
+    assert [(each.reason, each.hint) for each in problems] == [
+        (FindingReason.WOULD_NOT_START, "kubectl kproxy set-arg enableProfiling=false")
+    ]
