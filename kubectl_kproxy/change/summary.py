@@ -47,7 +47,7 @@ def run_settings(nodes: int, settings: Sequence[str]) -> str:
         return f"{_run(nodes)} the settings"
     removed = [each.removesuffix("-") for each in settings if each.endswith("-") and "=" not in each]
     kept = " ".join(each for each in settings if each.removesuffix("-") not in removed)
-    parts = [kept, f"without {listed(removed, len(removed))}" if removed else ""]
+    parts = [kept, f"with {listed(removed, len(removed))} unset" if removed else ""]
     return f"{_run(nodes)} {', '.join(filter(None, parts))}"
 
 

@@ -92,12 +92,9 @@ def _rejected(before: Installation, after: Installation) -> Iterator[Finding]:
                 reason=FindingReason.WOULD_NOT_START,
             )
         else:
-            yield Finding(
-                "objection",
-                fault.message,
-                f"set {listed(fault.names)} in one command" if len(fault.names) > 1 else "",
-                reason=FindingReason.WOULD_NOT_START,
-            )
+            together = f": set {listed(fault.names)} in one command" if len(fault.names) > 1 else ""
+            hint = f"kube-proxy would not start with this change{together}"
+            yield Finding("objection", fault.message, hint, reason=FindingReason.WOULD_NOT_START)
     yield from beyond_the_options(after)
 
 

@@ -20,10 +20,8 @@ def history(report: History) -> str:
     if any(change.note for change in report.changes):
         header.append("REASON")
     table = layout.table(header, [row[: len(header)] for row in sorted(rows, key=lambda row: row[1])])
-    legend = (
-        "Rows without an ID are edits by other tools. USER is then the field manager." if report.other_edits else ""
-    )
-    return layout.paragraphs(table, legend)
+    legend = "A row without an ID is an edit by another tool. Its USER is that tool's name."
+    return layout.paragraphs(table, legend if report.other_edits else "")
 
 
 def _change_row(row: HistoryRow) -> list[str]:
@@ -61,4 +59,6 @@ def _details(row: HistoryRow) -> str:
 
 
 def _value(value: Any) -> str:
+    if isinstance(value, dict) and set(value) == {"name", "value"}:  # an environment variable
+        value = value["value"]
     return "(unset)" if value is None else json.dumps(value, ensure_ascii=False)

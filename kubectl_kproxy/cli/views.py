@@ -90,9 +90,8 @@ def _explanation(report: Explanation) -> str:
 @view.register
 def _difference(report: Difference) -> str:
     if not (report.missing or report.extra):
-        return (
-            f"no difference: {counted(len(report.settings), 'setting')} in place" if report.settings else "no settings"
-        )
+        compared = counted(len(report.settings), "setting")
+        return f"no difference from {report.source} ({compared} compared)" if report.settings else "no settings"
     lists = {
         f"Set in {report.source}, but not in the cluster": report.missing,
         f"Set in the cluster, but not in {report.source}": report.extra,

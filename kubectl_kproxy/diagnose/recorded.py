@@ -72,8 +72,9 @@ def _review_settings(census: Census, installation: Installation, recorded: Setti
     for each in sorted_out.findings:
         yield replace(each, level="problem") if each.reason is FindingReason.CREDENTIAL_NEEDED else each
     if lost:
-        message = f"settings made with this plugin have been lost: {_list_names(lost)}"
-        yield Finding("problem", message, "kubectl kproxy apply", FindingReason.SETTINGS_LOST)
+        message = f"settings made with this plugin were removed or overwritten: {_list_names(lost)}"
+        hint = "to see who changed them: kubectl kproxy history\nto restore them: kubectl kproxy apply"
+        yield Finding("problem", message, hint, FindingReason.SETTINGS_LOST)
     in_effect = tuple(setting for setting in recorded if setting not in (*lost, *sorted_out.withheld))
     yield from owner.afterwards(installation, in_effect, census.drift(installation))
     yield from hand_edits.hand_edits(census, installation, recorded)

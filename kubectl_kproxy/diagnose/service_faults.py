@@ -71,11 +71,14 @@ class ServiceFaults:
             }
 
         for (verdict, attempts), group in self._group(failures):
-            message = f"{describe_failures(_names(group), attempts)}: {verdict.quote}"
+            is_blocked = any(each.blocked_by for each in attempts)
+            is_example = len(attempts) > 1 and not is_blocked
+            quote = f"; the first error: {verdict.quote}" if is_example else f": {verdict.quote}"
+            message = describe_failures(_names(group), attempts) + quote
             others = dict.fromkeys(each.blocked_by for each in attempts if each.blocked_by not in verdict.quote)
             lines = [f"also blocked by: {cause}" for cause in others]
-            if any(each.blocked_by for each in attempts):
-                lines.append("change that rule or sysctl on the node. Restarting kube-proxy would not help")
+            if is_blocked:
+                lines.append("fix this on the node. Restarting kube-proxy would not help")
             else:
                 lines += [f"likely cause: {verdict.rule.likely_cause}", self.advise(verdict, group)]
             yield Finding("problem", message, "\n".join(filter(None, lines)), verdict.reason)

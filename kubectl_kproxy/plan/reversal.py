@@ -28,7 +28,8 @@ def plan(live: Installation, recorded: Sequence[Edit], number: int) -> Plan:
                 "that value now"
             )
             raise Refused(message, "set the earlier value again")
-        raise Refused(f"{edit.place} has changed since change {number}", "set the value that you want instead")
+        hint = "set the value that you want instead. To see who changed it: kubectl kproxy history"
+        raise Refused(f"{edit.place} has changed since change {number}", hint)
     if not _needs_gate(live, restored):
         return Plan(restored, made)
     # One flag holds every gate, so all are reversed and this one is set again.

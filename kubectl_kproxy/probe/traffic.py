@@ -169,8 +169,13 @@ def names_of(attempts: Sequence[Attempt]) -> str:
     """Name the destinations of these attempts."""
     in_pods = [attempt.destination for attempt in attempts if attempt.destination.origin == "pod"]
     if len(in_pods) == len(attempts):
-        return f"{listed([str(replace(each, origin='node')) for each in in_pods], 3)} from a pod"
-    return listed([str(attempt.destination) for attempt in attempts], 3)
+        return f"{_list_destinations([replace(each, origin='node') for each in in_pods])} from a pod"
+    return _list_destinations([attempt.destination for attempt in attempts])
+
+
+def _list_destinations(destinations: Sequence[Destination]) -> str:
+    names = listed([str(each) for each in destinations], _MOST_NAMED)
+    return f"{names} destinations" if len(destinations) > _MOST_NAMED else names
 
 
 def describe_tests(traffic: Sequence[Traffic]) -> str:
@@ -195,4 +200,5 @@ def describe_tests(traffic: Sequence[Traffic]) -> str:
     return "; ".join(tests)
 
 
+_MOST_NAMED = 3
 _ORIGINS = {"node": "the node", "pod": "a pod"}

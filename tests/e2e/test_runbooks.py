@@ -20,6 +20,7 @@ VARIABLES = {
     "PROXY": "http://127.0.0.1:9",
     "API_SERVER": SERVER,
     "SERVICE": "shop/web",
+    "ID": "1",
 }
 ONLY_DRY = re.compile(r"set-arg .*(conntrack|ipvs)")
 INCIDENTS = (
@@ -157,5 +158,5 @@ def test_what_changed(cluster, kproxy, follow):
     text = follow(TEAMS[2])
     assert re.search(r"kubectl-set +edited +daemonset/kube-proxy: GOMAXPROCS=2\n", text)
     assert re.search(r"colleague +edited +configmap/kube-proxy: profiling=true \(instead of false\)", text)
-    assert "GOGC: (unset) -> " in text
+    assert 'GOGC: (unset) -> "50"' in text
     assert "set in the cluster, but not in the record: profiling and GOMAXPROCS" in text
