@@ -33,6 +33,7 @@ from kubectl_kproxy.syntax.image import Image
 _RETIRED = ("conntrack.max", "resourceContainer")
 # These are meant to differ from node to node.
 _PER_NODE = ("hostname-override", "bind-address")
+_RESTORE_FIRST = "do not restart kube-proxy yet. First restore the settings that were removed or overwritten"
 _FIXED_BY_A_ROLLOUT = (
     FindingReason.NOT_LOADED,
     FindingReason.IGNORED_FLAG,
@@ -71,9 +72,11 @@ def review_settings(session: Session, inventory: Inventory, advisor: Advisor) ->
         # A trial differs on purpose, and has a note of its own.
         members = [e for e in inventory.ready if e.installation is installation and not (e.pod and e.pod.trial)]
         found = list(_ignored(installation))
+        on_record = list(recorded.review(session, installation, inventory))
         if installation not in advisor.changing:  # in a rollout, nodes differ until it ends
-            found += _not_loaded(members, "kubectl kproxy restart")
-        found += recorded.review(session, installation, inventory)
+            has_lost = any(each.reason is FindingReason.SETTINGS_LOST and each.level == "problem" for each in on_record)
+            found += _not_loaded(members, _RESTORE_FIRST if has_lost else "kubectl kproxy restart")
+        found += on_record
         found += _pods_outside_cidr(session, installation, inventory)
         found += () if installation.obstacle else mode_switch.outlook(installation.configuration)
         if first := advisor.first[installation]:
