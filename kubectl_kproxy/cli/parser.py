@@ -131,13 +131,18 @@ def split(words: Sequence[str]) -> tuple[str, list[str]]:
 def _split(words: Sequence[str], verb: Verb | None) -> tuple[str, list[str]]:
     name = ""
     rest = list[str]()
-    for at, word in enumerate(words):
+    for before, word in pairwise(["", *words]):
         is_incomplete = not name or any(full.startswith(f"{name} ") for full in VERBS)
-        if is_incomplete and not word.startswith("-") and not (at and takes_value(verb, words[at - 1])):
+        if is_incomplete and _is_argument(verb, before, word):
             name = f"{name} {word}".strip()
         else:
             rest.append(word)
     return _ALIASES.get(name, name), rest
+
+
+def _is_argument(verb: Verb | None, before: str, word: str) -> bool:
+    """Return whether a word is neither a flag nor the value of the flag before it."""
+    return not word.startswith("-") and not takes_value(verb, before)
 
 
 def takes_value(verb: Verb | None, word: str) -> bool:
@@ -175,8 +180,7 @@ def _suggest_command(name: str, rest: Sequence[str]) -> str:
 
 def _arguments(verb: Verb, words: Sequence[str]) -> list[str]:
     """Return the words that are neither flags nor their values."""
-    pairs = pairwise(["", *words])
-    return [word for before, word in pairs if not word.startswith("-") and not takes_value(verb, before)]
+    return [word for before, word in pairwise(["", *words]) if _is_argument(verb, before, word)]
 
 
 def _near(name: str) -> list[str]:

@@ -1,7 +1,6 @@
 """For `status`: what is wrong with the settings, each with the command that fixes it."""
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,6 +21,7 @@ from kubectl_kproxy.observe.inventory import Inventory, KubeProxy, group_alike
 from kubectl_kproxy.observe.reasons import NodeReason
 from kubectl_kproxy.options import running, table, validation
 from kubectl_kproxy.options.configuration import Configuration
+from kubectl_kproxy.options.names import set_arg_command
 from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.plan.installation import Broken, Installation
 from kubectl_kproxy.reasons import FindingReason
@@ -143,10 +143,6 @@ def _rivals(session: Session, inventory: Inventory) -> Iterator[Finding]:
         yield Finding("warning", message, hint, NodeReason.TWO_PROXIES)
 
 
-def _set_arg(word: str) -> str:
-    return f"kubectl kproxy set-arg {shlex.quote(word)}"
-
-
 def _fatal(installation: Installation) -> Iterator[Finding]:
     if error := installation.obstacle:
         if isinstance(error, Broken):
@@ -176,7 +172,9 @@ def _dead_flag(config: Configuration, option: Option) -> Finding:
         word = f"{option.name}={option.text(value)}"
     else:
         word = f"{option.name}-" if option.forbidden or variables.references(text) else f"{option.name}={text}"
-    return Finding("warning" if is_harmless else "problem", message, _set_arg(word), reason=FindingReason.IGNORED_FLAG)
+    return Finding(
+        "warning" if is_harmless else "problem", message, set_arg_command(word), reason=FindingReason.IGNORED_FLAG
+    )
 
 
 def _duplicates(config: Configuration, text: str) -> Iterator[Finding]:
@@ -192,7 +190,7 @@ def _duplicates(config: Configuration, text: str) -> Iterator[Finding]:
                 yield Finding(
                     "problem",
                     message,
-                    _set_arg(f"{option.field}={option.text(value)}"),
+                    set_arg_command(f"{option.field}={option.text(value)}"),
                     reason=FindingReason.DUPLICATE_KEY,
                 )
             else:
@@ -215,7 +213,7 @@ def _ignored(installation: Installation) -> Iterator[Finding]:
             yield Finding(
                 "problem",
                 message,
-                _set_arg(f"{meant_option.field}={meant_option.text(value)}"),
+                set_arg_command(f"{meant_option.field}={meant_option.text(value)}"),
                 reason=FindingReason.IGNORED_KEY,
             )
         else:
@@ -223,7 +221,7 @@ def _ignored(installation: Installation) -> Iterator[Finding]:
             yield Finding(
                 "note" if is_retired else "problem",
                 f"kube-proxy ignores the key {key}",
-                _set_arg(f"{key}-"),
+                set_arg_command(f"{key}-"),
                 reason=FindingReason.IGNORED_KEY,
             )
 

@@ -1,6 +1,5 @@
 """What `kubeadm upgrade` loses, and the way to keep each."""
 
-import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -42,9 +41,8 @@ def _way_to_keep_option(setting: Setting, version: Version) -> str | None:
     if not option.beats_file or option.pinned:
         return None
     if option.path[:1] == ("logging",) and option.has_field(version):
-        return (
-            f"put the value in the config file: kubectl kproxy set-arg {shlex.quote(f'{option.field}={setting.value}')}"
-        )
+        command = names.set_arg_command(f"{option.field}={setting.value}")
+        return f"put the value in the config file: {command}"
     return _way_to_restore(version)
 
 

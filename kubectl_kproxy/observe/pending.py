@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from kubectl_kproxy.model import Node, Place, Pod, Reading
 from kubectl_kproxy.observe.expectations import MustRun, find_mismatches
-from kubectl_kproxy.options import running, table
+from kubectl_kproxy.options import names, running, table
 from kubectl_kproxy.options.option import Option
 from kubectl_kproxy.plan.installation import Installation
 
@@ -36,7 +36,7 @@ def find_unloaded_edits(installation: Installation, node: Node, pod: Pod, readin
             if seen is not running.NOT_SHOWN:
                 word = f"{option.name}-" if option.same(seen, option.default) else f"{option.name}={option.text(seen)}"
                 text = f"{option.name}={option.text(wanted)} (instead of {option.text(seen) or 'empty'})"
-                yield UnloadedEdit(str(option.field), text, f"kubectl kproxy set-arg {shlex.quote(word)}", option)
+                yield UnloadedEdit(str(option.field), text, names.set_arg_command(word), option)
     if place := other_server(installation, reading):
         text = f"the server {installation.server()[1]} (instead of {reading.server})"
         yield UnloadedEdit(place, text, f"kubectl kproxy set-server {shlex.quote(f'https://{reading.server}')}")

@@ -1,6 +1,7 @@
 """Option names as people type them."""
 
 import re
+import shlex
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -17,6 +18,11 @@ class Unlisted(Refused):
 def squashed(name: str) -> str:
     """Return a name in lower case and without separators."""
     return re.sub(r"[-_.]", "", name).lower()
+
+
+def set_arg_command(word: str) -> str:
+    """Return the command that sets one NAME=VALUE or unsets one NAME-, quoted for a shell."""
+    return f"kubectl kproxy set-arg {shlex.quote(word)}"
 
 
 def _as_field(option: Option) -> Option:

@@ -101,6 +101,10 @@ class Option:
             return isinstance(error, rules.NoChoice) and version.is_beyond_table
         return False
 
+    def as_choice(self, text: str) -> str:
+        """Return the choice that differs from the text only in case, or else the text."""
+        return next((choice for choice in self.choices if choice.lower() == text.lower()), text)
+
     def text(self, value: Any) -> str:
         """Format a value as it is written in a flag."""
         if value is None:

@@ -1,6 +1,5 @@
 """What kube-proxy would reject or ignore in a whole configuration."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -35,8 +34,7 @@ class Fault:
         """What to run to remove the fault."""
         if not self.names:
             return "edit the ConfigMap by hand, then run: kubectl kproxy restart"
-        setting = self.meant or f"{self.names[0]}-"
-        return f"kubectl kproxy set-arg {shlex.quote(setting)}"
+        return names.set_arg_command(self.meant or f"{self.names[0]}-")
 
 
 def faults(config: Configuration) -> list[Fault]:
@@ -131,8 +129,7 @@ def _meant(option: Option, name: str, value: Any, version: Version) -> str:
     """Return `name=VALUE` for the valid value that differs from this one only in quotes, case or spaces, or ""."""
     if not isinstance(value, str) or option.type is GATES:  # gates are set one by one, inside a mapping
         return ""
-    choices = {choice.lower(): choice for choice in option.choices}
-    text = choices.get(value.strip().lower(), value.strip())
+    text = option.as_choice(value.strip())
     try:
         parsed = option.type.parse(text)
         option.check(parsed, version)

@@ -74,7 +74,7 @@ def _argument(name: str, text: str | None) -> Iterator[Setting]:
     elif variables.references(text):
         yield Setting("arg", option.name, _printable(option.name, text))
     else:
-        choice = next((choice for choice in option.choices if choice.lower() == text.lower()), text)
+        choice = option.as_choice(text)
         try:
             yield Setting("arg", option.name, option.text(option.type.parse(_printable(option.name, choice))))
         except ValueError as error:
